@@ -1,0 +1,17 @@
+//! Write Kubernetes workload controllers that never act twice on a stale cache.
+#![deny(missing_docs)]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
+
+mod object;
+
+pub use k8s_openapi;
+pub use kube;
+pub use prometheus;
+
+pub use object::{Child, DecodeError, Meta, State, View};
+
+/// Any error that an author's code returns to the framework.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -1,0 +1,108 @@
+//! The part of an object's metadata that ownership and preconditions rest on.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
+
+/// Namespace and name. The namespace is empty for a cluster-scoped object.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
+    }
+
+    /// Another name in the same namespace.
+    pub fn sibling(&self, name: &str) -> Self {
+        Self {
+            namespace: self.namespace.clone(),
+            name: name.into(),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// An object's identity: name, UID, version, labels and owners.
+#[derive(Clone, Debug)]
+pub struct Meta {
+    pub(crate) key: Key,
+    pub(crate) uid: Arc<str>,
+    pub(crate) version: u64,
+    pub(crate) created: Option<Timestamp>,
+    pub(crate) deleting: bool,
+    pub(crate) labels: Arc<BTreeMap<String, String>>,
+    pub(crate) owners: Arc<Vec<OwnerReference>>,
+}
+
+impl Meta {
+    /// `metadata.name`.
+    pub fn name(&self) -> &str {
+        &self.key.name
+    }
+
+    /// `metadata.namespace`, empty for a cluster-scoped object.
+    pub fn namespace(&self) -> &str {
+        &self.key.namespace
+    }
+
+    /// `metadata.uid`.
+    pub fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    /// `metadata.resourceVersion`, for a precondition of your own.
+    pub fn resource_version(&self) -> String {
+        self.version.to_string()
+    }
+
+    /// `metadata.labels`.
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        &self.labels
+    }
+
+    /// `metadata.creationTimestamp`.
+    pub fn created(&self) -> Option<Timestamp> {
+        self.created
+    }
+
+    /// Whether `metadata.deletionTimestamp` is set.
+    pub fn is_deleting(&self) -> bool {
+        self.deleting
+    }
+
+    /// `metadata.ownerReferences`.
+    pub fn owners(&self) -> &[OwnerReference] {
+        &self.owners
+    }
+
+    /// The owner reference that has `controller: true`.
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        self.owners
+            .iter()
+            .find(|owner| owner.controller == Some(true))
+    }
+
+    pub(crate) fn is_controlled_by(&self, uid: &str) -> bool {
+        self.controller().is_some_and(|owner| owner.uid == uid)
+    }
+
+    /// Equal in everything but the resourceVersion.
+    pub(crate) fn looks_like(&self, other: &Self) -> bool {
+        self.uid == other.uid
+            && self.deleting == other.deleting
+            && self.labels == other.labels
+            && self.owners == other.owners
+    }
+}

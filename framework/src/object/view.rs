@@ -1,0 +1,61 @@
+//! What the cache keeps of an object besides its identity.
+
+use kube::Resource;
+use serde::de::DeserializeOwned;
+
+/// Where a child is in its life. Only active children count towards a replica count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// Doing its job, or on the way there.
+    Active,
+    /// On its way out.
+    Draining,
+    /// Finished well.
+    Succeeded,
+    /// Finished badly. Children that fail soon after their creation slow further creation.
+    Failed,
+}
+
+/// The fields of a kind that a controller reads. The cache stores these and drops the rest.
+///
+/// Every `k8s_openapi` type and custom resource is a view of itself. A smaller view saves
+/// memory, and with [`same_as`](Self::same_as) a change outside it wakes nobody.
+///
+/// ```
+/// use workload_sdk::{View, k8s_openapi::api::core::v1::ConfigMap};
+///
+/// #[derive(serde::Deserialize, PartialEq)]
+/// struct Frozen {
+///     immutable: Option<bool>,
+/// }
+///
+/// impl View for Frozen {
+///     type Resource = ConfigMap;
+///
+///     fn same_as(&self, earlier: &Self) -> bool {
+///         self == earlier
+///     }
+/// }
+/// ```
+pub trait View: DeserializeOwned + Send + Sync + 'static {
+    /// The kind whose JSON this view is decoded from.
+    type Resource: Resource<DynamicType = ()> + Send + Sync + 'static;
+
+    /// Whether nothing that the view shows has changed. By default every new version differs.
+    fn same_as(&self, _earlier: &Self) -> bool {
+        false
+    }
+
+    /// Where the object is in its life, whether or not it is being deleted.
+    fn state(&self) -> State {
+        State::Active
+    }
+}
+
+impl<K> View for K
+where
+    K: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
+{
+    type Resource = K;
+}
