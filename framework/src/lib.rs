@@ -6,6 +6,7 @@
 )]
 
 mod object;
+mod telemetry;
 
 pub use k8s_openapi;
 pub use kube;
