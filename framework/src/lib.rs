@@ -5,14 +5,19 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+mod conditions;
+pub mod manifests;
 mod object;
+pub mod selector;
 mod telemetry;
 
 pub use k8s_openapi;
 pub use kube;
 pub use prometheus;
 
+pub use conditions::{Condition, Conditions};
 pub use object::{Child, DecodeError, Meta, State, View};
+pub use selector::{Selector, SelectorError};
 
 /// Any error that an author's code returns to the framework.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

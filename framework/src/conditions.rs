@@ -1,0 +1,209 @@
+//! `status.conditions`: a list that a controller shares with whoever else reports on the object.
+
+use std::borrow::Cow;
+
+use k8s_openapi::jiff::Timestamp;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// Enough for any cause that a person will read; a webhook's refusal can be far longer.
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+/// One observation about an object. Only its type and status are required, and whatever else
+/// another writer put in it is written back unchanged.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    type_: String,
+    status: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+    // Text, so that another writer's offset and precision survive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_transition_time: Option<String>,
+    #[serde(flatten)]
+    other: Map<String, Value>,
+}
+
+impl Condition {
+    /// What the condition is about, such as `ReplicaFailure`.
+    pub fn type_(&self) -> &str {
+        &self.type_
+    }
+
+    /// `True`, `False` or `Unknown`.
+    pub fn status(&self) -> &str {
+        &self.status
+    }
+
+    /// Whether the status is `True`.
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+
+    /// The cause as one CamelCase word, or `""`.
+    pub fn reason(&self) -> &str {
+        self.reason.as_deref().unwrap_or_default()
+    }
+
+    /// The cause for a person to read, or `""`.
+    pub fn message(&self) -> &str {
+        self.message.as_deref().unwrap_or_default()
+    }
+
+    /// When the status last changed.
+    pub fn last_transition_time(&self) -> Option<Timestamp> {
+        self.last_transition_time.as_ref()?.parse().ok()
+    }
+}
+
+/// The conditions of one object, at most one of each type.
+///
+/// Start from the object's current conditions, so that other writers' entries and the transition
+/// times are kept:
+///
+/// ```
+/// # let mut conditions = workload_sdk::Conditions::default();
+/// conditions.set("Ready", false, "Starting", "2 of 3 Pods are ready");
+/// let before = conditions.clone();
+/// conditions.set("Ready", false, "Starting", "2 of 3 Pods are ready");
+/// assert_eq!(conditions, before);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Conditions(Vec<Condition>);
+
+impl Conditions {
+    /// Whether there is no condition.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The condition of this type.
+    pub fn get(&self, type_: &str) -> Option<&Condition> {
+        self.iter().find(|condition| condition.type_ == type_)
+    }
+
+    /// Every condition, in stored order.
+    pub fn iter(&self) -> impl Iterator<Item = &Condition> {
+        self.0.iter()
+    }
+
+    /// Adds or replaces the condition of this type. Its transition time moves only when the status
+    /// changes. The message is cut to 4,096 bytes.
+    pub fn set(&mut self, type_: &str, status: bool, reason: &str, message: impl Into<String>) {
+        let status = if status { "True" } else { "False" };
+        let since = self
+            .get(type_)
+            .filter(|old| old.status == status)
+            .and_then(|old| old.last_transition_time.clone())
+            .unwrap_or_else(|| format!("{:.0}", Timestamp::now()));
+        let mut message = message.into();
+        if message.len() > MAX_MESSAGE_BYTES {
+            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES - "...".len()));
+            message.push_str("...");
+        }
+        let new = Condition {
+            type_: type_.to_owned(),
+            status: status.to_owned(),
+            reason: Some(reason.to_owned()),
+            message: Some(message),
+            last_transition_time: Some(since),
+            other: Map::new(),
+        };
+        match self.0.iter_mut().find(|old| old.type_ == type_) {
+            Some(old) => *old = new,
+            None => self.0.push(new),
+        }
+    }
+
+    /// Removes the condition of this type, if there is one.
+    pub fn remove(&mut self, type_: &str) {
+        self.0.retain(|condition| condition.type_ != type_);
+    }
+}
+
+impl JsonSchema for Conditions {
+    fn schema_name() -> Cow<'static, str> {
+        "Conditions".into()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let text = |description| json_schema!({ "type": "string", "description": description });
+        json_schema!({
+            "type": "array",
+            "x-kubernetes-list-type": "map",
+            "x-kubernetes-list-map-keys": ["type"],
+            "items": {
+                "type": "object",
+                "required": ["status", "type"],
+                "x-kubernetes-preserve-unknown-fields": true,
+                "properties": {
+                    "type": text("What the condition is about."),
+                    "status": text("True, False or Unknown."),
+                    "reason": text("The cause, as one CamelCase word."),
+                    "message": text("The cause, for a person to read."),
+                    "lastTransitionTime": {
+                        "type": "string",
+                        "format": "date-time",
+                        "description": "When the status last changed.",
+                    },
+                },
+            },
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn foreign_conditions_round_trip_whole() {
+        let stored = json!([
+            { "type": "Bare", "status": "Unknown" },
+            { "type": "Rich", "status": "True", "observedGeneration": 3, "severity": "Info",
+              "lastTransitionTime": "2024-05-01T10:00:00.50+02:00" },
+        ]);
+        let mut conditions: Conditions = serde_json::from_value(stored.clone()).unwrap();
+        conditions.set("Ours", true, "Because", "");
+        assert_eq!(conditions.iter().count(), 3);
+        conditions.remove("Ours");
+        assert_eq!(json!(conditions), stored);
+    }
+
+    #[test]
+    fn transition_time_moves_only_with_the_status() {
+        let then = "2020-01-01T00:00:00Z";
+        let stored = json!([{ "type": "Ready", "status": "True", "lastTransitionTime": then }]);
+        let mut conditions: Conditions = serde_json::from_value(stored).unwrap();
+
+        conditions.set("Ready", true, "New", "new cause");
+        let ready = conditions.get("Ready").unwrap();
+        assert_eq!((ready.reason(), ready.message()), ("New", "new cause"));
+        assert_eq!(ready.last_transition_time(), then.parse().ok());
+
+        conditions.set("Ready", false, "New", "new cause");
+        let moved = conditions.get("Ready").unwrap().last_transition_time();
+        assert!(moved > then.parse().ok());
+        assert_eq!(moved.unwrap().subsec_nanosecond(), 0);
+    }
+
+    #[test]
+    fn long_message_is_cut_between_characters() {
+        let mut conditions = Conditions::default();
+        conditions.set("Ready", false, "Refused", "é".repeat(5000));
+        let message = conditions.get("Ready").unwrap().message();
+        assert_eq!(message, "é".repeat(2046) + "...");
+    }
+}

@@ -1,0 +1,1 @@
+//! Examples and seeded properties of selectors.
