@@ -8,6 +8,8 @@
 mod conditions;
 pub mod manifests;
 mod object;
+pub mod pod;
+pub mod ranking;
 pub mod selector;
 mod telemetry;
 
@@ -17,6 +19,8 @@ pub use prometheus;
 
 pub use conditions::{Condition, Conditions};
 pub use object::{Child, DecodeError, Meta, State, View};
+pub use pod::PodView;
+pub use ranking::DeletionRanker;
 pub use selector::{Selector, SelectorError};
 
 /// Any error that an author's code returns to the framework.

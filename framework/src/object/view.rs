@@ -58,4 +58,8 @@ where
     K: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
 {
     type Resource = K;
+
+    fn state(&self) -> State {
+        crate::pod::state_if_pod(self).unwrap_or(State::Active)
+    }
 }
