@@ -1,1 +1,6 @@
-//! x
+//! Scenarios against a real control plane. This crate's unit-test target is the project's one
+//! integration-test binary.
+
+#![cfg(test)]
+
+mod testkit;

@@ -1,0 +1,177 @@
+//! Simulated nodes: Node objects, and a test's instructions for the Pods on them.
+
+mod kubelet;
+mod pod;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::Timestamp;
+use kube::Api;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::Notify;
+
+use crate::Access;
+use crate::error::{Context, Result};
+use crate::worker::Worker;
+
+/// What a simulated node does with a Pod that is scheduled to it.
+///
+/// Set it with [`Nodes::set_pod`], else with an annotation or label named [`PodBehavior::KEY`],
+/// else with [`Nodes::set_namespace`]. A Pod that has failed or succeeded stays so.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PodBehavior {
+    /// Running and ready.
+    #[default]
+    Ready,
+    /// Running, but not ready.
+    Unready,
+    /// Pending, as if its image were being pulled.
+    Pending,
+    /// Failed, with exit code 1.
+    Failed,
+    /// Succeeded.
+    Succeeded,
+    /// Left wholly alone: the test writes its status, and once deleted it stays terminating.
+    Manual,
+}
+
+impl PodBehavior {
+    /// The annotation or label that sets a Pod's behaviour, to a value of [`as_str`](Self::as_str).
+    pub const KEY: &str = "workload-sdk-testkit/behavior";
+
+    /// The value for [`KEY`](Self::KEY): the variant's name in lower case.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::Unready => "unready",
+            Self::Pending => "pending",
+            Self::Failed => "failed",
+            Self::Succeeded => "succeeded",
+            Self::Manual => "manual",
+        }
+    }
+
+    const ALL: [Self; 6] = [
+        Self::Ready,
+        Self::Unready,
+        Self::Pending,
+        Self::Failed,
+        Self::Succeeded,
+        Self::Manual,
+    ];
+}
+
+/// A Pod's namespace and name.
+type Key = (String, String);
+
+#[derive(Debug, Default)]
+struct Orders {
+    nodes: HashSet<String>,
+    namespaces: HashMap<String, PodBehavior>,
+    pods: HashMap<Key, PodBehavior>,
+    addresses: HashMap<Key, IpAddr>,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    orders: Mutex<Orders>,
+    changed: Notify,
+}
+
+/// A cluster's simulated nodes. They run no containers: they write the status that a kubelet would,
+/// and finish deletions. A Pod bound to any other node is left alone.
+///
+/// Instructions may be given before a Pod exists, and changed afterwards.
+#[derive(Debug)]
+pub struct Nodes {
+    /// Started with the first node, so that a cluster without nodes has no extra Pod watch.
+    kubelet: Mutex<Option<Worker>>,
+    shared: Arc<Shared>,
+    admin: Access,
+}
+
+impl Nodes {
+    /// The annotation that chooses a Pod's IP address.
+    pub const POD_IP_KEY: &str = "workload-sdk-testkit/pod-ip";
+
+    pub(crate) fn new(admin: Access) -> Self {
+        Self {
+            kubelet: Mutex::default(),
+            shared: Arc::default(),
+            admin,
+        }
+    }
+
+    /// Adds a ready node with room for any test's Pods. It has the usual hostname and OS labels,
+    /// and these.
+    pub async fn add<'a>(
+        &self,
+        name: &str,
+        labels: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<()> {
+        let mut all = BTreeMap::from([
+            ("kubernetes.io/hostname", name),
+            ("kubernetes.io/os", "linux"),
+        ]);
+        for (key, value) in labels {
+            all.insert(key, value);
+        }
+        let room = json!({"pods": "1000000", "cpu": "1000000", "memory": "1Pi", "ephemeral-storage": "1Pi"});
+        let now = format!("{:.0}", Timestamp::now());
+        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": now, "lastTransitionTime": now});
+        let node = json!({
+            "metadata": {"name": name, "labels": all},
+            "status": {"capacity": room, "allocatable": room, "conditions": [ready]},
+        });
+        let action = format!("add the node {name:?}");
+        let node: Node = serde_json::from_value(node).cannot(&action)?;
+        Api::all(self.admin.client()?)
+            .create(&Default::default(), &node)
+            .await
+            .cannot(&action)?;
+        self.order(|orders| orders.nodes.insert(name.to_owned()));
+
+        let mut running = self.kubelet.lock();
+        if running.is_none() {
+            let (admin, shared) = (self.admin.clone(), self.shared.clone());
+            *running = Some(Worker::spawn("simulated nodes", move || {
+                Ok(kubelet::run(admin.client()?, shared))
+            })?);
+        }
+        Ok(())
+    }
+
+    /// Sets the behaviour of every Pod in a namespace that has none of its own.
+    pub fn set_namespace(&self, namespace: &str, behavior: PodBehavior) {
+        self.order(|orders| orders.namespaces.insert(namespace.to_owned(), behavior));
+    }
+
+    /// Sets the behaviour of any Pod with this name, whatever its annotations and labels say.
+    pub fn set_pod(&self, namespace: &str, name: &str, behavior: PodBehavior) {
+        self.order(|orders| {
+            orders
+                .pods
+                .insert((namespace.to_owned(), name.to_owned()), behavior)
+        });
+    }
+
+    /// Sets the IP address of any Pod with this name, say to 127.0.0.2 where the test listens.
+    /// By default a Pod gets an address of its own in 127.128.0.0/9, so calls to it stay on loopback.
+    pub fn set_pod_ip(&self, namespace: &str, name: &str, address: IpAddr) {
+        self.order(|orders| {
+            orders
+                .addresses
+                .insert((namespace.to_owned(), name.to_owned()), address)
+        });
+    }
+
+    fn order<T>(&self, change: impl FnOnce(&mut Orders) -> T) {
+        change(&mut self.shared.orders.lock());
+        self.shared.changed.notify_one();
+    }
+}

@@ -1,0 +1,222 @@
+//! The decision, without I/O: the one write that brings a Pod into line with its orders.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Key, Nodes, Orders, PodBehavior};
+
+/// The few fields that a node reads.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = Pod)]
+pub(super) struct BoundPod {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    name: String,
+    image: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: String,
+    message: String,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+    start_time: Option<String>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+pub(super) enum Write {
+    Status(Value),
+    FinishDeletion,
+}
+
+/// Hands out loopback addresses from 127.128.0.1 up.
+#[derive(Default)]
+pub(super) struct Addresses(u32);
+
+impl Addresses {
+    fn next(&mut self) -> IpAddr {
+        self.0 = self.0 % 0x7f_fffe + 1;
+        Ipv4Addr::from_bits(0x7f80_0000 | self.0).into()
+    }
+}
+
+impl BoundPod {
+    pub fn key(&self) -> Key {
+        (self.namespace().unwrap_or_default(), self.name_any())
+    }
+
+    pub fn next_write(
+        &self,
+        key: &Key,
+        orders: &Orders,
+        addresses: &mut Addresses,
+    ) -> Option<Write> {
+        let behavior = self.behavior(key, orders);
+        if !orders.nodes.contains(&self.spec.node_name) || behavior == Ok(PodBehavior::Manual) {
+            return None;
+        }
+        if self.metadata.deletion_timestamp.is_some() {
+            // With no grace period left, only finalizers hold the Pod.
+            return (self.metadata.deletion_grace_period_seconds != Some(0))
+                .then_some(Write::FinishDeletion);
+        }
+        if matches!(&*self.status.phase, "Failed" | "Succeeded") {
+            return None;
+        }
+        let status = match behavior.and_then(|behavior| Ok((behavior, self.address(key, orders)?)))
+        {
+            Ok((behavior, address)) => self.status_for(behavior, address, addresses)?,
+            // A mistyped instruction shows on the Pod, which is where the failing test will look.
+            Err(message) if message != self.status.message => json!({"message": message}),
+            Err(_) => return None,
+        };
+        // The version makes a write based on an old look fail, so it cannot undo a test's own.
+        let metadata = json!({"resourceVersion": self.metadata.resource_version});
+        Some(Write::Status(
+            json!({"metadata": metadata, "status": status}),
+        ))
+    }
+
+    fn behavior(&self, key: &Key, orders: &Orders) -> Result<PodBehavior, String> {
+        if let Some(behavior) = orders.pods.get(key) {
+            return Ok(*behavior);
+        }
+        let Some(value) = self
+            .annotations()
+            .get(PodBehavior::KEY)
+            .or(self.labels().get(PodBehavior::KEY))
+        else {
+            return Ok(orders.namespaces.get(&key.0).copied().unwrap_or_default());
+        };
+        PodBehavior::ALL
+            .into_iter()
+            .find(|known| known.as_str() == value)
+            .ok_or_else(|| {
+                let known = PodBehavior::ALL.map(PodBehavior::as_str).join(", ");
+                format!(
+                    "{} is {value:?}, but must be one of: {known}",
+                    PodBehavior::KEY
+                )
+            })
+    }
+
+    fn address(&self, key: &Key, orders: &Orders) -> Result<Option<IpAddr>, String> {
+        if let Some(address) = orders.addresses.get(key) {
+            return Ok(Some(*address));
+        }
+        let parse = |value: &String| {
+            value.parse().map_err(|_| {
+                format!(
+                    "{} is {value:?}, which is not an IP address",
+                    Nodes::POD_IP_KEY
+                )
+            })
+        };
+        self.annotations()
+            .get(Nodes::POD_IP_KEY)
+            .map(parse)
+            .transpose()
+    }
+
+    /// A strategic merge patch for the status, unless it is right already.
+    fn status_for(
+        &self,
+        behavior: PodBehavior,
+        chosen: Option<IpAddr>,
+        addresses: &mut Addresses,
+    ) -> Option<Value> {
+        let phase = match behavior {
+            PodBehavior::Ready | PodBehavior::Unready => "Running",
+            PodBehavior::Pending => "Pending",
+            PodBehavior::Failed => "Failed",
+            PodBehavior::Succeeded => "Succeeded",
+            PodBehavior::Manual => return None,
+        };
+        let ready = behavior == PodBehavior::Ready;
+        let was_ready = self
+            .status
+            .conditions
+            .iter()
+            .any(|it| it.r#type == "Ready" && it.status == "True");
+        let current = self.status.pod_ip.parse().ok();
+        let address_is_right =
+            phase == "Pending" || (current.is_some() && chosen.or(current) == current);
+        if self.status.phase == phase && was_ready == ready && address_is_right {
+            return None;
+        }
+
+        let now = format!("{:.0}", Timestamp::now());
+        let started = self.status.start_time.as_ref().unwrap_or(&now);
+        let ended = |code, reason| json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}});
+        let state = match phase {
+            "Pending" => json!({"waiting": {"reason": "ContainerCreating"}}),
+            "Failed" => ended(1, "Error"),
+            "Succeeded" => ended(0, "Completed"),
+            _ => json!({"running": {"startedAt": started}}),
+        };
+        let container = |Container { name, image }: &Container| {
+            json!({
+                "name": name, "image": image, "imageID": "", "restartCount": 0,
+                "ready": ready, "started": phase == "Running", "state": state,
+            })
+        };
+        let containers: Vec<_> = self.spec.containers.iter().map(container).collect();
+        // Conditions merge by type, so one that is left out keeps its transition time.
+        let conditions: Vec<_> = [
+            ("Initialized", true),
+            ("ContainersReady", ready),
+            ("Ready", ready),
+        ]
+        .into_iter()
+        .map(|(kind, holds)| (kind, if holds { "True" } else { "False" }))
+        .filter(|(kind, status)| {
+            !self
+                .status
+                .conditions
+                .iter()
+                .any(|it| it.r#type == *kind && it.status == *status)
+        })
+        .map(|(kind, status)| json!({"type": kind, "status": status, "lastTransitionTime": now}))
+        .collect();
+        let mut status = json!({
+            "phase": phase, "message": null, "startTime": started,
+            "conditions": conditions, "containerStatuses": containers,
+        });
+        if !address_is_right {
+            let address = chosen.unwrap_or_else(|| addresses.next());
+            status["podIP"] = json!(address);
+            status["podIPs"] = json!([{"ip": address}, {"$patch": "replace"}]);
+        }
+        Some(status)
+    }
+}
