@@ -16,6 +16,7 @@ mod telemetry;
 pub use k8s_openapi;
 pub use kube;
 pub use prometheus;
+pub use schemars;
 
 pub use conditions::{Condition, Conditions};
 pub use object::{Child, DecodeError, Meta, State, View};

@@ -1,7 +1,10 @@
 //! What a controller needs installed: its CustomResourceDefinition and its permissions.
 
+mod crd;
 mod rbac;
+pub mod rules;
 
+pub use crd::{crd, crd_yaml};
 pub use rbac::Permission;
 pub(crate) use rbac::rbac;
 

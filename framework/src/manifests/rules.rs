@@ -1,0 +1,234 @@
+//! Validation that the API server carries out itself, with no webhook. Needs Kubernetes 1.31.
+//!
+//! Each rule is a schemars transform, and each refusal names its field.
+//!
+//! ```
+//! use k8s_openapi::api::core::v1::PodTemplateSpec;
+//! use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+//! use serde::{Deserialize, Serialize};
+//! use workload_sdk::manifests::{self, rules};
+//!
+//! #[derive(kube::CustomResource, Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+//! #[kube(group = "example.com", version = "v1", kind = "Pool", namespaced)]
+//! #[schemars(transform = rules::selector_and_template("selector", "template"))]
+//! struct PoolSpec {
+//!     selector: LabelSelector,
+//!     #[schemars(transform = rules::long_running_pod)]
+//!     template: PodTemplateSpec,
+//! }
+//!
+//! print!("{}", manifests::crd_yaml::<Pool>()?);
+//! # Ok::<(), manifests::ManifestError>(())
+//! ```
+
+use schemars::{Schema, transform::Transform};
+use serde_json::{Value, json};
+
+// The API server refuses a CRD whose rules could cost too much, so what they loop over is bounded.
+const MAX_REQUIREMENTS: usize = 64;
+const MAX_VALUES: usize = 256;
+const MAX_TEMPLATE_LABELS: usize = 256;
+const MAX_KEY_LENGTH: usize = 253 + 1 + 63;
+const MAX_VALUE_LENGTH: usize = 63;
+
+const VALUE_PATTERN: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+const KEY_SYNTAX: &str = "an optional DNS name and '/', then 1 to 63 letters, digits, '-', '_' \
+                          or '.' that start and end with a letter or digit";
+
+/// For a `LabelSelector` field: it is well-formed, is not empty and never changes.
+///
+/// It may hold 64 `matchLabels` and 64 `matchExpressions`, each with 256 values.
+pub fn selector(schema: &mut Schema) {
+    edit(schema, selector_rules);
+}
+
+/// For a spec, given the names of two of its fields as manifests spell them: the first obeys
+/// [`selector`], and matches the `metadata.labels` of the second, which may hold 256 labels.
+///
+/// The template can be of any kind, such as a Pod's or a PersistentVolumeClaim's.
+pub fn selector_and_template(selector: &str, template: &str) -> impl Transform + use<> {
+    let (selector, template) = (selector.to_owned(), template.to_owned());
+    move |schema: &mut Schema| edit(schema, |spec| template_rules(spec, &selector, &template))
+}
+
+/// For a `PodTemplateSpec` field whose Pods run until they are deleted: `restartPolicy` is
+/// `Always`, with no `activeDeadlineSeconds` and no ephemeral containers.
+pub fn long_running_pod(schema: &mut Schema) {
+    let rules = [
+        json!({
+            "rule": "!has(self.restartPolicy) || self.restartPolicy in ['', 'Always']",
+            "fieldPath": ".restartPolicy",
+            "message": "must be Always",
+        }),
+        json!({
+            "rule": "!has(self.activeDeadlineSeconds)",
+            "fieldPath": ".activeDeadlineSeconds",
+            "reason": "FieldValueForbidden",
+            "message": "these Pods run until they are deleted, so they cannot have a deadline",
+        }),
+        json!({
+            "rule": "!has(self.ephemeralContainers) || size(self.ephemeralContainers) == 0",
+            "fieldPath": ".ephemeralContainers",
+            "reason": "FieldValueForbidden",
+            "message": "ephemeral containers can be added only to a running Pod",
+        }),
+    ];
+    edit(schema, |template| {
+        for rule in rules {
+            validate(template, "/properties/spec", rule);
+        }
+    });
+}
+
+/// For a status with any of a ReplicaSet's counts: none is negative, `fullyLabeledReplicas`,
+/// `readyReplicas` and `availableReplicas` are at most `replicas`, and no more are available than
+/// ready.
+pub fn replica_counts(schema: &mut Schema) {
+    edit(schema, |status| {
+        for count in [
+            "replicas",
+            "fullyLabeledReplicas",
+            "readyReplicas",
+            "availableReplicas",
+            "terminatingReplicas",
+            "observedGeneration",
+        ] {
+            let path = format!("/properties/{count}");
+            set(status, &path, "minimum", 0);
+        }
+        for (part, whole) in [
+            ("fullyLabeledReplicas", "replicas"),
+            ("readyReplicas", "replicas"),
+            ("availableReplicas", "replicas"),
+            ("availableReplicas", "readyReplicas"),
+        ] {
+            let declared = |field| status["properties"].get(field).is_some();
+            if declared(part) && declared(whole) {
+                let rule = json!({
+                    "rule": format!(
+                        "!has(self.{part}) || self.{part} <= (has(self.{whole}) ? self.{whole} : 0)"
+                    ),
+                    "fieldPath": format!(".{part}"),
+                    "message": format!("cannot be greater than {whole}"),
+                });
+                validate(status, "", rule);
+            }
+        }
+    });
+}
+
+fn selector_rules(selector: &mut Value) {
+    const LABELS: &str = "/properties/matchLabels";
+    const EXPRESSIONS: &str = "/properties/matchExpressions";
+    let expression = format!("{EXPRESSIONS}/items");
+    let [key, operator, values] =
+        ["key", "operator", "values"].map(|field| format!("{expression}/properties/{field}"));
+
+    set(selector, LABELS, "maxProperties", MAX_REQUIREMENTS);
+    set(selector, EXPRESSIONS, "maxItems", MAX_REQUIREMENTS);
+    set(selector, &key, "maxLength", MAX_KEY_LENGTH);
+    set(selector, &values, "maxItems", MAX_VALUES);
+    let operators = json!(["In", "NotIn", "Exists", "DoesNotExist"]);
+    set(selector, &operator, "enum", operators);
+    for value in [
+        format!("{LABELS}/additionalProperties"),
+        format!("{values}/items"),
+    ] {
+        set(selector, &value, "maxLength", MAX_VALUE_LENGTH);
+        set(selector, &value, "pattern", VALUE_PATTERN);
+    }
+
+    let rules = [
+        (
+            "",
+            json!({
+                "rule": "has(self.matchLabels) && size(self.matchLabels) > 0 \
+                         || has(self.matchExpressions) && size(self.matchExpressions) > 0",
+                "message": "an empty selector would claim every object in the namespace",
+            }),
+        ),
+        (
+            "",
+            json!({ "rule": "self == oldSelf", "message": "field is immutable" }),
+        ),
+        (
+            LABELS,
+            json!({
+                "rule": "self.all(key, !format.qualifiedName().validate(key).hasValue())",
+                "message": format!("each key must be {KEY_SYNTAX}"),
+            }),
+        ),
+        (
+            &key,
+            json!({
+                "rule": "!format.qualifiedName().validate(self).hasValue()",
+                "message": format!("must be {KEY_SYNTAX}"),
+            }),
+        ),
+        (
+            &expression,
+            json!({
+                "rule": "(self.operator in ['In', 'NotIn']) \
+                         == (has(self.values) && size(self.values) > 0)",
+                "fieldPath": ".values",
+                "message": "In and NotIn need at least one value; Exists and DoesNotExist take none",
+            }),
+        ),
+    ];
+    for (path, rule) in rules {
+        validate(selector, path, rule);
+    }
+}
+
+fn template_rules(spec: &mut Value, selector: &str, template: &str) {
+    if let Some(selector) = spec.pointer_mut(&format!("/properties/{selector}")) {
+        selector_rules(selector);
+    }
+    let path = format!("/properties/{template}/properties/metadata/properties/labels");
+    set(spec, &path, "maxProperties", MAX_TEMPLATE_LABELS);
+    let path = format!("{path}/additionalProperties");
+    set(spec, &path, "maxLength", MAX_VALUE_LENGTH);
+
+    let labels = format!("self.{template}.metadata.labels");
+    let labelled = format!("has(self.{template}.metadata) && has({labels})");
+    let pairs = format!("self.{selector}.matchLabels");
+    let expressions = format!("self.{selector}.matchExpressions");
+    let rule = format!(
+        "!has(self.{selector}) || !has(self.{template}) || \
+         (!has({pairs}) || {pairs}.all(k, {labelled} && k in {labels} && {labels}[k] == {pairs}[k])) \
+         && (!has({expressions}) || {expressions}.all(e, {labelled} && e.key in {labels} \
+         ? e.operator == 'Exists' || e.operator != 'DoesNotExist' \
+         && (has(e.values) && {labels}[e.key] in e.values) == (e.operator == 'In') \
+         : e.operator in ['NotIn', 'DoesNotExist']))"
+    );
+    let rule = json!({
+        "rule": rule,
+        "fieldPath": format!(".{template}.metadata.labels"),
+        "message": format!("`{selector}` does not match {template} `labels`"),
+    });
+    validate(spec, "", rule);
+}
+
+fn edit(schema: &mut Schema, change: impl FnOnce(&mut Value)) {
+    let mut value = Value::Object(std::mem::take(schema.ensure_object()));
+    change(&mut value);
+    if let Value::Object(object) = value {
+        *schema.ensure_object() = object;
+    }
+}
+
+/// A path leads nowhere when the schema is generated with `$ref`s, which a CRD's never is.
+fn set(schema: &mut Value, path: &str, keyword: &str, value: impl Into<Value>) {
+    if let Some(Value::Object(node)) = schema.pointer_mut(path) {
+        node.insert(keyword.to_owned(), value.into());
+    }
+}
+
+fn validate(schema: &mut Value, path: &str, rule: Value) {
+    if let Some(Value::Object(node)) = schema.pointer_mut(path)
+        && let Value::Array(rules) = node.entry("x-kubernetes-validations").or_insert(json!([]))
+        && !rules.contains(&rule)
+    {
+        rules.push(rule);
+    }
+}
