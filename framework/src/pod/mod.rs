@@ -3,6 +3,8 @@
 mod counts;
 mod decode;
 mod facts;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use counts::ReplicaCounts;

@@ -14,13 +14,21 @@
 
 mod chain;
 mod column;
+mod cost;
+mod nodes;
+mod policy;
 mod ranker;
 mod request;
 mod rules;
 mod stock;
+#[cfg(test)]
+mod tests;
 mod tournament;
 
 pub use chain::Chain;
+pub use cost::{Cost, OnFailure};
+pub use nodes::{cordoned_first, node_permission, pack_nodes, pack_nodes_with_other_pods, spread};
+pub use policy::ScaleDownPolicy;
 pub use ranker::{DeletionRanker, Fallback, RankError, Ranking, Timeout, Victim, choose};
 pub use request::Request;
 pub use rules::{by_key, named_first, newest_first, oldest_first, pack_by, prepared, spread_by};

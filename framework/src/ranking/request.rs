@@ -7,6 +7,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
+use super::nodes::FetchedNodes;
 use crate::Child;
 
 /// Asks which [`count`](Self::count) of an owner's [`candidates`](Self::candidates) should go.
@@ -18,6 +19,7 @@ pub struct Request<'a, O, V> {
     cache: Option<&'a (dyn Fn() -> Vec<Child<V>> + Sync)>,
     now: Timestamp,
     failures: AtomicU64,
+    nodes: FetchedNodes,
 }
 
 impl<'a, O, V> Request<'a, O, V> {
@@ -31,6 +33,7 @@ impl<'a, O, V> Request<'a, O, V> {
             cache: None,
             now: Timestamp::now(),
             failures: AtomicU64::new(0),
+            nodes: FetchedNodes::default(),
         }
     }
 
@@ -89,6 +92,10 @@ impl<'a, O, V> Request<'a, O, V> {
     /// How many failures were covered up, by a fallback ranker or a cost's failure policy.
     pub(crate) fn failures(&self) -> u64 {
         self.failures.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn nodes(&self) -> &FetchedNodes {
+        &self.nodes
     }
 
     pub(super) fn count_failure(&self) {
