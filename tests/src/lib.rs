@@ -3,4 +3,5 @@
 
 #![cfg(test)]
 
+mod node_lookup;
 mod testkit;

@@ -83,7 +83,9 @@ impl Sketch {
                 "initContainerStatuses": [{"name": "sidecar", "restartCount": self.restarts.1}],
             },
         });
-        let entry = Decoder::default().entry::<PodView>(&json.to_string()).unwrap();
+        let entry = Decoder::default()
+            .entry::<PodView>(&json.to_string())
+            .unwrap();
         entry.child().unwrap().clone()
     }
 }
