@@ -5,6 +5,7 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+mod client;
 mod conditions;
 pub mod manifests;
 mod object;
@@ -23,6 +24,7 @@ pub use object::{Child, DecodeError, Meta, State, View};
 pub use pod::PodView;
 pub use ranking::DeletionRanker;
 pub use selector::{Selector, SelectorError};
+pub use telemetry::{LogFormat, Telemetry, TelemetryError};
 
 /// Any error that an author's code returns to the framework.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

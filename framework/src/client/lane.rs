@@ -1,0 +1,209 @@
+//! One request's path to the server: a slot, a token, the fence, a deadline, and `Retry-After`.
+
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, Request, Response, StatusCode,
+    header::{RETRY_AFTER, USER_AGENT},
+    request::Parts,
+};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use tokio::{sync::Semaphore, time::sleep};
+use tower::ServiceExt;
+use tracing::{Instrument, field::Empty};
+
+use super::{
+    Fence,
+    call::{Call, Kind, with_server_timeout},
+    limiter::Limiter,
+    transport::{Reply, Transport, cause},
+};
+use crate::{BoxError, telemetry::Metrics};
+
+const IN_FLIGHT: usize = 64;
+const RESENDS: usize = 4;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// A list may take this many times as long as another request.
+const LIST_ALLOWANCE: u32 = 4;
+
+#[derive(Debug, thiserror::Error)]
+enum SendError {
+    #[error("the write was stopped because this process is not the leader, or is shutting down")]
+    Fenced,
+    #[error("the API server at {0} did not answer within {1:?}")]
+    TimedOut(String, Duration),
+    #[error("cannot reach the API server at {0}: {1}")]
+    Failed(String, String),
+}
+
+/// What the lanes share.
+pub(super) struct Server {
+    pub transport: Transport,
+    pub host: String,
+    pub user_agent: HeaderValue,
+    pub fence: Arc<Fence>,
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Traffic {
+    /// Reconcilers, watches and leader tasks.
+    Work,
+    /// Fenced, but a late event harms nobody, so it does not hold up a handover.
+    Events,
+    /// Not fenced, paused or resent: the elector keeps its own time.
+    Lease,
+}
+
+pub(super) struct Lane {
+    server: Arc<Server>,
+    traffic: Traffic,
+    limiter: Limiter,
+    slots: Semaphore,
+    timeout: Duration,
+}
+
+impl Lane {
+    pub fn new(server: Arc<Server>, traffic: Traffic, limiter: Limiter, timeout: Duration) -> Self {
+        Self {
+            server,
+            traffic,
+            limiter,
+            slots: Semaphore::new(IN_FLIGHT),
+            timeout,
+        }
+    }
+
+    pub async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Reply, BoxError> {
+        let (head, body) = request.into_parts();
+        let call = Call::of(&head);
+        let kind = call.kind;
+        let span = tracing::debug_span!(
+            "request",
+            otel.name = %call,
+            otel.kind = "client",
+            otel.status_code = Empty,
+            http.request.method = head.method.as_str(),
+            http.response.status_code = Empty,
+            url.path = head.uri.path(),
+            server.address = self.server.host,
+        );
+        let sending = self.send_and_resend(kind, head, body);
+        let outcome = sending.instrument(span.clone()).await;
+        let status = outcome.as_ref().ok().map(|reply| reply.status().as_u16());
+        span.record("http.response.status_code", status.map(i64::from));
+        if status.is_none_or(|status| status >= 400) {
+            span.record("otel.status_code", "error");
+        }
+        outcome
+    }
+
+    async fn send_and_resend(
+        &self,
+        kind: Kind,
+        mut head: Parts,
+        body: Body,
+    ) -> Result<Reply, BoxError> {
+        let user_agent = head.headers.entry(USER_AGENT);
+        user_agent.or_insert_with(|| self.server.user_agent.clone());
+        if kind == Kind::Write {
+            let timeout = match self.traffic {
+                Traffic::Lease => self.timeout,
+                _ => self.server.fence.write_timeout(),
+            };
+            head.uri = with_server_timeout(&head.uri, timeout)?;
+        }
+        let body = body.collect_bytes().await?;
+
+        let mut resends = 0;
+        loop {
+            let reply = self.attempt(kind, &head, &body).await?;
+            let Some(delay) = retry_after(&reply).filter(|_| self.traffic != Traffic::Lease) else {
+                return Ok(reply);
+            };
+            // A 429 was refused before anything was done. After a 5xx a write may yet commit.
+            if reply.status() != StatusCode::TOO_MANY_REQUESTS || resends == RESENDS {
+                self.limiter.pause(delay);
+                return Ok(reply);
+            }
+            resends += 1;
+            sleep(delay.mul_f64(1.0 + fastrand::f64() / 4.0)).await;
+        }
+    }
+
+    async fn attempt(&self, kind: Kind, head: &Parts, body: &Bytes) -> Result<Reply, BoxError> {
+        let server = &*self.server;
+        let _slot = if kind == Kind::Stream {
+            self.limiter.resumed().await;
+            None
+        } else {
+            let slot = self.slots.acquire().await?;
+            self.limiter.take().await;
+            Some(slot)
+        };
+
+        let fenced = kind == Kind::Write && self.traffic != Traffic::Lease;
+        if fenced && !server.fence.is_open() {
+            return Err(SendError::Fenced.into());
+        }
+        let write = (fenced && self.traffic == Traffic::Work).then(|| server.fence.track());
+
+        let request = Request::from_parts(head.clone(), body.clone().into());
+        let mut exchange = pin!(self.exchange(kind, request));
+        // Fetching a token or connecting can outlast the lease, so look again at every step.
+        let guarded = poll_fn(|cx| {
+            if fenced && !server.fence.is_open() {
+                return Poll::Ready(Err(SendError::Fenced));
+            }
+            let failed = |error: BoxError| SendError::Failed(server.host.clone(), cause(&*error));
+            exchange.as_mut().poll(cx).map_err(failed)
+        });
+        let timeout = self.timeout
+            * if kind == Kind::List {
+                LIST_ALLOWANCE
+            } else {
+                1
+            };
+        let outcome = tokio::time::timeout(timeout, guarded)
+            .await
+            .unwrap_or_else(|_| Err(SendError::TimedOut(server.host.clone(), timeout)));
+
+        let status = outcome.as_ref().ok().map(Response::status);
+        let code = status.as_ref().map_or("<error>", StatusCode::as_str);
+        let method = head.method.as_str();
+        server.metrics.requests(code, method, &server.host).inc();
+        if let (Some(write), Some(status)) = (write, status)
+            && !status.is_server_error()
+        {
+            write.resolve();
+        }
+        Ok(outcome?)
+    }
+
+    /// Reads the whole body too, unless it has no end, so that the deadline and the slot cover it.
+    async fn exchange(&self, kind: Kind, request: Request<Body>) -> Result<Reply, BoxError> {
+        let sending = self.server.transport.clone().oneshot(request);
+        let reply = sending.await?;
+        if kind == Kind::Stream && reply.status().as_u16() < 400 {
+            return Ok(reply);
+        }
+        let (head, body) = reply.into_parts();
+        let body = body.collect().await?.map_err(BoxError::from);
+        Ok(Response::from_parts(head, body.boxed_unsync()))
+    }
+}
+
+fn retry_after(reply: &Reply) -> Option<Duration> {
+    let status = reply.status();
+    if status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error() {
+        return None;
+    }
+    let seconds = reply.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    Some(Duration::from_secs(seconds.parse().ok()?).min(LONGEST_RETRY_AFTER))
+}
+
+#[cfg(test)]
+#[path = "lane_tests.rs"]
+mod tests;
