@@ -1,8 +1,9 @@
 //! Test a Kubernetes controller against a real control plane.
 //!
 //! A [`Cluster`] is real `etcd`, `kube-apiserver`, `kube-controller-manager` and `kube-scheduler`
-//! processes on loopback. Only the kubelet is simulated, by [`Nodes`]. Nothing outlives the test
-//! process, even if it is killed. The kit runs on Linux.
+//! processes on loopback. Only the kubelet is simulated, by [`Nodes`]. A [`proxy`] puts faults
+//! between a controller and the API server. Nothing outlives the test process, even if it is
+//! killed. The kit runs on Linux.
 //!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::Pod;
@@ -34,6 +35,7 @@ mod nodes;
 mod port;
 mod process;
 mod programs;
+pub mod proxy;
 mod scratch;
 mod wait;
 mod worker;

@@ -2,6 +2,9 @@
 
 mod cluster;
 mod nodes;
+mod process;
+mod rules;
+mod watches;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
@@ -9,6 +12,7 @@ use kube::{Api, CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use workload_sdk_testkit::proxy::Proxy;
 use workload_sdk_testkit::{Cluster, SharedCluster, eventually};
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -74,4 +78,14 @@ async fn reaches(pods: &Api<Pod>, name: &str, expected: &str) -> Result<()> {
         .is(expected)
         .await?;
     Ok(())
+}
+
+/// The namespace's Pods as seen through the proxy, by a client that does not retry.
+fn through(proxy: &Proxy, namespace: &str) -> Result<Api<Pod>> {
+    let mut config = proxy.config();
+    config.default_retry = false;
+    config
+        .headers
+        .push(("user-agent".parse()?, "kit-test".parse()?));
+    Ok(Api::namespaced(config.try_into()?, namespace))
 }

@@ -16,7 +16,8 @@ use serde_json::json;
 pub use builder::{ClusterBuilder, SharedCluster};
 use servers::Servers;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
+use crate::proxy::Proxy;
 use crate::{Access, Kubectl, Nodes, Process, Program};
 
 const TOKEN_SECONDS: u32 = 7 * 24 * 3600;
@@ -54,6 +55,11 @@ impl Cluster {
     /// Prepares `kubectl` as the administrator.
     pub fn kubectl(&self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Kubectl {
         self.admin.kubectl(args)
+    }
+
+    /// Starts a fault proxy that acts as the administrator.
+    pub async fn proxy(&self) -> Result<Proxy> {
+        self.admin.proxy().await
     }
 
     /// The simulated nodes.
@@ -137,7 +143,7 @@ async fn admit_pods(client: &Client, namespace: &str) -> Result<()> {
     ensure_service_account(client, namespace, "default").await
 }
 
-async fn ensure_service_account(client: &Client, namespace: &str, name: &str) -> Result<(), Error> {
+async fn ensure_service_account(client: &Client, namespace: &str, name: &str) -> Result<()> {
     let metadata = ObjectMeta {
         name: Some(name.to_owned()),
         ..Default::default()
