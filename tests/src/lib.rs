@@ -4,4 +4,7 @@
 #![cfg(test)]
 
 mod node_lookup;
+mod selector_parity;
+mod support;
 mod testkit;
+mod validation;

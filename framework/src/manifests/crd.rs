@@ -41,7 +41,7 @@ const KEYED_LISTS: [(&str, &str, &str); 4] = [
 /// - Embedded k8s-openapi types, such as a Pod template, lose their descriptions, so that the CRD
 ///   fits client-side `kubectl apply`. Your own fields keep theirs for `kubectl explain`.
 /// - A `Quantity` takes `0.5`, `1` and `500m`, and nothing that is not a quantity.
-/// - Embedded types require no field that the built-in kinds let a manifest leave out.
+/// - In embedded types, a field that the built-in kinds do without may be missing or `null`.
 /// - Server-side apply merges containers, volumes and mounts by key.
 /// - Your own `i32` fields refuse numbers that would not decode.
 /// - The defaults of `status` show before its first write, so columns print `0`, not a blank.
@@ -142,6 +142,10 @@ fn repair(schema: &mut JSONSchemaProps, origin: &Origin, inside_built_in: bool) 
     for (field, property) in schema.properties.iter_mut().flatten() {
         let origin = origin.child(|part| part["properties"].get(field));
         repair(property, &origin, built_in);
+        // Server-side apply, unlike other writes, does not drop a null before it validates.
+        if built_in && !schema.required.iter().flatten().any(|it| it == field) {
+            property.nullable = Some(true);
+        }
         let keyed = KEYED_LISTS
             .iter()
             .find(|list| Some(list.0) == type_name && list.1 == field);

@@ -1,4 +1,4 @@
-//! Validation that the API server carries out itself, with no webhook. Needs Kubernetes 1.31.
+//! Validation that the API server carries out itself, with no webhook. Needs Kubernetes 1.32.
 //!
 //! Each rule is a schemars transform, and each refusal names its field.
 //!
@@ -138,6 +138,14 @@ fn selector_rules(selector: &mut Value) {
         set(selector, &value, "pattern", VALUE_PATTERN);
     }
 
+    // Not `self == oldSelf`: clients turn empty, null and missing fields into one another.
+    let unchanged = [
+        "(has($.matchLabels) ? $.matchLabels : {})",
+        "(has($.matchExpressions) ? $.matchExpressions\
+         .map(e, [[e.key, e.operator], has(e.values) ? e.values : []]) : [])",
+    ]
+    .map(|part| part.replace('$', "self") + " == " + &part.replace('$', "oldSelf"))
+    .join(" && ");
     let rules = [
         (
             "",
@@ -149,7 +157,7 @@ fn selector_rules(selector: &mut Value) {
         ),
         (
             "",
-            json!({ "rule": "self == oldSelf", "message": "field is immutable" }),
+            json!({ "rule": unchanged, "message": "field is immutable" }),
         ),
         (
             LABELS,

@@ -136,7 +136,16 @@ impl<'a> Parser<'a> {
             return Err(self.expected("'('"));
         }
         let mut values = BTreeSet::new();
+        let mut commas_in_a_row = 0;
         loop {
+            if self.at_word() {
+                commas_in_a_row = 0;
+            }
+            // The API server reads commas in pairs and wants a value after a pair: `(a,)` and
+            // `(a,,b)` are legal, but `(a,,)` is not.
+            if self.token == ")" && commas_in_a_row > 0 && commas_in_a_row % 2 == 0 {
+                return Err(self.expected("a value after ',,'"));
+            }
             values.insert(self.word(syntax::value)?);
             if self.eat(")") {
                 return Ok(values);
@@ -144,6 +153,7 @@ impl<'a> Parser<'a> {
             if !self.eat(",") {
                 return Err(self.expected("',' or ')'"));
             }
+            commas_in_a_row += 1;
         }
     }
 }

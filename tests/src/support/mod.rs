@@ -1,0 +1,33 @@
+//! What the scenarios share: one cluster, and the settings of the seeded generators.
+
+use std::env;
+
+use anyhow::{Context, Result};
+use myreplicaset::MyReplicaSet;
+use workload_sdk::manifests;
+use workload_sdk_testkit::{Cluster, SharedCluster};
+
+static CLUSTER: SharedCluster =
+    SharedCluster::new(|| Cluster::builder().crd(manifests::crd::<MyReplicaSet>()));
+
+/// The cluster that tests share, each in a namespace of its own. It knows MyReplicaSet.
+pub async fn cluster() -> Result<&'static Cluster> {
+    Ok(CLUSTER.get().await?)
+}
+
+/// `WORKLOAD_SEED`, which replays a failure. Without it every run is the same.
+pub fn seed() -> Result<u64> {
+    number("WORKLOAD_SEED", 1)
+}
+
+/// `WORKLOAD_CASES`, which lengthens a run, or else `quick`.
+pub fn cases(quick: u64) -> Result<u64> {
+    number("WORKLOAD_CASES", quick)
+}
+
+fn number(variable: &str, default: u64) -> Result<u64> {
+    env::var(variable).map_or(Ok(default), |text| {
+        text.parse()
+            .with_context(|| format!("{variable} must be a whole number, not {text:?}"))
+    })
+}
