@@ -69,6 +69,15 @@ impl Judge {
             matching.map(|(name, _)| name.clone()).collect()
         });
         let theirs = self.selected(text).await?;
+        // Servers with kubernetes#133419 accept `(a,,)`. Older ones do not, so neither do we.
+        if parsed
+            .as_ref()
+            .is_err_and(|error| error.to_string().contains("after ',,'"))
+        {
+            let squeezed: String = text.split_whitespace().collect();
+            ensure!(squeezed.contains(",,)"), "{text:?} gave {parsed:?}");
+            return Ok(None);
+        }
         ensure!(
             ours == theirs,
             "{text:?} parsed as {parsed:?} and selected {ours:?}; the server selected {theirs:?}"

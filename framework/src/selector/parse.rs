@@ -141,8 +141,8 @@ impl<'a> Parser<'a> {
             if self.at_word() {
                 commas_in_a_row = 0;
             }
-            // The API server reads commas in pairs and wants a value after a pair: `(a,)` and
-            // `(a,,b)` are legal, but `(a,,)` is not.
+            // Kubernetes 1.34 wants a value after a pair of commas: `(a,)` and `(a,,b)` are legal,
+            // but `(a,,)` is not (kubernetes#133419). What we accept must work on every version.
             if self.token == ")" && commas_in_a_row > 0 && commas_in_a_row % 2 == 0 {
                 return Err(self.expected("a value after ',,'"));
             }

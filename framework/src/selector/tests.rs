@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use proptest::{
     collection::{btree_map, vec},
     prelude::*,
-    sample::select,
+    sample::{select, subsequence},
     test_runner::RngSeed,
 };
 use serde_json::json;
@@ -54,6 +54,7 @@ fn string_errors_name_the_column_and_the_cause() {
         ("!a=1", "column 3: expected ',' or the end, found \"=\""),
         ("a in b", "column 6: expected '(', found \"b\""),
         ("a in (b c)", "column 9: expected ',' or ')', found \"c\""),
+        ("a in (b,,)", "column 10: expected a value after ',,'"),
         ("a IN (b)", "column 3: expected one of =, ==, !=, in, notin"),
         ("a,-b", "column 3: key \"-b\" must start and end with a"),
         (
@@ -118,7 +119,12 @@ const KEYS: &[&str] = &["a", "b", "in", "example.com/a"];
 const VALUES: &[&str] = &["", "1", "20", "x.y", "notin"];
 
 fn selectors() -> impl Strategy<Value = Selector> {
-    let parts = (select(KEYS), 0..8, vec(select(VALUES), 1..4), 0..30);
+    let parts = (
+        select(KEYS),
+        0..8,
+        subsequence(VALUES, 1..4).prop_shuffle(),
+        0..30,
+    );
     let requirement = parts.prop_map(|(key, operator, values, bound)| match operator {
         0 => format!("{key}={}", values[0]),
         1 => format!("{key} != {}", values[0]),
