@@ -153,12 +153,8 @@ async fn api_server_restarts_with_its_address_data_and_nodes() -> Result<()> {
 
 #[tokio::test]
 async fn failure_to_start_quotes_the_program() {
-    let error = Cluster::builder()
-        .api_server_arg("--no-such-flag")
-        .start()
-        .await
-        .unwrap_err()
-        .to_string();
+    let start = Cluster::builder().api_server_arg("--no-such-flag").start();
+    let error = tokio::spawn(start).await.unwrap().unwrap_err().to_string();
     assert!(
         error.starts_with("kube-apiserver ended while starting"),
         "{error}"

@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use workload_sdk_testkit::{Cluster, Port, Process, Program, Signal, eventually};
@@ -20,7 +21,9 @@ async fn announced_pids(process: &Process) -> Result<Vec<u32>> {
         line.map(|(pids, _)| pids.to_owned())
             .ok_or_else(|| output.clone() + &process.stderr())
     };
+    // Long enough for the process to install the programs and start a cluster.
     let line = eventually("the process names its children", line)
+        .within(Duration::from_secs(900))
         .satisfies(|_| true)
         .await?;
     Ok(line

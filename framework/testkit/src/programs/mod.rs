@@ -1,8 +1,15 @@
-//! Where the real programs come from.
+//! Where the real programs come from: the user's folder, or else pinned versions in a cache.
+
+mod install;
+mod package;
+#[cfg(test)]
+mod tests;
 
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Error, Result};
+use install::Installer;
+use package::Package;
 
 const FOLDER_VARIABLE: &str = "WORKLOAD_TESTKIT_BIN";
 
@@ -37,15 +44,23 @@ impl Program {
         }
     }
 
-    /// Finds the executable in the folder that `WORKLOAD_TESTKIT_BIN` names.
+    /// The executable's path.
+    ///
+    /// It is in the folder that `WORKLOAD_TESTKIT_BIN` names, if that is set. Otherwise a pinned
+    /// version is installed on first use, with `micromamba`, `mamba` or `conda` if one is on `PATH`,
+    /// or else from the project's official release, verified against its published checksum.
     pub async fn path(self) -> Result<PathBuf> {
-        let folder = std::env::var_os(FOLDER_VARIABLE).ok_or_else(|| {
-            Error::new(format!(
-                "set {FOLDER_VARIABLE} to the folder that holds {}",
-                self.name()
-            ))
-        })?;
-        self.find_in(Path::new(&folder))
+        if !cfg!(target_os = "linux") {
+            return Err(Error::new(
+                "the test kit runs only on Linux: use a Linux container or virtual machine",
+            ));
+        }
+        if let Some(folder) = variable(FOLDER_VARIABLE) {
+            return self.find_in(&folder);
+        }
+        let package = Package::providing(self, std::env::consts::ARCH)?;
+        let folder = Installer::from_environment()?.provide(&package).await?;
+        Ok(folder.join(self.name()))
     }
 
     fn find_in(self, folder: &Path) -> Result<PathBuf> {
@@ -59,4 +74,11 @@ impl Program {
         }
         Ok(path)
     }
+}
+
+/// A path from the environment. Empty counts as unset.
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }
