@@ -30,7 +30,7 @@ pub fn by_key<O, V, K: Ord>(
 ///
 /// let emptiest: Chain<Fleet, PodView> = ranking::prepared(
 ///     "players",
-///     |request: &ranking::Request<Fleet, _>| players_by_pod(request.owner().lobby.clone()),
+///     |request: &ranking::Request<Fleet, PodView>| players_by_pod(request.owner().lobby.clone()),
 ///     |players, pod| players.get(pod.name()).copied(),
 /// );
 /// ```

@@ -8,7 +8,8 @@ use crate::{
 
 #[test]
 fn each_stock_step_outranks_all_later_ones() {
-    let steps: [(&str, fn(&mut Sketch)); 8] = [
+    type Worsen = fn(&mut Sketch);
+    let steps: [(&str, Worsen); 8] = [
         ("unscheduled", |pod| pod.node.clear()),
         ("phase", |pod| pod.phase = "Unknown"),
         ("unready", |pod| pod.ready = false),
