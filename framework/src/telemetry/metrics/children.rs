@@ -2,11 +2,12 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use kube::Resource;
 use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, IntGauge};
 
 use super::families::Families;
-use crate::object::Key;
+use crate::{PodView, View, object::Key, ranking};
 
 #[derive(Clone)]
 pub(crate) struct ChildMetrics {
@@ -53,6 +54,15 @@ impl ChildMetrics {
             }),
         };
         metrics.deleted("requested");
+        // `uid` and `all` decide when no rule of a chain does.
+        for rule in ["uid", "all"] {
+            metrics.deleted(rule);
+        }
+        if kind == <PodView as View>::Resource::kind(&()) {
+            for rule in ranking::stock::<(), PodView>().rules() {
+                metrics.deleted(rule);
+            }
+        }
         metrics
     }
 

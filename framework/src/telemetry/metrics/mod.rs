@@ -177,6 +177,7 @@ mod tests {
             r#"controller_runtime_reconcile_total{controller="c",result="requeue_after"} 0"#,
             r#"workqueue_depth{controller="c",name="c",priority="0"} 0"#,
             r#"workload_children_deleted_total{controller="c",kind="Pod",rule="requested"} 0"#,
+            r#"workload_children_deleted_total{controller="c",kind="Pod",rule="crowded-node"} 0"#,
             "workload_events_dropped_total 0",
         ] {
             assert_line(&metrics, line);
