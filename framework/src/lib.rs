@@ -5,10 +5,17 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+mod api;
+mod cache;
+pub mod children;
 mod client;
 mod conditions;
+mod controller;
+mod delay;
+mod error;
 pub mod manifests;
 mod object;
+pub mod ownership;
 pub mod pod;
 pub mod ranking;
 pub mod selector;
@@ -19,7 +26,10 @@ pub use kube;
 pub use prometheus;
 pub use schemars;
 
+pub use children::Children;
 pub use conditions::{Condition, Conditions};
+pub use controller::{Action, Context, Controller, Owner};
+pub use error::Error;
 pub use object::{Child, DecodeError, Meta, State, View};
 pub use pod::PodView;
 pub use ranking::DeletionRanker;

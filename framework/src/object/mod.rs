@@ -9,7 +9,7 @@ use std::{fmt, sync::Arc};
 use serde::Serialize;
 
 pub use decode::DecodeError;
-pub(crate) use decode::Decoder;
+pub(crate) use decode::{Decoder, decode, parse_version};
 pub(crate) use meta::Key;
 pub use meta::Meta;
 pub use view::{State, View};
@@ -150,4 +150,9 @@ impl<V> Clone for Entry<V> {
             Self::Undecodable(broken) => Self::Undecodable(broken.clone()),
         }
     }
+}
+
+/// The kind as it reads in a sentence, such as `pod`.
+pub(crate) fn noun<V: View>() -> String {
+    <V::Resource as kube::Resource>::kind(&()).to_lowercase()
 }

@@ -51,6 +51,11 @@ pub trait View: DeserializeOwned + Send + Sync + 'static {
     fn state(&self) -> State {
         State::Active
     }
+
+    /// Whether an active child counts as ready in the replica metrics. By default it does.
+    fn counts_as_ready(&self) -> bool {
+        true
+    }
 }
 
 impl<K> View for K
@@ -61,5 +66,9 @@ where
 
     fn state(&self) -> State {
         crate::pod::state_if_pod(self).unwrap_or(State::Active)
+    }
+
+    fn counts_as_ready(&self) -> bool {
+        crate::pod::ready_if_pod(self).unwrap_or(true)
     }
 }

@@ -69,6 +69,10 @@ impl PodView {
 impl View for PodView {
     type Resource = Pod;
 
+    fn counts_as_ready(&self) -> bool {
+        self.is_ready()
+    }
+
     fn same_as(&self, earlier: &Self) -> bool {
         self == earlier
     }

@@ -9,5 +9,5 @@ mod subscriber;
 
 pub(crate) use events::Events;
 pub use logs::LogFormat;
-pub(crate) use metrics::{CacheMetrics, ChildMetrics, ControllerMetrics, Metrics};
+pub(crate) use metrics::{ChildMetrics, ControllerMetrics, Metrics};
 pub use subscriber::{Telemetry, TelemetryError};

@@ -54,6 +54,7 @@ pub(super) struct Families {
     pub object_replicas: [IntGaugeVec; 3],
 
     pub cache_objects: IntGaugeVec,
+    pub cache_owners: IntGaugeVec,
     pub pending_writes: IntGaugeVec,
     pub oldest_pending: GaugeVec,
     pub relists: IntCounterVec,
@@ -114,6 +115,7 @@ impl Families {
             ],
 
             cache_objects: gauge("workload_cache_objects", CACHE, "Objects in the cache.")?,
+            cache_owners: gauge("workload_cache_owners", CACHE, "Owners that the cache keeps state for.")?,
             pending_writes: gauge("workload_pending_writes", CACHE, "Writes that the cache has not seen yet.")?,
             oldest_pending: seconds("workload_oldest_pending_write_seconds", CACHE, "Age of the oldest write that the cache has not seen yet.")?,
             relists: counter("workload_cache_relists_total", CACHE, "Lists after the first.")?,

@@ -73,6 +73,7 @@ impl Metrics {
         let (all, labels) = (&self.families, &[kind, view]);
         CacheMetrics {
             objects: all.cache_objects.with_label_values(labels),
+            owners: all.cache_owners.with_label_values(labels),
             pending_writes: all.pending_writes.with_label_values(labels),
             oldest_pending: all.oldest_pending.with_label_values(labels),
             relists: all.relists.with_label_values(labels),
@@ -149,6 +150,7 @@ impl ControllerMetrics {
 #[derive(Clone)]
 pub(crate) struct CacheMetrics {
     pub objects: IntGauge,
+    pub owners: IntGauge,
     pub pending_writes: IntGauge,
     pub oldest_pending: Gauge,
     pub relists: IntCounter,

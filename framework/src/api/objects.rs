@@ -1,0 +1,172 @@
+//! Reads and preconditioned writes of single objects, decoded to a view.
+
+use std::sync::Arc;
+
+use kube::{
+    Resource,
+    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Map, Value};
+
+use super::{ApiError, Transport};
+use crate::{
+    DecodeError, Meta, View,
+    object::{Decoder, Entry, Key},
+};
+
+/// What came of a write that was meant for one version of an object.
+pub(crate) enum Attempt<V> {
+    /// It was applied and left this, or nothing.
+    Applied(Option<Entry<V>>),
+    /// The object had moved on. A live read found this under its name, or nothing.
+    Overtaken(Option<Entry<V>>),
+}
+
+/// A patch, before its preconditions are added.
+#[derive(Clone, Default)]
+pub(crate) struct Edit {
+    pub body: Map<String, Value>,
+    pub subresource: Option<String>,
+    pub strategic: bool,
+}
+
+impl Edit {
+    pub fn metadata(field: &str, value: Value) -> Self {
+        Self::default().with_metadata(field, value)
+    }
+
+    pub fn with_metadata(mut self, field: &str, value: Value) -> Self {
+        let metadata = self.body.entry("metadata").or_insert(Value::Null);
+        if !metadata.is_object() {
+            *metadata = Value::Object(Map::new());
+        }
+        metadata[field] = value;
+        self
+    }
+}
+
+pub(crate) struct Objects<V> {
+    transport: Arc<dyn Transport>,
+    decoder: Mutex<Decoder>,
+    view: std::marker::PhantomData<fn() -> V>,
+}
+
+impl<V: View> Objects<V> {
+    pub fn new(transport: Arc<dyn Transport>) -> Self {
+        Self {
+            transport,
+            decoder: Mutex::default(),
+            view: std::marker::PhantomData,
+        }
+    }
+
+    pub fn transport(&self) -> &dyn Transport {
+        &*self.transport
+    }
+
+    pub fn decode_meta(&self, json: &str) -> Result<Meta, DecodeError> {
+        self.decoder.lock().meta(json)
+    }
+
+    fn decode(&self, json: &str) -> Result<Entry<V>, ApiError> {
+        Ok(Entry::new(self.decode_meta(json)?, json))
+    }
+
+    fn collection(key: &Key) -> kube::core::Request {
+        kube::core::Request::new(V::Resource::url_path(&(), Some(&key.namespace)))
+    }
+
+    pub async fn get(&self, key: &Key) -> Result<Option<Entry<V>>, ApiError> {
+        let request = Self::collection(key).get(&key.name, &GetParams::default())?;
+        match self.transport.call(request).await {
+            Ok(json) => self.decode(&json).map(Some),
+            Err(error) if error.has_reason("NotFound") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn create(&self, key: &Key, body: Vec<u8>) -> Result<Entry<V>, ApiError> {
+        let request = Self::collection(key).create(&PostParams::default(), body)?;
+        self.decode(&self.transport.call(request).await?)
+    }
+
+    pub async fn patch(&self, target: &Meta, edit: Edit) -> Result<Attempt<V>, ApiError> {
+        let Edit {
+            body,
+            subresource,
+            strategic,
+        } = edit
+            .with_metadata("uid", target.uid().into())
+            .with_metadata("resourceVersion", target.resource_version().into());
+        let patch = if strategic {
+            Patch::Strategic(body)
+        } else {
+            Patch::Merge(body)
+        };
+        let (collection, params) = (Self::collection(&target.key), PatchParams::default());
+        let request = match &subresource {
+            Some(path) => collection.patch_subresource(path, target.name(), &params, &patch)?,
+            None => collection.patch(target.name(), &params, &patch)?,
+        };
+        match self.transport.call(request).await {
+            Ok(json) if matches!(subresource.as_deref(), None | Some("status")) => {
+                Ok(Attempt::Applied(Some(self.decode(&json)?)))
+            }
+            // Other subresources answer with a kind of their own, such as `Scale`.
+            Ok(_) => match self.get(&target.key).await {
+                Ok(now) => Ok(Attempt::Applied(now)),
+                Err(error) => Err(ApiError::NoAnswer(error.to_string())),
+            },
+            Err(error) => self.explain(target, error).await,
+        }
+    }
+
+    pub async fn delete(&self, target: &Meta) -> Result<Attempt<V>, ApiError> {
+        let params = DeleteParams::background().preconditions(Preconditions {
+            uid: Some(target.uid().to_owned()),
+            resource_version: Some(target.resource_version()),
+        });
+        let request = Self::collection(&target.key).delete(target.name(), &params)?;
+        match self.transport.call(request).await {
+            Ok(json) if lingers(&json)? => Ok(Attempt::Applied(Some(self.decode(&json)?))),
+            Ok(_) => Ok(Attempt::Applied(None)),
+            Err(error) => self.explain(target, error).await,
+        }
+    }
+
+    /// A 404 or 409 means "overtaken" only if a live read agrees. A webhook can answer either.
+    async fn explain(&self, target: &Meta, error: ApiError) -> Result<Attempt<V>, ApiError> {
+        if !matches!(error.code(), Some(404 | 409)) {
+            return Err(error);
+        }
+        match self.get(&target.key).await? {
+            Some(now) if now.meta().version == target.version => Err(error),
+            now => Ok(Attempt::Overtaken(now)),
+        }
+    }
+}
+
+/// Whether a delete's reply shows an object that stays for a grace period or a finalizer.
+fn lingers(reply: &str) -> Result<bool, DecodeError> {
+    #[derive(Deserialize)]
+    struct Reply {
+        metadata: Option<Deletion>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Deletion {
+        deletion_timestamp: Option<IgnoredAny>,
+        deletion_grace_period_seconds: Option<i64>,
+        finalizers: Option<Vec<IgnoredAny>>,
+    }
+    let Reply { metadata } = serde_json::from_str(reply)?;
+    Ok(metadata.is_some_and(|it| {
+        it.deletion_timestamp.is_some()
+            && (it.deletion_grace_period_seconds > Some(0)
+                || it
+                    .finalizers
+                    .is_some_and(|finalizers| !finalizers.is_empty()))
+    }))
+}

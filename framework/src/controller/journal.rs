@@ -1,0 +1,143 @@
+//! What one pass did, turned into events when it ends.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{Error, children::Deed};
+
+/// More children than this, of one kind and with one fate, share one event.
+const LISTED: usize = 10;
+
+#[derive(Default)]
+pub(super) struct Journal {
+    deeds: BTreeMap<(Deed, String), Tally>,
+    failures: Vec<Error>,
+    /// Whether the pass must be retried, whatever the reconciler returned.
+    pub retry: bool,
+    pub wake_after: Option<Duration>,
+}
+
+#[derive(Default)]
+struct Tally {
+    count: usize,
+    /// The first few names, each with the rule that chose it if it was deleted.
+    first: Vec<String>,
+    rules: BTreeMap<&'static str, usize>,
+}
+
+pub(super) struct Note {
+    pub warning: bool,
+    pub reason: &'static str,
+    pub text: String,
+}
+
+impl Journal {
+    pub fn did(&mut self, deed: Deed, noun: String, name: &str) {
+        let (deed, rule) = match deed {
+            Deed::Deleted(rule) => (Deed::Deleted(""), Some(rule)),
+            deed => (deed, None),
+        };
+        let tally = self.deeds.entry((deed, noun)).or_default();
+        tally.count += 1;
+        if tally.first.len() < LISTED {
+            tally
+                .first
+                .push(rule.map_or(name.to_owned(), |rule| format!("{name} (rule: {rule})")));
+        }
+        rule.into_iter()
+            .for_each(|rule| *tally.rules.entry(rule).or_default() += 1);
+    }
+
+    /// Keeps the first failure of each reason. A conflict is no news to anyone.
+    pub fn warn(&mut self, error: &Error) {
+        if !error.is_conflict() && self.failures.iter().all(|it| it.reason() != error.reason()) {
+            self.failures.push(error.clone());
+        }
+    }
+
+    pub fn notes(self) -> Vec<Note> {
+        let mut notes = Vec::new();
+        for (
+            (deed, noun),
+            Tally {
+                count,
+                first,
+                rules,
+            },
+        ) in self.deeds
+        {
+            let (reason, verb) = match deed {
+                Deed::Created => ("SuccessfulCreate", "Created"),
+                Deed::Deleted(_) => ("SuccessfulDelete", "Deleted"),
+                Deed::Adopted => ("Adopted", "Adopted"),
+                Deed::Released => ("Released", "Released"),
+            };
+            let mut note = |text| {
+                notes.push(Note {
+                    warning: false,
+                    reason,
+                    text,
+                })
+            };
+            if count <= LISTED {
+                first
+                    .iter()
+                    .for_each(|name| note(format!("{verb} {noun}: {name}")));
+            } else if rules.is_empty() {
+                note(format!(
+                    "{verb} {count} {noun}s: {}, ...",
+                    first[..3].join(", ")
+                ));
+            } else {
+                let rules: Vec<_> = rules
+                    .iter()
+                    .map(|(rule, n)| format!("{rule} {n}"))
+                    .collect();
+                note(format!(
+                    "{verb} {count} {noun}s (rules: {})",
+                    rules.join(", ")
+                ));
+            }
+        }
+        let warnings = self.failures.iter().map(|error| Note {
+            warning: true,
+            reason: error.reason(),
+            text: error.message().to_owned(),
+        });
+        notes.extend(warnings);
+        notes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn texts(deeds: impl Iterator<Item = Deed>) -> Vec<String> {
+        let mut journal = Journal::default();
+        deeds
+            .enumerate()
+            .for_each(|(n, deed)| journal.did(deed, "pod".into(), &format!("p{n}")));
+        journal.notes().into_iter().map(|note| note.text).collect()
+    }
+
+    #[test]
+    fn ten_children_get_an_event_each_and_eleven_share_one() {
+        let ten = texts(std::iter::repeat_n(Deed::Created, 10));
+        assert_eq!((ten.len(), &*ten[9]), (10, "Created pod: p9"));
+        let eleven = texts(std::iter::repeat_n(Deed::Created, 11));
+        assert_eq!(eleven, ["Created 11 pods: p0, p1, p2, ..."]);
+    }
+
+    #[test]
+    fn deletions_name_their_rules() {
+        assert_eq!(
+            texts([Deed::Deleted("phase")].into_iter()),
+            ["Deleted pod: p0 (rule: phase)"]
+        );
+        let many = [Deed::Deleted("phase"), Deed::Deleted("uid")]
+            .into_iter()
+            .cycle()
+            .take(11);
+        assert_eq!(texts(many), ["Deleted 11 pods (rules: phase 6, uid 5)"]);
+    }
+}

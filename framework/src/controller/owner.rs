@@ -1,0 +1,65 @@
+//! An owner as its cache holds it. One that does not fit its type can still be told so.
+
+use std::sync::Arc;
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::Resource;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
+use serde_json::{Value, value::RawValue};
+
+use crate::{DecodeError, View, object::decode};
+
+/// Any namespaced kind that a controller can reconcile. Implemented for all of them.
+pub trait Owner:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<O> Owner for O where
+    O: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+pub(super) struct OwnerView<O> {
+    pub object: Result<Arc<O>, DecodeError>,
+    pub generation: i64,
+    pub finalizers: Vec<String>,
+    /// As stored, with any fields that `O` does not know.
+    pub status: Value,
+}
+
+impl<O: Owner> View for OwnerView<O> {
+    type Resource = O;
+}
+
+impl<'de, O: Owner> Deserialize<'de> for OwnerView<O> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Common {
+            metadata: Metadata,
+            #[serde(default)]
+            status: Value,
+        }
+        #[derive(Deserialize)]
+        struct Metadata {
+            generation: Option<i64>,
+            finalizers: Option<Vec<String>>,
+        }
+        let json = <&RawValue>::deserialize(deserializer)?.get();
+        let Common { metadata, status } = serde_json::from_str(json).map_err(D::Error::custom)?;
+        Ok(Self {
+            object: decode(json).map(Arc::new),
+            generation: metadata.generation.unwrap_or_default(),
+            finalizers: metadata.finalizers.unwrap_or_default(),
+            status,
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! A new child, from an author's object to the body of its create.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kube::{Resource, api::ObjectMeta};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Claimant;
+use crate::Error;
+
+/// What a child takes from a template's metadata.
+pub(crate) fn inherited_metadata(template: Option<&ObjectMeta>) -> ObjectMeta {
+    let ObjectMeta {
+        labels,
+        annotations,
+        finalizers,
+        ..
+    } = template.cloned().unwrap_or_default();
+    ObjectMeta {
+        labels,
+        annotations,
+        finalizers,
+        ..ObjectMeta::default()
+    }
+}
+
+/// A child that lacks only its name. All but its metadata is serialised once.
+pub(crate) struct Draft {
+    metadata: ObjectMeta,
+    /// The other fields, each with a comma before it.
+    rest: String,
+}
+
+impl Draft {
+    pub fn new<K>(object: &K, owner: &Claimant) -> Result<Arc<Self>, Error>
+    where
+        K: Resource<DynamicType = ()> + Serialize,
+    {
+        let given = object.meta();
+        let others = given
+            .owner_references
+            .iter()
+            .flatten()
+            .filter(|it| it.uid != owner.uid());
+        let metadata = ObjectMeta {
+            namespace: Some(owner.key.namespace.to_string()),
+            owner_references: Some(others.chain([&owner.reference]).cloned().collect()),
+            ..inherited_metadata(Some(given))
+        };
+        let fields = serde_json::to_value(object).map_err(Error::other)?;
+        let fields = fields
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| *key != "metadata");
+        let rest = fields
+            .map(|(key, value)| format!(",{}:{value}", Value::from(&**key)))
+            .collect();
+        Ok(Arc::new(Self { metadata, rest }))
+    }
+
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        static NONE: BTreeMap<String, String> = BTreeMap::new();
+        self.metadata.labels.as_ref().unwrap_or(&NONE)
+    }
+
+    pub fn body(&self, name: &str, prefix: Option<&str>) -> serde_json::Result<Vec<u8>> {
+        let metadata = serde_json::to_string(&ObjectMeta {
+            name: Some(name.to_owned()),
+            generate_name: prefix.map(str::to_owned),
+            ..self.metadata.clone()
+        })?;
+        Ok([r#"{"metadata":"#, &metadata, &self.rest, "}"]
+            .concat()
+            .into_bytes())
+    }
+}
+
+/// A name as the API server would make it from `generateName`. Choosing it here lets a create
+/// whose outcome is unknown be sent again without making a second child.
+pub(crate) fn generate_name(prefix: &str) -> Arc<str> {
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let suffix = std::iter::repeat_with(|| fastrand::choice(ALPHABET))
+        .flatten()
+        .take(5);
+    prefix
+        .chars()
+        .take(58)
+        .chain(suffix.map(|&byte| char::from(byte)))
+        .collect::<String>()
+        .into()
+}

@@ -1,0 +1,120 @@
+//! Carrying a decision out: the two patches, the live owner check and the retry on conflict.
+
+use kube::api::GetParams;
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use super::{Claimant, Decision};
+use crate::{
+    Error, Meta, View,
+    api::{ApiError, Attempt, Edit, Transport},
+    object::{Decoder, Entry, noun},
+};
+
+/// How often one write is sent again at once after a conflict.
+pub(crate) const RETRIES: usize = 8;
+
+/// The live read of the owner, made at most once a pass.
+pub(crate) type OwnerCheck = OnceCell<Result<(), Error>>;
+
+/// An object after its transfer, and the patch that was applied to it, if any.
+pub(crate) struct Transferred<V> {
+    pub now: Option<Entry<V>>,
+    pub applied: Option<Decision>,
+}
+
+impl Claimant {
+    /// Replaces the whole list, which custom resources allow and a strategic patch does not.
+    /// The resourceVersion precondition is what keeps other owners' references safe.
+    fn references(&self, child: &Meta, with_ours: bool) -> Edit {
+        let others = child
+            .owners()
+            .iter()
+            .filter(|owner| owner.uid != self.uid());
+        let all: Vec<_> = others.chain(with_ours.then_some(&self.reference)).collect();
+        Edit::metadata("ownerReferences", json!((!all.is_empty()).then_some(all)))
+    }
+
+    pub(crate) fn release_edit(&self, child: &Meta) -> Edit {
+        self.references(child, false)
+    }
+
+    /// A child adopted by an owner that is gone would be collected as garbage.
+    async fn confirm_alive(&self, transport: &dyn Transport) -> Result<(), Error> {
+        let read = async {
+            let collection = kube::core::Request::new(&self.collection);
+            let request = collection.get_metadata(&self.key.name, &GetParams::default())?;
+            Ok::<_, ApiError>(Decoder::default().meta(&transport.call(request).await?)?)
+        };
+        match read.await {
+            Ok(live) if live.uid() == self.uid() && !live.is_deleting() => Ok(()),
+            Err(error) if !error.has_reason("NotFound") => Err(Error::api(
+                "FailedAdopt",
+                "read the owner before adopting",
+                error,
+            )),
+            _ => Err(Error::conflict(format!(
+                "{} is deleted and adopts nothing",
+                self.key
+            ))),
+        }
+    }
+
+    /// Adopts or releases `entry` if it needs that, deciding afresh after each conflict.
+    pub(crate) async fn transfer<V: View, F>(
+        &self,
+        mut entry: Entry<V>,
+        (transport, owner_check): (&dyn Transport, &OwnerCheck),
+        patch: impl Fn(Entry<V>, Edit) -> F,
+    ) -> Result<Transferred<V>, Error>
+    where
+        F: Future<Output = Result<Attempt<V>, ApiError>>,
+    {
+        let child = format!("{} {}", noun::<V>(), entry.meta().name());
+        for _ in 0..RETRIES {
+            let decision = self.decide_on(entry.meta(), entry.state());
+            let (reason, verb) = match decision {
+                Decision::Adopt => {
+                    owner_check
+                        .get_or_init(|| self.confirm_alive(transport))
+                        .await
+                        .clone()?;
+                    ("FailedAdopt", "adopt")
+                }
+                Decision::Release => ("FailedRelease", "release"),
+                _ => {
+                    return Ok(Transferred {
+                        now: Some(entry),
+                        applied: None,
+                    });
+                }
+            };
+            let edit = self.references(entry.meta(), decision == Decision::Adopt);
+            match patch(entry, edit).await {
+                Ok(Attempt::Applied(now)) => {
+                    // Admission may undo the patch. Calling that done would loop without a pause.
+                    let undone = |it: &Entry<V>| self.decide_on(it.meta(), it.state()) == decision;
+                    if now.as_ref().is_some_and(undone) {
+                        let message = format!("cannot {verb} {child}: admission undid the change");
+                        return Err(Error::new(reason, message));
+                    }
+                    return Ok(Transferred {
+                        now,
+                        applied: Some(decision),
+                    });
+                }
+                Ok(Attempt::Overtaken(None)) => {
+                    return Ok(Transferred {
+                        now: None,
+                        applied: None,
+                    });
+                }
+                Ok(Attempt::Overtaken(Some(live))) => entry = live,
+                Err(error) => return Err(Error::api(reason, &format!("{verb} {child}"), error)),
+            }
+        }
+        Err(Error::conflict(format!(
+            "{child} keeps changing while it is being claimed"
+        )))
+    }
+}

@@ -1,0 +1,51 @@
+//! Pods as children: making one from a template, and counting a set's own.
+
+use k8s_openapi::{
+    api::core::v1::{Pod, PodTemplateSpec},
+    jiff::Timestamp,
+};
+
+use super::{PodFacts, ReplicaCounts};
+use crate::{
+    children::{Children, Template},
+    ownership::inherited_metadata,
+};
+
+/// A Pod with the template's labels, annotations, finalizers and spec, as the built-in
+/// controllers make it. Start from this to vary each Pod in [`Template::make`].
+pub fn from_template(template: &PodTemplateSpec) -> Pod {
+    Pod {
+        metadata: inherited_metadata(template.metadata.as_ref()),
+        spec: template.spec.clone(),
+        status: None,
+    }
+}
+
+impl<'a> From<&'a PodTemplateSpec> for Template<'a, Pod> {
+    fn from(template: &'a PodTemplateSpec) -> Self {
+        Self::fixed(|| from_template(template))
+    }
+}
+
+impl<O, V: PodFacts> Children<O, V> {
+    /// The counts for a status. The owner is woken when time alone will make a Pod available.
+    pub fn replica_counts(
+        &self,
+        template: &PodTemplateSpec,
+        min_ready_seconds: i32,
+    ) -> ReplicaCounts {
+        let none = Default::default();
+        let labels = template
+            .metadata
+            .as_ref()
+            .and_then(|it| it.labels.as_ref())
+            .unwrap_or(&none);
+        let mut counts =
+            ReplicaCounts::of(&self.all(), labels, min_ready_seconds, Timestamp::now());
+        counts.replicas = self.count().try_into().unwrap_or(i32::MAX);
+        if let Some(wait) = counts.next_available {
+            self.wake_after(wait);
+        }
+        counts
+    }
+}
