@@ -18,6 +18,7 @@ mod object;
 pub mod ownership;
 pub mod pod;
 pub mod ranking;
+mod runtime;
 pub mod selector;
 mod telemetry;
 
@@ -33,6 +34,9 @@ pub use error::Error;
 pub use object::{Child, DecodeError, Meta, State, View};
 pub use pod::PodView;
 pub use ranking::DeletionRanker;
+#[cfg(feature = "cli")]
+pub use runtime::Cli;
+pub use runtime::{Addresses, Manager, Options, RunError};
 pub use selector::{Selector, SelectorError};
 pub use telemetry::{LogFormat, Telemetry, TelemetryError};
 

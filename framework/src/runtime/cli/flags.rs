@@ -1,0 +1,162 @@
+//! The subcommands and their flags. Those that kube-controller-manager has keep its names.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{ArgAction, Args, Subcommand};
+use k8s_openapi::jiff::SignedDuration;
+
+use crate::{LogFormat, Options};
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Command {
+    /// Print the CustomResourceDefinitions
+    Crd,
+    /// Print a ServiceAccount, with the roles and bindings that `run` needs
+    Rbac(Rbac),
+    /// Run the controller
+    Run(Box<Run>),
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Scope {
+    /// Watch only this namespace [default: all]
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// Name of the Lease [default: the program's]
+    #[arg(long, value_name = "NAME")]
+    leader_elect_resource_name: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Rbac {
+    /// Namespace that the controller runs in [default: the watched one, else `default`]
+    #[arg(long, value_name = "NAMESPACE")]
+    pub install_namespace: Option<String>,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Run {
+    /// Kubeconfig file [default: $KUBECONFIG, ~/.kube/config, then the Pod's service account]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Kubeconfig context [default: the current one]
+    #[arg(long)]
+    pub context: Option<String>,
+    /// Owners that each controller reconciles at once
+    #[arg(long, default_value_t = Options::default().workers)]
+    workers: usize,
+    /// Requests per second to the API server; 0 or less lifts the limit
+    #[arg(long, value_name = "QPS", default_value_t = Options::default().qps, allow_negative_numbers = true)]
+    kube_api_qps: f64,
+    /// Requests that may be sent at once after a lull
+    #[arg(long, value_name = "COUNT", default_value_t = Options::default().burst)]
+    kube_api_burst: u32,
+    /// Address of /metrics; 0 turns it off
+    #[arg(long, value_name = "ADDRESS", default_value = ":8080")]
+    metrics_bind_address: String,
+    /// Address of /healthz and /readyz; 0 turns them off
+    #[arg(long, value_name = "ADDRESS", default_value = ":8081")]
+    health_probe_bind_address: String,
+    /// Export replica counts for each owner
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value_t, default_missing_value = "true")]
+    per_object_metrics: bool,
+    /// Format of the logs; RUST_LOG sets their level
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub log_format: LogFormat,
+    /// Time that the API server has to answer; lists get four times as long
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    request_timeout: Duration,
+    /// Time that one reconcile may take
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
+    reconcile_timeout: Duration,
+    /// Time that shutdown may take
+    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = duration)]
+    shutdown_timeout: Duration,
+    #[command(flatten)]
+    scope: Scope,
+    /// Work only while holding a Lease, so that several replicas can run
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value_t, default_missing_value = "true")]
+    leader_elect: bool,
+    /// Namespace of the Lease [default: the watched one, else the Pod's or the context's]
+    #[arg(long, value_name = "NAMESPACE")]
+    leader_elect_resource_namespace: Option<String>,
+    /// Time that a standby waits after the last renewal it saw
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = duration)]
+    leader_elect_lease_duration: Duration,
+    /// Time that a leader goes on without a renewal
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    leader_elect_renew_deadline: Duration,
+    /// Pause between tries to take or renew the Lease
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
+    leader_elect_retry_period: Duration,
+}
+
+impl Scope {
+    pub fn options(&self) -> Options {
+        Options::default()
+            .namespace(self.namespace.clone().unwrap_or_default())
+            .lease_name(self.leader_elect_resource_name.clone().unwrap_or_default())
+    }
+}
+
+impl Run {
+    pub fn options(self) -> Options {
+        self.scope
+            .options()
+            .workers(self.workers)
+            .kube_api_qps(self.kube_api_qps)
+            .kube_api_burst(self.kube_api_burst)
+            .metrics_bind_address(self.metrics_bind_address)
+            .health_probe_bind_address(self.health_probe_bind_address)
+            .per_object_metrics(self.per_object_metrics)
+            .request_timeout(self.request_timeout)
+            .reconcile_timeout(self.reconcile_timeout)
+            .shutdown_timeout(self.shutdown_timeout)
+            .leader_elect(self.leader_elect)
+            .lease_namespace(self.leader_elect_resource_namespace.unwrap_or_default())
+            .lease_duration(self.leader_elect_lease_duration)
+            .renew_deadline(self.leader_elect_renew_deadline)
+            .retry_period(self.leader_elect_retry_period)
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let signed = text.parse::<SignedDuration>().ok();
+    signed
+        .and_then(|signed| signed.try_into().ok())
+        .ok_or("write a time with its unit, such as 500ms, 15s or 1m30s")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::FromArgMatches;
+
+    use super::*;
+
+    fn options(flags: &str) -> Result<Options, clap::Error> {
+        let command = Run::augment_args(clap::Command::new("run").no_binary_name(true));
+        let matches = command.try_get_matches_from(flags.split_whitespace())?;
+        Ok(Run::from_arg_matches(&matches)?.options())
+    }
+
+    #[test]
+    fn defaults_are_the_librarys_with_the_servers_on() {
+        let expected = Options::default()
+            .metrics_bind_address(":8080")
+            .health_probe_bind_address(":8081");
+        let parsed = options("").unwrap();
+        assert_eq!(format!("{parsed:?}"), format!("{expected:?}"));
+    }
+
+    #[test]
+    fn flags_are_read_as_go_programs_write_them() {
+        let parsed = options("--leader-elect --kube-api-qps -1 --request-timeout=1m30s").unwrap();
+        assert!(parsed.leader_elect);
+        assert_eq!((parsed.qps, parsed.request_timeout.as_secs()), (-1.0, 90));
+        assert!(!options("--leader-elect=false").unwrap().leader_elect);
+        let error = options("--request-timeout 5").unwrap_err();
+        assert!(error.to_string().contains("with its unit"));
+    }
+}

@@ -1,0 +1,100 @@
+//! Finds the cluster by the usual rules, and says what is wrong without quoting a kubeconfig.
+
+use std::{io::ErrorKind, path::Path};
+
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+
+/// Unlike `Config::infer`, a broken kubeconfig is an error, not a reason to use another cluster.
+pub(super) async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Config, String> {
+    let listed = std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
+    let named = path.map(Path::as_os_str).or(listed.as_deref());
+    let shown = named.map_or("~/.kube/config".into(), |name| name.to_string_lossy());
+
+    let kubeconfig = match path.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+        Ok(kubeconfig) => kubeconfig,
+        Err(error) if named.is_none() && context.is_none() && is_absent(&error) => {
+            return Config::incluster().map_err(|error| {
+                format!(
+                    "found no cluster: there is no ~/.kube/config, and no Pod service account \
+                     ({error}). Pass --kubeconfig or set KUBECONFIG"
+                )
+            });
+        }
+        Err(error) => return Err(explain(&error, &shown, &[])),
+    };
+    let contexts: Vec<_> = kubeconfig.contexts.iter().map(|c| c.name.clone()).collect();
+    let options = KubeConfigOptions {
+        context: context.map(Into::into),
+        ..KubeConfigOptions::default()
+    };
+    Config::from_custom_kubeconfig(kubeconfig, &options)
+        .await
+        .map_err(|error| explain(&error, &shown, &contexts))
+}
+
+fn is_absent(error: &KubeconfigError) -> bool {
+    match error {
+        KubeconfigError::ReadConfig(error, _) => error.kind() == ErrorKind::NotFound,
+        other => matches!(other, KubeconfigError::FindPath),
+    }
+}
+
+fn explain(error: &KubeconfigError, file: &str, contexts: &[String]) -> String {
+    let choose = match contexts {
+        [] => "It has no contexts: pass another file with --kubeconfig".into(),
+        _ => format!("Pass --context with one of: {}", contexts.join(", ")),
+    };
+    match error {
+        KubeconfigError::ReadConfig(error, path) => format!(
+            "cannot read the kubeconfig {}: {error}. Check --kubeconfig or KUBECONFIG",
+            path.display()
+        ),
+        // The parser's own message quotes the lines around the fault, which may hold a token.
+        KubeconfigError::Parse(error) => {
+            let place = error.location().map_or(String::new(), |at| {
+                format!(" at line {}, column {}", at.line(), at.column())
+            });
+            format!("{file} is not a valid kubeconfig{place}. Correct it, or pass --kubeconfig")
+        }
+        KubeconfigError::CurrentContextNotSet => {
+            format!("the kubeconfig {file} has no current context. {choose}")
+        }
+        KubeconfigError::LoadContext(name) => {
+            format!("the kubeconfig {file} has no context {name:?}. {choose}")
+        }
+        other => format!("cannot use the kubeconfig {file}: {other}. Correct its cluster or user"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn error(yaml: &str, context: Option<&str>) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, yaml).unwrap();
+        load(Some(file.path()), context).await.unwrap_err()
+    }
+
+    #[tokio::test]
+    async fn a_syntax_error_gives_its_line_but_not_its_text() {
+        let error = error("users:\n- name: a\n  user: hunter2\n", None).await;
+        assert!(
+            error.contains("line 3") && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+
+    #[tokio::test]
+    async fn an_unknown_context_lists_the_known_ones() {
+        let yaml = "contexts:\n- name: kind\n  context: {cluster: a}\n";
+        let error = error(yaml, Some("knid")).await;
+        assert!(
+            error.contains("\"knid\"") && error.ends_with("one of: kind"),
+            "{error}"
+        );
+    }
+}

@@ -1,0 +1,57 @@
+//! Why a manager could not start, or stopped before it was told to.
+
+use super::leader::LeaseError;
+use crate::{BoxError, client::ConnectError, controller::StartError};
+
+/// Why [`Manager::run`](super::Manager::run) failed. Its text gives the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct RunError(Box<Failure>);
+
+impl RunError {
+    /// Whether this process was the leader and could not stay so. It has stopped writing, and
+    /// should exit and start again as a standby.
+    pub fn is_lease_lost(&self) -> bool {
+        matches!(*self.0, Failure::Lease(LeaseError::Lost { .. }))
+    }
+}
+
+impl From<Failure> for RunError {
+    fn from(failure: Failure) -> Self {
+        Self(Box::new(failure))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("{0}")]
+    Option(String),
+    #[error(
+        "cannot listen on {address:?}: {error}. Give --{server}-bind-address a free HOST:PORT or \
+         :PORT, or 0 to turn that server off"
+    )]
+    Listen {
+        server: &'static str,
+        address: String,
+        error: std::io::Error,
+    },
+    #[error(
+        "cannot register the framework's metrics: {0}. Rename any of your own that start with \
+         workload_, workqueue_, controller_runtime_, leader_election_, rest_client_ or process_"
+    )]
+    Metrics(#[from] prometheus::Error),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
+    Lease(#[from] LeaseError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error("the leader task {name:?} failed: {error}")]
+    Task {
+        name: String,
+        #[source]
+        error: BoxError,
+    },
+    #[error("a task of the manager ended unexpectedly: {0}")]
+    Panic(#[from] tokio::task::JoinError),
+}

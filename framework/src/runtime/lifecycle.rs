@@ -1,0 +1,195 @@
+//! The order in which a manager starts and stops.
+//!
+//! Start: ports, credentials, the Lease, and only then the first list, so that a new leader sees
+//! all that the last one wrote. Stop: reconciles, events, the fence, and the Lease once no write
+//! can commit. Every task is owned by a guard here, so dropping the future aborts them all.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use kube::{Client, Config};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep_until, timeout_at},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    Manager, Options, error::Failure, leader::Elector, manager::LeaderTask, probes::Servers,
+};
+use crate::{
+    client::{Clients, Fence, Settings},
+    controller::{self, Environment},
+    telemetry::{Events, Metrics},
+};
+
+/// The end of the shutdown time is kept for this, so that a stuck reconcile costs neither.
+const TIME_FOR_EVENTS: Duration = Duration::from_secs(2);
+const TIME_FOR_RELEASE: Duration = Duration::from_secs(1);
+
+type Tasks = JoinSet<Result<(), Failure>>;
+
+/// Closes the fence however the manager ends, since an author's code may have kept a client.
+struct FenceGuard(Arc<Fence>);
+
+impl Drop for FenceGuard {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+pub(super) async fn run(
+    manager: Manager,
+    config: Config,
+    options: Options,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), Failure> {
+    let mut shutdown = pin!(shutdown);
+    options.check(&manager.name).map_err(Failure::Option)?;
+    let metrics = Metrics::new(&manager.registry)?.per_object(options.per_object_metrics);
+    let servers = Servers::start(&options, metrics.clone()).await?;
+    manager.bound.send_replace(Some(servers.bound));
+
+    let fence = Arc::new(Fence::new(options.leader_elect, options.write_timeout()));
+    let _guard = FenceGuard(fence.clone());
+    let settings = Settings {
+        name: manager.name.clone(),
+        qps: options.qps,
+        burst: options.burst,
+        request_timeout: options.request_timeout,
+        // One stalled request must leave time for another before the deadline.
+        lease_timeout: options.renew_deadline / 2,
+        fence: fence.clone(),
+        metrics: metrics.clone(),
+    };
+    let name = &manager.name;
+    let elected = async {
+        let clients = Clients::new(config, settings).await?;
+        let mut elector = (options.leader_elect).then(|| {
+            Elector::new(
+                clients.lease.clone(),
+                name,
+                &options,
+                fence.clone(),
+                &metrics,
+            )
+        });
+        if let Some(elector) = &mut elector {
+            elector.acquire(&servers.ready).await?;
+        }
+        Ok::<_, Failure>((clients, elector))
+    };
+    let (clients, elector) = tokio::select! {
+        () = &mut shutdown => return Ok(()),
+        elected = elected => elected?,
+    };
+
+    let release = CancellationToken::new();
+    let mut lease = Tasks::new();
+    if let Some(elector) = elector {
+        lease.spawn(keep_lease(elector, release.clone()));
+    }
+
+    let events = Events::new(metrics.dropped_events());
+    let flush = CancellationToken::new();
+    let delivery = AbortOnDropHandle::new(tokio::spawn({
+        let (events, flush) = (events.clone(), flush.clone());
+        async move { events.deliver(clients.events, flush).await }
+    }));
+
+    let stop = CancellationToken::new();
+    let mut work = Tasks::new();
+    for (name, task) in manager.leader_tasks {
+        work.spawn(lead(name, task, clients.work.clone(), stop.clone()));
+    }
+    let env = Environment {
+        client: clients.work,
+        metrics,
+        events,
+        namespace: options.namespace.clone(),
+        workers: options.workers,
+        reconcile_timeout: options.reconcile_timeout,
+    };
+    let readiness = servers.ready.clone();
+    let ready = move || readiness.set(true);
+    let controllers = controller::run(manager.controllers, env, ready, stop.clone());
+    work.spawn(async { Ok(controllers.await?) });
+
+    let outcome = tokio::select! {
+        () = shutdown => Ok(()),
+        failure = first_failure(&mut work) => Err(failure),
+        lost = first_failure(&mut lease) => return Err(lost),
+    };
+
+    tracing::info!("shutting down");
+    let deadline = Instant::now() + options.shutdown_timeout;
+    let handover = match options.leader_elect {
+        true => (options.write_timeout() + TIME_FOR_RELEASE).min(options.shutdown_timeout / 2),
+        false => Duration::ZERO,
+    };
+    let events_by = deadline - handover;
+    let work_by = events_by - TIME_FOR_EVENTS.min(options.shutdown_timeout / 4);
+    let drain = async {
+        stop.cancel();
+        let finished = async { while work.join_next().await.is_some() {} };
+        if timeout_at(work_by, finished).await.is_err() {
+            tracing::warn!("cancelling the reconciles that did not finish in time");
+            work.abort_all();
+        }
+        flush.cancel();
+        if timeout_at(events_by, delivery).await.is_err() {
+            tracing::warn!("dropping the events that were not sent in time");
+        }
+    };
+    tokio::select! {
+        () = drain => {}
+        lost = first_failure(&mut lease) => return outcome.and(Err(lost)),
+    }
+
+    let quiet = fence.close();
+    if options.leader_elect {
+        let handed_over = async {
+            sleep_until(quiet).await;
+            release.cancel();
+            lease.join_next().await
+        };
+        if quiet >= deadline || timeout_at(deadline, handed_over).await.is_err() {
+            tracing::warn!("no time to give up the lease safely; leaving it to expire");
+        }
+    }
+    outcome
+}
+
+/// A task of its own, so that nothing else that the manager polls can delay a renewal.
+async fn keep_lease(mut elector: Elector, release: CancellationToken) -> Result<(), Failure> {
+    if let Some(lost) = release.run_until_cancelled(elector.hold()).await {
+        return Err(lost.into());
+    }
+    elector.release().await;
+    Ok(())
+}
+
+async fn lead(
+    name: String,
+    task: LeaderTask,
+    client: Client,
+    stop: CancellationToken,
+) -> Result<(), Failure> {
+    // Spawned once more, so that a panic comes back here and can be given the task's name.
+    let running = AbortOnDropHandle::new(tokio::spawn(async { task(client).await }));
+    let error = match stop.run_until_cancelled(running).await {
+        None | Some(Ok(Ok(()))) => return Ok(()),
+        Some(Ok(Err(error))) => error,
+        Some(Err(panic)) => panic.into(),
+    };
+    Err(Failure::Task { name, error })
+}
+
+/// Never completes if every task succeeds.
+async fn first_failure(tasks: &mut Tasks) -> Failure {
+    while let Some(ended) = tasks.join_next().await {
+        if let Err(failure) = ended.unwrap_or_else(|panic| Err(panic.into())) {
+            return failure;
+        }
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,213 @@
+//! The declaration of a program: its controllers, custom resources, leader tasks and permissions.
+
+use std::fmt;
+
+use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Event};
+use kube::{Client, Config, CustomResourceExt};
+use prometheus::Registry;
+use schemars::JsonSchema;
+use tokio::sync::watch;
+
+use super::{Addresses, Options, RunError, lifecycle, probes::Bound};
+use crate::{
+    BoxError, Owner,
+    controller::{Controller, Runnable},
+    manifests::{self, ManifestError, Permission},
+};
+
+pub(super) type LeaderTask =
+    Box<dyn FnOnce(Client) -> BoxFuture<'static, Result<(), BoxError>> + Send>;
+
+/// Runs controllers, with metrics, probes, leader election and an orderly shutdown.
+///
+/// Building one does no I/O, so its manifests can be printed with no cluster.
+///
+/// ```no_run
+/// use workload_sdk::{Manager, Options, kube::Config};
+///
+/// # async fn example() -> Result<(), workload_sdk::BoxError> {
+/// let manager = Manager::new("fleet").leader_task("hello", |client| async move {
+///     println!("leading on {}", client.apiserver_version().await?.git_version);
+///     Ok(())
+/// });
+/// let options = Options::default().leader_elect(true);
+/// manager.run(Config::infer().await?, options, std::future::pending()).await?;
+/// # Ok(()) }
+/// ```
+#[must_use]
+pub struct Manager {
+    pub(super) name: String,
+    pub(super) controllers: Vec<Box<dyn Runnable>>,
+    pub(super) leader_tasks: Vec<(String, LeaderTask)>,
+    pub(super) registry: Registry,
+    pub(super) bound: watch::Sender<Option<Bound>>,
+    crds: Vec<fn() -> Result<String, ManifestError>>,
+    permissions: Vec<Permission>,
+}
+
+impl Manager {
+    /// `name`, a lower-case DNS name, names the Lease, the RBAC objects and the User-Agent.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            controllers: Vec::new(),
+            leader_tasks: Vec::new(),
+            registry: Registry::new(),
+            bound: watch::Sender::new(None),
+            crds: Vec::new(),
+            permissions: Vec::new(),
+        }
+    }
+
+    /// Adds a controller. Those with the same view of their children share one watch.
+    pub fn controller<O: Owner>(mut self, controller: Controller<O>) -> Self {
+        self.controllers.push(controller.erase());
+        self
+    }
+
+    /// Adds a custom resource to [`Manager::crd_yaml`]. Running does not install it.
+    pub fn crd<K: CustomResourceExt + JsonSchema>(mut self) -> Self {
+        self.crds.push(manifests::crd_yaml::<K>);
+        self
+    }
+
+    /// Runs `task` once this process leads, or at once if there is no election.
+    ///
+    /// It may finish. It is dropped when shutdown begins or the Lease is lost, and the client
+    /// refuses writes once the manager has stopped. Its error or panic stops the manager.
+    pub fn leader_task<F>(
+        mut self,
+        name: impl Into<String>,
+        task: impl FnOnce(Client) -> F + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let task = Box::new(|client| task(client).boxed());
+        self.leader_tasks.push((name.into(), task));
+        self
+    }
+
+    /// Adds to [`Manager::rbac_yaml`] a permission that no controller declares.
+    pub fn permit(mut self, permission: Permission) -> Self {
+        self.permissions.push(permission);
+        self
+    }
+
+    /// The registry served at `/metrics`, for metrics of your own.
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// Tells where the servers listen once the manager runs, as when they were given port 0.
+    pub fn addresses(&self) -> Addresses {
+        Addresses(self.bound.subscribe())
+    }
+
+    /// The CustomResourceDefinitions, as YAML documents.
+    pub fn crd_yaml(&self) -> Result<String, ManifestError> {
+        let documents: Result<Vec<_>, _> = self.crds.iter().map(|yaml| yaml()).collect();
+        Ok(documents?.join("---\n"))
+    }
+
+    /// A ServiceAccount in `install_namespace`, with the roles and bindings that it needs to run
+    /// with this [namespace](Options::namespace) and [Lease name](Options::lease_name).
+    ///
+    /// The Lease is granted in its [default namespace](Options::lease_namespace), whether or not
+    /// `options` turns the election on.
+    pub fn rbac_yaml(
+        &self,
+        install_namespace: &str,
+        options: &Options,
+    ) -> Result<String, ManifestError> {
+        let mut permissions = self.permissions.clone();
+        permissions.extend(self.controllers.iter().flat_map(|c| c.permissions()));
+        permissions.push(Permission::on::<Event>(&["create", "patch"]));
+        let lease_name = options.lease_name.as_ref().unwrap_or(&self.name);
+        let mut lease = vec![
+            Permission::on::<Lease>(&["create"]),
+            Permission::on::<Lease>(&["get", "update"]).named(lease_name),
+        ];
+        let watched = options.namespace.as_deref();
+        if watched.is_some() {
+            permissions.append(&mut lease);
+        }
+        manifests::rbac(&self.name, install_namespace, watched, &permissions, &lease)
+    }
+
+    /// Runs until `shutdown` completes, then finishes the reconciles under way, sends the queued
+    /// events and gives up the Lease, all within [`Options::shutdown_timeout`].
+    ///
+    /// Dropping the future stops everything at once and leaves the Lease to expire. No logs or
+    /// signal handlers are set up: see [`Telemetry`](crate::Telemetry).
+    pub async fn run(
+        self,
+        config: Config,
+        options: Options,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), RunError> {
+        Ok(lifecycle::run(self, config, options, shutdown).await?)
+    }
+}
+
+impl fmt::Debug for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Manager")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nothing is sent to it.
+    fn config() -> Config {
+        let mut config = Config::new("https://127.0.0.1:1".parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        config
+    }
+
+    #[test]
+    fn one_namespace_needs_no_cluster_role() {
+        let rbac = |options| Manager::new("fleet").rbac_yaml("system", &options).unwrap();
+        assert!(rbac(Options::default()).contains("ClusterRole"));
+        let yaml = rbac(Options::default().namespace("games"));
+        assert!(yaml.contains("leases") && yaml.contains("events") && !yaml.contains("Cluster"));
+    }
+
+    #[tokio::test]
+    async fn a_leader_tasks_error_or_panic_stops_the_manager() {
+        let tasks = || Manager::new("fleet").leader_task("done", |_| async { Ok(()) });
+        for manager in [
+            tasks().leader_task("poll", |_| async { Err("broken".into()) }),
+            tasks().leader_task("poll", |_| async { panic!("broken") }),
+        ] {
+            let run = manager.run(config(), Options::default(), std::future::pending());
+            let error = tokio::spawn(run).await.unwrap().unwrap_err().to_string();
+            assert!(
+                error.contains("\"poll\"") && error.contains("broken"),
+                "{error}"
+            );
+        }
+    }
+
+    #[tokio::test]
+    async fn a_client_that_outlives_its_manager_cannot_write() {
+        let (send, receive) = tokio::sync::oneshot::channel();
+        let manager = Manager::new("fleet").leader_task("leak", |client| async {
+            send.send(client).map_err(|_| "no receiver".into())
+        });
+        let client = tokio::select! {
+            outcome = manager.run(config(), Options::default(), std::future::pending()) => {
+                panic!("stopped: {outcome:?}")
+            }
+            client = receive => client.unwrap(),
+        };
+        let leases = kube::Api::<Lease>::default_namespaced(client);
+        let error = leases.delete("a", &Default::default()).await.unwrap_err();
+        assert!(error.to_string().contains("not the leader"), "{error}");
+    }
+}

@@ -1,0 +1,267 @@
+//! How a manager runs: what it watches, how hard it may press the API server, and its election.
+
+use std::time::Duration;
+
+const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+
+/// Settings for [`Manager::run`](super::Manager::run), which checks them.
+///
+/// ```
+/// let options = workload_sdk::Options::default()
+///     .namespace("games")
+///     .leader_elect(true)
+///     .metrics_bind_address(":8080");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(super) namespace: Option<String>,
+    pub(super) workers: usize,
+    pub(super) qps: f64,
+    pub(super) burst: u32,
+    pub(super) request_timeout: Duration,
+    pub(super) reconcile_timeout: Duration,
+    pub(super) shutdown_timeout: Duration,
+    pub(super) metrics_address: String,
+    pub(super) probe_address: String,
+    pub(super) per_object_metrics: bool,
+    pub(super) leader_elect: bool,
+    pub(super) lease_namespace: Option<String>,
+    pub(super) lease_name: Option<String>,
+    pub(super) lease_duration: Duration,
+    pub(super) renew_deadline: Duration,
+    pub(super) retry_period: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            namespace: None,
+            workers: 8,
+            qps: 100.0,
+            burst: 200,
+            request_timeout: Duration::from_secs(30),
+            reconcile_timeout: Duration::from_secs(300),
+            shutdown_timeout: Duration::from_secs(25),
+            metrics_address: "0".into(),
+            probe_address: "0".into(),
+            per_object_metrics: false,
+            leader_elect: false,
+            lease_namespace: None,
+            lease_name: None,
+            lease_duration: Duration::from_secs(15),
+            renew_deadline: Duration::from_secs(10),
+            retry_period: Duration::from_secs(2),
+        }
+    }
+}
+
+impl Options {
+    /// Watches only this namespace, so that a Role is enough. By default, or if empty, all.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = non_empty(namespace);
+        self
+    }
+
+    /// How many owners each controller reconciles at once. Default 8.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.workers = workers;
+        self
+    }
+
+    /// Requests per second to the API server. Default 100; zero or less lifts the limit. Events
+    /// have an equal allowance of their own. Watches and the Lease are not counted.
+    pub fn kube_api_qps(mut self, qps: f64) -> Self {
+        self.qps = qps;
+        self
+    }
+
+    /// How many requests may be sent at once after a lull. Default 200.
+    pub fn kube_api_burst(mut self, burst: u32) -> Self {
+        self.burst = burst;
+        self
+    }
+
+    /// How long the API server has to send a whole reply. Default 30 s. A list gets four times
+    /// as long, and the wait for the rate limit is not counted.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.request_timeout = timeout;
+        self
+    }
+
+    /// How long one reconcile may run before it is cancelled and retried. Default 5 min.
+    pub fn reconcile_timeout(mut self, timeout: Duration) -> Self {
+        self.reconcile_timeout = timeout;
+        self
+    }
+
+    /// How long shutdown may take: finishing reconciles, sending events and giving up the Lease.
+    /// Default 25 s, within a Pod's usual grace period.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.shutdown_timeout = timeout;
+        self
+    }
+
+    /// Serves `/metrics` at `HOST:PORT`, or at `:PORT` on all interfaces. `0`, the default, is
+    /// off. [`Manager::addresses`](super::Manager::addresses) tells which port a port of 0 got.
+    pub fn metrics_bind_address(mut self, address: impl Into<String>) -> Self {
+        self.metrics_address = address.into();
+        self
+    }
+
+    /// Serves `/healthz` and `/readyz`, at an address written as for the metrics. Off by default.
+    pub fn health_probe_bind_address(mut self, address: impl Into<String>) -> Self {
+        self.probe_address = address.into();
+        self
+    }
+
+    /// Exports replica counts for each owner, as well as their sums. Off by default.
+    pub fn per_object_metrics(mut self, on: bool) -> Self {
+        self.per_object_metrics = on;
+        self
+    }
+
+    /// Works only while holding a Lease, so that several replicas can run. Off by default.
+    pub fn leader_elect(mut self, on: bool) -> Self {
+        self.leader_elect = on;
+        self
+    }
+
+    /// Where the Lease is. By default in the watched namespace if there is one, else in the
+    /// Pod's own or the kubeconfig context's.
+    pub fn lease_namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.lease_namespace = non_empty(namespace);
+        self
+    }
+
+    /// The Lease's name. By default the manager's.
+    pub fn lease_name(mut self, name: impl Into<String>) -> Self {
+        self.lease_name = non_empty(name);
+        self
+    }
+
+    /// How long a standby waits after the last renewal that it saw. Default 15 s.
+    ///
+    /// A write must commit between the renew deadline and this, so the server is told to give up
+    /// on one after four fifths of the difference: 4 s by default. Slow webhooks need more.
+    pub fn lease_duration(mut self, duration: Duration) -> Self {
+        self.lease_duration = duration;
+        self
+    }
+
+    /// How long a leader goes on without a renewal before it stops. Default 10 s.
+    pub fn renew_deadline(mut self, deadline: Duration) -> Self {
+        self.renew_deadline = deadline;
+        self
+    }
+
+    /// The pause between tries to take or renew the Lease. Default 2 s.
+    pub fn retry_period(mut self, period: Duration) -> Self {
+        self.retry_period = period;
+        self
+    }
+
+    /// The `timeout` that each write carries to the server.
+    pub(super) fn write_timeout(&self) -> Duration {
+        if !self.leader_elect {
+            return self.request_timeout;
+        }
+        let margin = self.lease_duration.saturating_sub(self.renew_deadline);
+        self.request_timeout.min(margin * 4 / 5)
+    }
+
+    pub(super) fn check(&self, manager: &str) -> Result<(), String> {
+        check_name("manager name", manager, true)?;
+        for (what, name, dots) in [
+            ("namespace", &self.namespace, false),
+            ("lease namespace", &self.lease_namespace, false),
+            ("lease name", &self.lease_name, true),
+        ] {
+            name.iter().try_for_each(|n| check_name(what, n, dots))?;
+        }
+        if self.workers == 0 {
+            return Err("the number of workers must be at least 1".into());
+        }
+        if self.qps.is_nan() || (self.qps > 0.0 && self.burst == 0) {
+            return Err(
+                "the API rate limit needs a number for QPS and a burst of at least 1; \
+                        a QPS of 0 lifts it"
+                    .into(),
+            );
+        }
+        for (what, time) in [
+            ("request timeout", self.request_timeout),
+            ("reconcile timeout", self.reconcile_timeout),
+            ("shutdown timeout", self.shutdown_timeout),
+            ("lease duration", self.lease_duration),
+            ("renew deadline", self.renew_deadline),
+            ("retry period", self.retry_period),
+        ] {
+            if time.is_zero() || time > LONGEST {
+                return Err(format!("the {what} must be above zero and at most a year"));
+            }
+        }
+        let (lease, renew, retry) = (self.lease_duration, self.renew_deadline, self.retry_period);
+        if lease <= renew || renew <= retry * 6 / 5 {
+            return Err(format!(
+                "the lease duration ({lease:?}) must exceed the renew deadline ({renew:?}), \
+                 and that must exceed 1.2 times the retry period ({retry:?})"
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn non_empty(text: impl Into<String>) -> Option<String> {
+    Some(text.into()).filter(|text| !text.is_empty())
+}
+
+/// These names go into URLs as they are. `dots` makes it a DNS subdomain in place of a label.
+pub(super) fn check_name(what: &str, name: &str, dots: bool) -> Result<(), String> {
+    let (longest, inner) = if dots {
+        (253, "'-' or '.'")
+    } else {
+        (63, "'-'")
+    };
+    let is_label = |label: &str| {
+        let plain = |c| matches!(c, 'a'..='z' | '0'..='9' | '-');
+        !label.is_empty() && label.trim_matches('-') == label && label.chars().all(plain)
+    };
+    if name.len() <= longest && name.split(|c| dots && c == '.').all(is_label) {
+        return Ok(());
+    }
+    Err(format!(
+        "the {what} {name:?} must be 1 to {longest} lower-case letters and digits, \
+         with {inner} only between them"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_setting_is_named() {
+        let (good, second) = (Options::default, Duration::from_secs(1));
+        assert_eq!(good().namespace("").check("fleet.example"), Ok(()));
+        for (options, named) in [
+            (good().namespace("a/../b"), "namespace \"a/../b\""),
+            (good().namespace("a.b"), "namespace \"a.b\""),
+            (good().lease_name("A"), "lease name"),
+            (good().workers(0), "workers"),
+            (good().kube_api_burst(0), "burst"),
+            (good().request_timeout(Duration::MAX), "request timeout"),
+            (good().lease_duration(10 * second), "lease duration (10s)"),
+            (good().retry_period(9 * second), "retry period (9s)"),
+        ] {
+            let error = options.check("fleet").unwrap_err();
+            assert!(error.contains(named), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_leaders_writes_expire_within_the_lease_margin() {
+        let options = Options::default().leader_elect(true);
+        assert_eq!(options.write_timeout(), Duration::from_secs(4));
+    }
+}
