@@ -62,6 +62,64 @@ spec:
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
+              scaleDownPolicy:
+                description: Which Pods go first at scale-down. Without it, the order is a ReplicaSet's.
+                properties:
+                  deleteFirst:
+                    description: |-
+                      Names of Pods that go before all others when the replica count is lowered. Naming a Pod does
+                      not by itself delete it, and a name that matches no Pod is ignored.
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 1000
+                    type: array
+                  rules:
+                    description: |-
+                      Rules in order, each breaking the ties of those before it. Pods that are unscheduled, not
+                      running, not ready or of a lower pod-deletion-cost still go first.
+                    items:
+                      description: One step of the order.
+                      properties:
+                        countOtherPods:
+                          description: |-
+                            For PackNodes: also count the other Pods that the controller can see, except a DaemonSet's
+                            and static ones.
+                          nullable: true
+                          type: boolean
+                        topologyKey:
+                          description: "For Spread: a label of the Pod or else of its Node, such as topology.kubernetes.io/zone."
+                          maxLength: 317
+                          nullable: true
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        type:
+                          description: |-
+                            Spread takes from the value of topologyKey that has most Pods. PackNodes takes from the node
+                            that has fewest. CordonedFirst takes from unschedulable nodes. OldestFirst and NewestFirst go
+                            by creation time.
+                          enum:
+                          - Spread
+                          - PackNodes
+                          - CordonedFirst
+                          - OldestFirst
+                          - NewestFirst
+                          type: string
+                      required:
+                      - type
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .topologyKey
+                        message: is required when type is Spread, and not allowed otherwise
+                        rule: has(self.topologyKey) == (self.type == 'Spread')
+                      - fieldPath: .countOtherPods
+                        message: is allowed only when type is PackNodes
+                        rule: "!has(self.countOtherPods) || self.type == 'PackNodes'"
+                    maxItems: 8
+                    type: array
+                type: object
               selector:
                 description: >-
                   Which Pods belong to the set. It must match the template's labels, and cannot

@@ -6,7 +6,7 @@ use k8s_openapi::{
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use workload_sdk::{Conditions, manifests::rules};
+use workload_sdk::{Conditions, manifests::rules, ranking::ScaleDownPolicy};
 
 /// The Pods that should exist.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -49,6 +49,9 @@ pub struct MyReplicaSetSpec {
     /// A change leaves existing Pods as they are.
     #[schemars(transform = rules::long_running_pod)]
     pub template: PodTemplateSpec,
+    /// Which Pods go first at scale-down. Without it, the order is a ReplicaSet's.
+    #[serde(default, skip_serializing_if = "ScaleDownPolicy::is_empty")]
+    pub scale_down_policy: ScaleDownPolicy,
 }
 
 fn one() -> i32 {

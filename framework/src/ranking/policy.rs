@@ -77,6 +77,11 @@ struct Rule {
 }
 
 impl ScaleDownPolicy {
+    /// Whether it leaves the stock order as it is. For `skip_serializing_if`.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
     /// The named Pods, then the stock order with the rules where [`stock_with`] puts them.
     ///
     /// `client` is used only by `Spread` and `CordonedFirst`, which need

@@ -1,5 +1,8 @@
 //! What the scenarios share: one cluster, and the settings of the seeded generators.
 
+mod running;
+mod scene;
+
 use std::env;
 
 use anyhow::{Context, Result};
@@ -7,8 +10,17 @@ use myreplicaset::MyReplicaSet;
 use workload_sdk::manifests;
 use workload_sdk_testkit::{Cluster, SharedCluster};
 
-static CLUSTER: SharedCluster =
-    SharedCluster::new(|| Cluster::builder().crd(manifests::crd::<MyReplicaSet>()));
+pub use running::Running;
+pub use scene::{Scene, pod, set};
+
+/// The `myreplicaset` program.
+pub const BINARY: &str = env!("CARGO_BIN_EXE_myreplicaset-under-test");
+
+static CLUSTER: SharedCluster = SharedCluster::new(|| {
+    Cluster::builder()
+        .crd(manifests::crd::<MyReplicaSet>())
+        .controllers(["garbagecollector", "replicaset", "resourcequota"])
+});
 
 /// The cluster that tests share, each in a namespace of its own. It knows MyReplicaSet.
 pub async fn cluster() -> Result<&'static Cluster> {

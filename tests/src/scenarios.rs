@@ -1,0 +1,8 @@
+//! Scenarios against a real control plane, in the project's one integration-test binary.
+
+mod node_lookup;
+mod replicaset;
+mod selector_parity;
+mod support;
+mod testkit;
+mod validation;
