@@ -1,27 +1,28 @@
 //! Development tasks of the workspace, run as `cargo xtask`.
 
+mod cluster;
+mod demo;
 mod generate_crd;
 
-use std::path::Path;
-
 use clap::Parser;
+use xtask::workspace_root;
 
 /// Development tasks of the workload-sdk workspace.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Start a control plane and the controller, and play a walk-through with kubectl.
+    Demo,
+    /// Start the same cluster, and leave it up until Ctrl-C.
+    Cluster(cluster::Options),
     /// Write each example's generated manifests into its deploy/ folder.
     GenerateCrd(generate_crd::Options),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Cluster(options) => cluster::run(&options),
         Task::GenerateCrd(options) => generate_crd::run(&options),
     }
-}
-
-/// The root of the checkout, wherever in it the task was started.
-fn workspace_root() -> &'static Path {
-    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
-    xtask.parent().unwrap_or(xtask)
 }

@@ -1,5 +1,7 @@
 //! MyReplicaSet behaves as the built-in ReplicaSet does.
 
+mod walkthrough;
+
 use anyhow::Result;
 use serde_json::json;
 use workload_sdk_testkit::eventually;

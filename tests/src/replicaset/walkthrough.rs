@@ -1,0 +1,23 @@
+//! The walk-through that `cargo xtask demo` shows.
+
+use anyhow::Result;
+use xtask::walkthrough;
+
+use crate::support::Scene;
+
+#[tokio::test]
+async fn walkthrough_goes_as_described() -> Result<()> {
+    let scene = Scene::new("walkthrough").await?;
+    let controller = scene.start();
+    let mut shown = Vec::new();
+    let played = walkthrough::play(scene.cluster, &scene.namespace, &mut shown).await;
+    println!("{}", String::from_utf8(shown)?);
+    played?;
+
+    let count = |what| controller.counter(&format!("workload_children_{what}_total"), &[]);
+    assert_eq!(
+        ["created", "adopted", "released", "deleted"].map(count),
+        [7, 8, 2, 4]
+    );
+    controller.stop().await
+}
