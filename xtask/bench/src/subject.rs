@@ -1,0 +1,88 @@
+//! The two controllers, and what the operating system says that one has used.
+
+use std::{fmt, fs, path::Path, process::Command};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use kube::api::{ApiResource, GroupVersionKind};
+use workload_sdk_testkit::{Port, Process, Program};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Subject {
+    Ours,
+    BuiltIn,
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ours => "myreplicaset",
+            Self::BuiltIn => "kube-controller-manager",
+        })
+    }
+}
+
+pub fn myreplicaset() -> Result<Command> {
+    Ok(Command::new(std::env::current_exe()?.with_file_name("myreplicaset")))
+}
+
+impl Subject {
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::Ours => ApiResource::from_gvk(&GroupVersionKind::gvk("apps.example.com", "v1", "MyReplicaSet")),
+            Self::BuiltIn => ApiResource::erase::<ReplicaSet>(&()),
+        }
+    }
+
+    /// Starts it with its defaults, but for the rate limit and the servers' addresses.
+    pub async fn start(self, kubeconfig: &Path) -> Result<Controller> {
+        let metrics = Port::reserve()?;
+        let mut command = match self {
+            Self::Ours => myreplicaset()?,
+            Self::BuiltIn => Command::new(Program::ControllerManager.path().await?),
+        };
+        match self {
+            Self::Ours => command
+                .args(["run", "--health-probe-bind-address=0"])
+                .arg(format!("--metrics-bind-address={}", metrics.address())),
+            Self::BuiltIn => command.args(["--controllers=replicaset", "--leader-elect=false", "--secure-port=0"]),
+        };
+        command.args(["--kube-api-qps=100000", "--kube-api-burst=100000"]);
+        command.arg("--kubeconfig").arg(kubeconfig);
+        Ok(Controller { process: Process::spawn(&mut command)?, metrics })
+    }
+}
+
+pub struct Controller {
+    pub process: Process,
+    /// Served by ours alone.
+    pub metrics: Port,
+}
+
+impl Controller {
+    /// Seconds on a processor so far. The scheduler's figures are finer than clock ticks.
+    pub fn cpu(&self) -> Result<f64> {
+        let mut nanoseconds = 0.0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.process.pid()))? {
+            let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanoseconds += figures.split(' ').next().context("empty schedstat")?.parse::<f64>()?;
+        }
+        Ok(nanoseconds / 1e9)
+    }
+
+    pub fn resident_mib(&self) -> Result<f64> {
+        self.memory("VmRSS:")
+    }
+
+    /// The most that was ever resident.
+    pub fn peak_mib(&self) -> Result<f64> {
+        self.memory("VmHWM:")
+    }
+
+    fn memory(&self, field: &str) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.pid()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix(field));
+        let kib = line.with_context(|| format!("{field} is missing: {}", self.process.stderr()))?;
+        Ok(kib.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+    }
+}
