@@ -275,3 +275,6 @@ impl<V: View> Store<V> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -127,3 +127,6 @@ impl Claimant {
         &self.reference.uid
     }
 }
+
+#[cfg(test)]
+mod tests;
