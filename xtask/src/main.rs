@@ -1,5 +1,6 @@
 //! Development tasks of the workspace, run as `cargo xtask`.
 
+mod bench;
 mod cluster;
 mod demo;
 mod generate_crd;
@@ -11,6 +12,8 @@ use xtask::workspace_root;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure the release controller beside kube-controller-manager.
+    Bench(bench::Options),
     /// Start a control plane and the controller, and play a walk-through with kubectl.
     Demo,
     /// Start the same cluster, and leave it up until Ctrl-C.
@@ -21,6 +24,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Bench(options) => bench::run(&options),
         Task::Demo => demo::run(),
         Task::Cluster(options) => cluster::run(&options),
         Task::GenerateCrd(options) => generate_crd::run(&options),

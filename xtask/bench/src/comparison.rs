@@ -25,7 +25,13 @@ pub fn set_names(prefix: &str, count: usize) -> Vec<String> {
 pub async fn run(subject: Subject) -> Result<Figures> {
     let plane = Plane::start(subject).await?;
     let controller = subject.start(plane.cluster.kubeconfig()).await?;
-    let mut run = Run { subject, plane, controller, sets: set_names("set", 100), figures: Figures::default() };
+    let mut run = Run {
+        subject,
+        plane,
+        controller,
+        sets: set_names("set", 100),
+        figures: Figures::default(),
+    };
     run.warm_up().await?;
     run.fill().await?;
     run.one_large_set().await?;
@@ -34,7 +40,11 @@ pub async fn run(subject: Subject) -> Result<Figures> {
     run.plane.until_replicas(&run.sets, 100).await?.await?;
     run.plane.quiet().await?;
     let mut victims = run.plane.pod_names("app").await?;
-    ensure!(victims.len() == 10_000, "{} Pods instead of 10,000", victims.len());
+    ensure!(
+        victims.len() == 10_000,
+        "{} Pods instead of 10,000",
+        victims.len()
+    );
     run.restart(&mut victims).await?;
     run.replace(&mut victims).await?;
     run.stream_statuses().await?;
@@ -101,17 +111,30 @@ impl Run {
         work.await?;
         let wall = started.elapsed().as_secs_f64();
         let after = self.plane.quiet().await?;
-        Ok(Cost { wall, cpu: self.controller.cpu()? - cpu, before, after })
+        Ok(Cost {
+            wall,
+            cpu: self.controller.cpu()? - cpu,
+            before,
+            after,
+        })
     }
 
     async fn fill(&mut self) -> Result<()> {
-        let cost = self.timed(self.plane.create_sets(&self.sets, 20), &self.sets, 20).await?;
+        let cost = self
+            .timed(self.plane.create_sets(&self.sets, 20), &self.sets, 20)
+            .await?;
         let figures = &mut self.figures;
         figures.add_with_target("Fill 100 sets of 20: controller CPU (s)", cost.cpu, 0.33);
         figures.add_with_target("Fill 100 sets of 20: wall time (s)", cost.wall, 1.0);
         let pods = ",resource=\"pods\"";
-        figures.add("Fill 100 sets of 20: Pod creates", cost.requests(&[pods, "verb=\"POST\""]));
-        figures.add("Fill 100 sets of 20: Pod deletes", cost.requests(&[pods, "verb=\"DELETE\""]));
+        figures.add(
+            "Fill 100 sets of 20: Pod creates",
+            cost.requests(&[pods, "verb=\"POST\""]),
+        );
+        figures.add(
+            "Fill 100 sets of 20: Pod deletes",
+            cost.requests(&[pods, "verb=\"DELETE\""]),
+        );
         let others = cost.status_writes() + cost.requests(&[",resource=\"events\""]);
         figures.add_with_target("Fill 100 sets of 20: status and event writes", others, 1.0);
         Ok(())
@@ -119,7 +142,9 @@ impl Run {
 
     async fn one_large_set(&mut self) -> Result<()> {
         let (plane, large) = (&self.plane, set_names("large", 1));
-        let up = self.timed(plane.create_sets(&large, 2000), &large, 2000).await?;
+        let up = self
+            .timed(plane.create_sets(&large, 2000), &large, 2000)
+            .await?;
         // One Pod stays, or neither controller would rank.
         plane.scale(&large, 2001).await?;
         plane.until_replicas(&large, 2001).await?.await?;
@@ -127,9 +152,12 @@ impl Run {
         plane.scale(&large, 0).await?;
         plane.until_replicas(&large, 0).await?.await?;
         plane.delete_set(&large[0]).await?;
-        self.figures.add_with_target("One set of 2,000: wall time (s)", up.wall, 1.15);
-        self.figures.add("Scale down by 2,000: wall time (s)", down.wall);
-        self.figures.add("Scale down by 2,000: controller CPU (s)", down.cpu);
+        self.figures
+            .add_with_target("One set of 2,000: wall time (s)", up.wall, 1.15);
+        self.figures
+            .add("Scale down by 2,000: wall time (s)", down.wall);
+        self.figures
+            .add("Scale down by 2,000: controller CPU (s)", down.cpu);
         Ok(())
     }
 
@@ -139,7 +167,11 @@ impl Run {
         let (plane, adopters) = (&self.plane, set_names("adopter", 20));
         self.controller.process.signal(Signal::Stop)?;
         let started = Instant::now();
-        plane.create_pods((0..2000).map(|n| manifests::pod(&format!("orphan-{n}"), &adopters[n % 20]))).await?;
+        plane
+            .create_pods(
+                (0..2000).map(|n| manifests::pod(&format!("orphan-{n}"), &adopters[n % 20])),
+            )
+            .await?;
         let bare = started.elapsed();
         self.controller.process.signal(Signal::Continue)?;
 
@@ -151,19 +183,31 @@ impl Run {
             plane.delete_set(set).await?;
         }
         plane.quiet().await?;
-        let cost = self.timed(plane.create_sets(&adopters, 100), &adopters, 100).await?;
+        let cost = self
+            .timed(plane.create_sets(&adopters, 100), &adopters, 100)
+            .await?;
         let creates = cost.requests(&[",resource=\"pods\"", "verb=\"POST\""]);
-        ensure!(creates == 0.0, "{creates} Pods were created instead of adopted");
-        self.figures.add("The limit, a bare client posting 2,000 Pods (s)", bare.as_secs_f64());
-        self.figures.add("Adopt 2,000 orphans: wall time (s)", cost.wall);
-        self.figures.add("Adopt 2,000 orphans: controller CPU (s)", cost.cpu);
+        ensure!(
+            creates == 0.0,
+            "{creates} Pods were created instead of adopted"
+        );
+        self.figures.add(
+            "The limit, a bare client posting 2,000 Pods (s)",
+            bare.as_secs_f64(),
+        );
+        self.figures
+            .add("Adopt 2,000 orphans: wall time (s)", cost.wall);
+        self.figures
+            .add("Adopt 2,000 orphans: controller CPU (s)", cost.cpu);
         Ok(())
     }
 
     async fn restart(&mut self, victims: &mut Vec<String>) -> Result<()> {
         self.controller.process.signal(Signal::Kill)?;
         self.controller.process.wait().await?;
-        self.plane.delete_pod(&victims.pop().context("no Pods")?).await?;
+        self.plane
+            .delete_pod(&victims.pop().context("no Pods")?)
+            .await?;
         let mut events = self.plane.watch_pods().await?;
         let started = Instant::now();
         self.controller = self.subject.start(self.plane.cluster.kubeconfig()).await?;
@@ -174,8 +218,16 @@ impl Run {
         let requests = self.plane.requests().await?.since(&before, &[]);
         let resident = self.controller.resident_mib()?;
         let figures = &mut self.figures;
-        figures.add_with_target("Restart into 10,000 Pods: first action (s)", first_action, 1.25);
-        figures.add_with_target("Restart into 10,000 Pods: resident memory (MiB)", resident, 0.125);
+        figures.add_with_target(
+            "Restart into 10,000 Pods: first action (s)",
+            first_action,
+            1.25,
+        );
+        figures.add_with_target(
+            "Restart into 10,000 Pods: resident memory (MiB)",
+            resident,
+            0.125,
+        );
         figures.add("Requests in 3 s once settled", requests);
         Ok(())
     }
@@ -184,8 +236,13 @@ impl Run {
         let mut events = self.plane.watch_pods().await?;
         let mut latencies = Vec::new();
         let cost = self.measure(async {
-            for victim in victims.iter().step_by(victims.len() / REPLACEMENTS).take(REPLACEMENTS) {
-                let (_, (deleted, added)) = tokio::try_join!(self.plane.delete_pod(victim), replacement(&mut events))?;
+            for victim in victims
+                .iter()
+                .step_by(victims.len() / REPLACEMENTS)
+                .take(REPLACEMENTS)
+            {
+                let (_, (deleted, added)) =
+                    tokio::try_join!(self.plane.delete_pod(victim), replacement(&mut events))?;
                 latencies.push((added - deleted).as_secs_f64() * 1e3);
                 // One at a time: what follows a replacement must not delay the next.
                 sleep(Duration::from_millis(20)).await;
@@ -193,21 +250,34 @@ impl Run {
             Ok(())
         });
         let cpu = cost.await?.cpu * 1e3 / REPLACEMENTS as f64;
-        self.figures.add_with_target("Replace one of 10,000: median latency (ms)", median(latencies), 1.25);
-        self.figures.add_with_target("Replace one of 10,000: controller CPU (ms)", cpu, 0.33);
+        self.figures.add_with_target(
+            "Replace one of 10,000: median latency (ms)",
+            median(latencies),
+            1.25,
+        );
+        self.figures
+            .add_with_target("Replace one of 10,000: controller CPU (ms)", cpu, 0.33);
         Ok(())
     }
 
     async fn stream_statuses(&mut self) -> Result<()> {
         let sets = &self.sets[..20];
-        let pods = self.plane.pod_names(&format!("app in ({})", sets.join(","))).await?;
+        let pods = self
+            .plane
+            .pod_names(&format!("app in ({})", sets.join(",")))
+            .await?;
         let condition = json!({ "type": "Ready", "status": "True", "lastTransitionTime": "2025-01-01T00:00:00Z" });
         let ready = json!({ "status": { "phase": "Running", "conditions": [condition] } });
-        let done = self.plane.until_sets(sets, |status| status.ready_replicas == 100).await?;
+        let done = self
+            .plane
+            .until_sets(sets, |status| status.ready_replicas == 100)
+            .await?;
         let work = async { tokio::try_join!(self.plane.patch_pods(&pods, ready), done).map(drop) };
         let cost = self.measure(work).await?;
-        self.figures.add("2,000 Pods turn ready: controller CPU (s)", cost.cpu);
-        self.figures.add("2,000 Pods turn ready: status writes", cost.status_writes());
+        self.figures
+            .add("2,000 Pods turn ready: controller CPU (s)", cost.cpu);
+        self.figures
+            .add("2,000 Pods turn ready: status writes", cost.status_writes());
         Ok(())
     }
 
@@ -221,7 +291,8 @@ impl Run {
         self.warm_up().await?;
         self.plane.quiet().await?;
         let peak = self.controller.peak_mib()?;
-        self.figures.add_with_target("Peak memory through a forced relist (MiB)", peak, 0.2);
+        self.figures
+            .add_with_target("Peak memory through a forced relist (MiB)", peak, 0.2);
         Ok(())
     }
 }

@@ -18,7 +18,10 @@ pub async fn run() -> Result<[Figures; 2]> {
     let plane = Plane::start(Subject::Ours).await?;
     let small = set_names("small", 1);
     plane.create_sets(&small, 5).await?;
-    Ok([step(&plane, &small, 0..5_000).await?, step(&plane, &small, 5_000..50_000).await?])
+    Ok([
+        step(&plane, &small, 0..5_000).await?,
+        step(&plane, &small, 5_000..50_000).await?,
+    ])
 }
 
 async fn step(plane: &Plane, small: &[String], pods: std::ops::Range<usize>) -> Result<Figures> {
@@ -29,26 +32,49 @@ async fn step(plane: &Plane, small: &[String], pods: std::ops::Range<usize>) -> 
     plane.until_replicas(&sets, 100).await?.await?;
     drop(filler);
     // They share two of the small set's three labels.
-    plane.create_pods(pods.step_by(2).map(|n| manifests::pod(&format!("bare-{n}"), "bare"))).await?;
+    plane
+        .create_pods(
+            pods.step_by(2)
+                .map(|n| manifests::pod(&format!("bare-{n}"), "bare")),
+        )
+        .await?;
 
     let controller = Subject::Ours.start(plane.cluster.kubeconfig()).await?;
     let mut figures = Figures::default();
     barrier(plane, small).await?;
-    figures.add("Resident memory after a restart (MiB)", controller.resident_mib()?);
+    figures.add(
+        "Resident memory after a restart (MiB)",
+        controller.resident_mib()?,
+    );
 
     let before = reconciles(&controller).await?;
     for n in 0..TOUCHES {
-        plane.patch_sets(small, json!({ "metadata": { "annotations": { "touch": n.to_string() } } })).await?;
+        plane
+            .patch_sets(
+                small,
+                json!({ "metadata": { "annotations": { "touch": n.to_string() } } }),
+            )
+            .await?;
     }
     plane.quiet().await?;
     let touched = reconciles(&controller).await?;
     ensure!(touched.0 > before.0, "a change to the set woke nobody");
-    figures.add("One reconcile of a set of 5 (µs)", (touched.1 - before.1) / (touched.0 - before.0) * 1e6);
+    figures.add(
+        "One reconcile of a set of 5 (µs)",
+        (touched.1 - before.1) / (touched.0 - before.0) * 1e6,
+    );
 
-    let pods = plane.pod_names(&format!("app in ({})", sets[..2].join(","))).await?;
-    plane.patch_pods(&pods, json!({ "status": { "message": "not in the view" } })).await?;
+    let pods = plane
+        .pod_names(&format!("app in ({})", sets[..2].join(",")))
+        .await?;
+    plane
+        .patch_pods(&pods, json!({ "status": { "message": "not in the view" } }))
+        .await?;
     plane.quiet().await?;
-    figures.add("Reconciles for 200 Pod changes outside the view", reconciles(&controller).await?.0 - touched.0);
+    figures.add(
+        "Reconciles for 200 Pod changes outside the view",
+        reconciles(&controller).await?.0 - touched.0,
+    );
     Ok(figures)
 }
 
@@ -65,7 +91,12 @@ async fn barrier(plane: &Plane, small: &[String]) -> Result<()> {
 async fn reconciles(controller: &Controller) -> Result<(f64, f64)> {
     let server = kube::Config::new(format!("http://{}", controller.metrics.address()).parse()?);
     let request = http::Request::get("/metrics").body(Vec::new())?;
-    let text = kube::Client::try_from(server)?.request_text(request).await?;
+    let text = kube::Client::try_from(server)?
+        .request_text(request)
+        .await?;
     let sum = |metric| series(&text, metric).map(|(_, value)| value).sum();
-    Ok((sum("controller_runtime_reconcile_time_seconds_count"), sum("controller_runtime_reconcile_time_seconds_sum")))
+    Ok((
+        sum("controller_runtime_reconcile_time_seconds_count"),
+        sum("controller_runtime_reconcile_time_seconds_sum"),
+    ))
 }

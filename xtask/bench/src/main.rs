@@ -26,7 +26,12 @@ struct Options {
     #[arg(long, default_value = "5")]
     runs: NonZeroUsize,
     /// The parts to run.
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "compare,growth,ranking")]
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        default_value = "compare,growth,ranking"
+    )]
     parts: Vec<Part>,
     /// Also write the JSON, which has every sample, to this file.
     #[arg(long)]
@@ -61,7 +66,10 @@ async fn main() -> Result<()> {
     }
     if options.parts.contains(&Part::Growth) {
         let [small, large] = growth::run().await?;
-        tables.push(report::columns(&[("5,000 Pods", &small), ("50,000 Pods", &large)]));
+        tables.push(report::columns(&[
+            ("5,000 Pods", &small),
+            ("50,000 Pods", &large),
+        ]));
         results["growth"] = json!({ "5000": small.json(), "50000": large.json() });
     }
     if options.parts.contains(&Part::Ranking) {

@@ -69,7 +69,9 @@ impl Requests {
     /// How many requests since `earlier` carry all of these labels.
     pub fn since(&self, earlier: &Self, labels: &[&str]) -> f64 {
         let sum = |it: &Self| -> f64 {
-            let matching = it.0.iter().filter(|(series, _)| labels.iter().all(|l| series.contains(l)));
+            let matching =
+                it.0.iter()
+                    .filter(|(series, _)| labels.iter().all(|l| series.contains(l)));
             matching.map(|(_, count)| count).sum()
         };
         sum(self) - sum(earlier) + 0.0
@@ -79,14 +81,22 @@ impl Requests {
 /// The series of one metric in Prometheus' text format, each with its value.
 pub fn series<'a>(text: &'a str, metric: &'a str) -> impl Iterator<Item = (&'a str, f64)> {
     text.lines().filter_map(move |line| {
-        let (labels, value) = line.strip_prefix(metric)?.strip_prefix('{')?.rsplit_once(' ')?;
+        let (labels, value) = line
+            .strip_prefix(metric)?
+            .strip_prefix('{')?
+            .rsplit_once(' ')?;
         Some((labels, value.parse().ok()?))
     })
 }
 
 impl Plane {
     pub async fn start(subject: Subject) -> Result<Self> {
-        let cluster = Cluster::builder().controllers([]).scheduler(false).nodes(0).start().await?;
+        let cluster = Cluster::builder()
+            .controllers([])
+            .scheduler(false)
+            .nodes(0)
+            .start()
+            .await?;
         let crd = cluster.temp_dir()?.join("crd.yaml");
         std::fs::write(&crd, subject::myreplicaset()?.arg("crd").output()?.stdout)?;
         let crd = crd.to_string_lossy();
@@ -94,14 +104,19 @@ impl Plane {
         let namespace = cluster.namespace("bench").await?;
         let plane = Self {
             client: cluster.client()?,
-            sets: Request::new(DynamicObject::url_path(&subject.resource(), Some(&namespace))),
+            sets: Request::new(DynamicObject::url_path(
+                &subject.resource(),
+                Some(&namespace),
+            )),
             pods: Request::new(Pod::url_path(&(), Some(&namespace))),
             cluster,
             subject,
             namespace,
         };
         let served = || async { plane.version(&plane.sets).await.map(|_| true) };
-        workload_sdk_testkit::eventually("the sets are served", served).is(true).await?;
+        workload_sdk_testkit::eventually("the sets are served", served)
+            .is(true)
+            .await?;
         Ok(plane)
     }
 
@@ -117,60 +132,103 @@ impl Plane {
             self.client.request_text(request).await?;
             anyhow::Ok(())
         };
-        stream::iter(requests).map(send).buffer_unordered(CONCURRENCY).try_collect().await
+        stream::iter(requests)
+            .map(send)
+            .buffer_unordered(CONCURRENCY)
+            .try_collect()
+            .await
     }
 
     pub async fn create_sets(&self, names: &[String], replicas: usize) -> Result<()> {
-        let sets = names.iter().map(|name| manifests::set(self.subject, name, replicas));
-        self.send_all(sets.map(|set| self.sets.create(&Default::default(), set.to_string().into()))).await
+        let sets = names
+            .iter()
+            .map(|name| manifests::set(self.subject, name, replicas));
+        self.send_all(sets.map(|set| {
+            self.sets
+                .create(&Default::default(), set.to_string().into())
+        }))
+        .await
     }
 
     pub async fn create_pods(&self, pods: impl Iterator<Item = Value>) -> Result<()> {
-        self.send_all(pods.map(|pod| self.pods.create(&Default::default(), pod.to_string().into()))).await
+        self.send_all(pods.map(|pod| {
+            self.pods
+                .create(&Default::default(), pod.to_string().into())
+        }))
+        .await
     }
 
     pub async fn patch_sets(&self, names: &[String], patch: Value) -> Result<()> {
         let patch = Patch::Merge(patch);
-        self.send_all(names.iter().map(|name| self.sets.patch(name, &Default::default(), &patch))).await
+        self.send_all(
+            names
+                .iter()
+                .map(|name| self.sets.patch(name, &Default::default(), &patch)),
+        )
+        .await
     }
 
     pub async fn scale(&self, names: &[String], replicas: usize) -> Result<()> {
-        self.patch_sets(names, json!({ "spec": { "replicas": replicas } })).await
+        self.patch_sets(names, json!({ "spec": { "replicas": replicas } }))
+            .await
     }
 
     /// Through the status subresource, as a kubelet writes.
     pub async fn patch_pods(&self, names: &[String], patch: Value) -> Result<()> {
         let patch = Patch::Merge(patch);
-        let request = |name: &String| self.pods.patch_subresource("status", name, &Default::default(), &patch);
+        let request = |name: &String| {
+            self.pods
+                .patch_subresource("status", name, &Default::default(), &patch)
+        };
         self.send_all(names.iter().map(request)).await
     }
 
     pub async fn delete_set(&self, name: &str) -> Result<()> {
-        self.send_all([self.sets.delete(name, &Default::default())].into_iter()).await
+        self.send_all([self.sets.delete(name, &Default::default())].into_iter())
+            .await
     }
 
     pub async fn delete_pod(&self, name: &str) -> Result<()> {
-        self.client.request_text(self.pods.delete(name, &Default::default())?).await?;
+        self.client
+            .request_text(self.pods.delete(name, &Default::default())?)
+            .await?;
         Ok(())
     }
 
-    async fn list<T: DeserializeOwned>(&self, request: http::Request<Vec<u8>>) -> Result<(Vec<T>, String)> {
+    async fn list<T: DeserializeOwned>(
+        &self,
+        request: http::Request<Vec<u8>>,
+    ) -> Result<(Vec<T>, String)> {
         #[derive(Deserialize)]
         struct List<T> {
             metadata: kube::api::ListMeta,
             items: Option<Vec<T>>,
         }
         let list: List<T> = self.client.request(request).await?;
-        Ok((list.items.unwrap_or_default(), list.metadata.resource_version.context("no version")?))
+        Ok((
+            list.items.unwrap_or_default(),
+            list.metadata.resource_version.context("no version")?,
+        ))
     }
 
     async fn version(&self, collection: &Request) -> Result<String> {
-        Ok(self.list::<Named>(collection.list_metadata(&ListParams::default().limit(1))?).await?.1)
+        Ok(self
+            .list::<Named>(collection.list_metadata(&ListParams::default().limit(1))?)
+            .await?
+            .1)
     }
 
     pub async fn pod_names(&self, selector: &str) -> Result<Vec<String>> {
-        let request = self.pods.list_metadata(&ListParams::default().labels(selector))?;
-        Ok(self.list::<Named>(request).await?.0.into_iter().map(|it| it.metadata.name).collect())
+        let request = self
+            .pods
+            .list_metadata(&ListParams::default().labels(selector))?;
+        Ok(self
+            .list::<Named>(request)
+            .await?
+            .0
+            .into_iter()
+            .map(|it| it.metadata.name)
+            .collect())
     }
 
     /// Subscribes now. The future ends once each of `names` has a current status that is `done`.
@@ -179,8 +237,12 @@ impl Plane {
         names: &[String],
         done: impl Fn(&Status) -> bool,
     ) -> Result<impl Future<Output = Result<()>>> {
-        let (sets, version) = self.list::<Set>(self.sets.list(&ListParams::default())?).await?;
-        let watch = self.sets.watch(&WatchParams::default().timeout(290), &version)?;
+        let (sets, version) = self
+            .list::<Set>(self.sets.list(&ListParams::default())?)
+            .await?;
+        let watch = self
+            .sets
+            .watch(&WatchParams::default().timeout(290), &version)?;
         let lines = self.client.request_stream(watch).await?.lines();
         let events = lines.map(|line| anyhow::Ok(serde_json::from_str::<WatchEvent<Set>>(&line?)?));
         let mut reached: HashMap<_, _> = names.iter().map(|name| (name.clone(), false)).collect();
@@ -188,9 +250,14 @@ impl Plane {
             let listed = stream::iter(sets).map(|set| Ok(WatchEvent::Added(set)));
             let mut events = Box::pin(listed.chain(events));
             while let Some(event) = events.try_next().await? {
-                let (WatchEvent::Added(set) | WatchEvent::Modified(set)) = event else { continue };
-                let is_done = set.status.observed_generation == set.metadata.generation && done(&set.status);
-                reached.entry(set.metadata.name).and_modify(|reached| *reached = is_done);
+                let (WatchEvent::Added(set) | WatchEvent::Modified(set)) = event else {
+                    continue;
+                };
+                let is_done =
+                    set.status.observed_generation == set.metadata.generation && done(&set.status);
+                reached
+                    .entry(set.metadata.name)
+                    .and_modify(|reached| *reached = is_done);
                 if reached.values().all(|reached| *reached) {
                     return Ok(());
                 }
@@ -200,25 +267,43 @@ impl Plane {
         Ok(async { tokio::time::timeout(PATIENCE, wait).await? })
     }
 
-    pub async fn until_replicas(&self, names: &[String], count: usize) -> Result<impl Future<Output = Result<()>>> {
-        self.until_sets(names, move |status| status.replicas == count).await
+    pub async fn until_replicas(
+        &self,
+        names: &[String],
+        count: usize,
+    ) -> Result<impl Future<Output = Result<()>>> {
+        self.until_sets(names, move |status| status.replicas == count)
+            .await
     }
 
     /// From now on, when each Pod event is seen and whether it shows a new Pod.
-    pub async fn watch_pods(&self) -> Result<impl Stream<Item = Result<(Instant, bool)>> + Unpin + use<>> {
+    pub async fn watch_pods(
+        &self,
+    ) -> Result<impl Stream<Item = Result<(Instant, bool)>> + Unpin + use<>> {
         let pods = Api::<PartialObjectMeta<Pod>>::namespaced(self.client.clone(), &self.namespace);
         let params = WatchParams::default().disable_bookmarks();
-        let events = pods.watch(&params, &self.version(&self.pods).await?).await?;
-        Ok(Box::pin(events.map(|event| Ok((Instant::now(), matches!(event?, WatchEvent::Added(_)))))))
+        let events = pods
+            .watch(&params, &self.version(&self.pods).await?)
+            .await?;
+        Ok(Box::pin(events.map(|event| {
+            Ok((Instant::now(), matches!(event?, WatchEvent::Added(_))))
+        })))
     }
 
     pub async fn requests(&self) -> Result<Requests> {
-        let text = self.client.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
-        let resources = ["pods", "replicasets", "myreplicasets", "events"].map(|it| format!(",resource=\"{it}\""));
+        let text = self
+            .client
+            .request_text(http::Request::get("/metrics").body(Vec::new())?)
+            .await?;
+        let resources = ["pods", "replicasets", "myreplicasets", "events"]
+            .map(|it| format!(",resource=\"{it}\""));
         let ours = series(&text, "apiserver_request_total").filter(|(labels, _)| {
             resources.iter().any(|it| labels.contains(it)) && !labels.contains("verb=\"WATCH\"")
         });
-        Ok(Requests(ours.map(|(labels, count)| (labels.to_owned(), count)).collect()))
+        Ok(Requests(
+            ours.map(|(labels, count)| (labels.to_owned(), count))
+                .collect(),
+        ))
     }
 
     /// Waits until half a second passes without a request, such as a queued event.

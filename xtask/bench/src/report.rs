@@ -28,16 +28,26 @@ pub struct Figures(Vec<Figure>);
 impl Figures {
     pub fn add(&mut self, work: &'static str, value: f64) {
         eprintln!("  {work}: {}", number(value));
-        self.0.push(Figure { work, value, target: None });
+        self.0.push(Figure {
+            work,
+            value,
+            target: None,
+        });
     }
 
     pub fn add_with_target(&mut self, work: &'static str, value: f64, target: f64) {
         self.add(work, value);
-        self.0.last_mut().into_iter().for_each(|figure| figure.target = Some(target));
+        self.0
+            .last_mut()
+            .into_iter()
+            .for_each(|figure| figure.target = Some(target));
     }
 
     pub fn json(&self) -> Value {
-        self.0.iter().map(|figure| (figure.work, figure.value)).collect()
+        self.0
+            .iter()
+            .map(|figure| (figure.work, figure.value))
+            .collect()
     }
 }
 
@@ -63,22 +73,51 @@ impl Comparison {
     }
 
     fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.ours.iter().take(1).flat_map(|run| run.0.iter().enumerate()).map(|(at, figure)| {
-            let samples = [&self.ours, &self.built_in]
-                .map(|runs| runs.iter().map(|run| run.0[at].value).collect::<Vec<_>>());
-            let medians = samples.clone().map(median);
-            Row { figure, samples, medians, ratio: medians[0] / medians[1] }
-        })
+        self.ours
+            .iter()
+            .take(1)
+            .flat_map(|run| run.0.iter().enumerate())
+            .map(|(at, figure)| {
+                let samples = [&self.ours, &self.built_in]
+                    .map(|runs| runs.iter().map(|run| run.0[at].value).collect::<Vec<_>>());
+                let medians = samples.clone().map(median);
+                Row {
+                    figure,
+                    samples,
+                    medians,
+                    ratio: medians[0] / medians[1],
+                }
+            })
     }
 
     pub fn table(&self) -> String {
-        let mut table = "| Work | Ours | Built-in | Ratio | Target |\n|---|---|---|---|---|\n".to_owned();
-        for Row { figure, medians, ratio, .. } in self.rows() {
-            let verdict = |target| format!("≤ {target}, {}", if ratio <= target { "met" } else { "MISSED" });
+        let mut table =
+            "| Work | Ours | Built-in | Ratio | Target |\n|---|---|---|---|---|\n".to_owned();
+        for Row {
+            figure,
+            medians,
+            ratio,
+            ..
+        } in self.rows()
+        {
+            let verdict = |target| {
+                format!(
+                    "≤ {target}, {}",
+                    if ratio <= target { "met" } else { "MISSED" }
+                )
+            };
             let target = figure.target.map(verdict).unwrap_or_default();
             let [ours, built_in] = medians.map(number);
-            let ratio = if ratio.is_finite() { format!("{ratio:.3}") } else { String::new() };
-            let _ = writeln!(table, "| {} | {ours} | {built_in} | {ratio} | {target} |", figure.work);
+            let ratio = if ratio.is_finite() {
+                format!("{ratio:.3}")
+            } else {
+                String::new()
+            };
+            let _ = writeln!(
+                table,
+                "| {} | {ours} | {built_in} | {ratio} | {target} |",
+                figure.work
+            );
         }
         table
     }
@@ -101,16 +140,33 @@ impl Comparison {
 /// The same figures under several conditions, side by side.
 pub fn columns(columns: &[(&str, &Figures)]) -> String {
     let titles: Vec<_> = columns.iter().map(|(title, _)| *title).collect();
-    let mut table = format!("| Work | {} |\n|---|{}\n", titles.join(" | "), "---|".repeat(titles.len()));
-    for (at, figure) in columns.iter().take(1).flat_map(|(_, first)| first.0.iter().enumerate()) {
-        let values: Vec<_> = columns.iter().map(|(_, it)| number(it.0[at].value)).collect();
+    let mut table = format!(
+        "| Work | {} |\n|---|{}\n",
+        titles.join(" | "),
+        "---|".repeat(titles.len())
+    );
+    for (at, figure) in columns
+        .iter()
+        .take(1)
+        .flat_map(|(_, first)| first.0.iter().enumerate())
+    {
+        let values: Vec<_> = columns
+            .iter()
+            .map(|(_, it)| number(it.0[at].value))
+            .collect();
         let _ = writeln!(table, "| {} | {} |", figure.work, values.join(" | "));
     }
     table
 }
 
 fn number(value: f64) -> String {
-    let decimals = if value.fract() == 0.0 || value >= 100.0 { 0 } else if value >= 10.0 { 1 } else { 2 };
+    let decimals = if value.fract() == 0.0 || value >= 100.0 {
+        0
+    } else if value >= 10.0 {
+        1
+    } else {
+        2
+    };
     format!("{value:.decimals$}")
 }
 
@@ -130,7 +186,13 @@ mod tests {
             }
         }
         let table = comparison.table();
-        assert!(table.contains("| loose | 2 | 4 | 0.500 | ≤ 0.5, met |"), "{table}");
-        assert!(table.contains("| strict | 2 | 4 | 0.500 | ≤ 0.33, MISSED |"), "{table}");
+        assert!(
+            table.contains("| loose | 2 | 4 | 0.500 | ≤ 0.5, met |"),
+            "{table}"
+        );
+        assert!(
+            table.contains("| strict | 2 | 4 | 0.500 | ≤ 0.33, MISSED |"),
+            "{table}"
+        );
     }
 }

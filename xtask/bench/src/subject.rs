@@ -23,13 +23,19 @@ impl fmt::Display for Subject {
 }
 
 pub fn myreplicaset() -> Result<Command> {
-    Ok(Command::new(std::env::current_exe()?.with_file_name("myreplicaset")))
+    Ok(Command::new(
+        std::env::current_exe()?.with_file_name("myreplicaset"),
+    ))
 }
 
 impl Subject {
     pub fn resource(self) -> ApiResource {
         match self {
-            Self::Ours => ApiResource::from_gvk(&GroupVersionKind::gvk("apps.example.com", "v1", "MyReplicaSet")),
+            Self::Ours => ApiResource::from_gvk(&GroupVersionKind::gvk(
+                "apps.example.com",
+                "v1",
+                "MyReplicaSet",
+            )),
             Self::BuiltIn => ApiResource::erase::<ReplicaSet>(&()),
         }
     }
@@ -45,11 +51,18 @@ impl Subject {
             Self::Ours => command
                 .args(["run", "--health-probe-bind-address=0"])
                 .arg(format!("--metrics-bind-address={}", metrics.address())),
-            Self::BuiltIn => command.args(["--controllers=replicaset", "--leader-elect=false", "--secure-port=0"]),
+            Self::BuiltIn => command.args([
+                "--controllers=replicaset",
+                "--leader-elect=false",
+                "--secure-port=0",
+            ]),
         };
         command.args(["--kube-api-qps=100000", "--kube-api-burst=100000"]);
         command.arg("--kubeconfig").arg(kubeconfig);
-        Ok(Controller { process: Process::spawn(&mut command)?, metrics })
+        Ok(Controller {
+            process: Process::spawn(&mut command)?,
+            metrics,
+        })
     }
 }
 
@@ -65,7 +78,11 @@ impl Controller {
         let mut nanoseconds = 0.0;
         for thread in fs::read_dir(format!("/proc/{}/task", self.process.pid()))? {
             let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
-            nanoseconds += figures.split(' ').next().context("empty schedstat")?.parse::<f64>()?;
+            nanoseconds += figures
+                .split(' ')
+                .next()
+                .context("empty schedstat")?
+                .parse::<f64>()?;
         }
         Ok(nanoseconds / 1e9)
     }
