@@ -1,5 +1,6 @@
 //! Scenarios against a real control plane, in the project's one integration-test binary.
 
+mod faults;
 mod node_lookup;
 mod replicaset;
 mod selector_parity;

@@ -1,0 +1,122 @@
+//! A write that fails, before or after it took effect, happens exactly once.
+
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use workload_sdk_testkit::proxy::{Reply, Rule, Verb};
+
+use super::{history::History, trial::Trial};
+use crate::support::set;
+
+#[tokio::test]
+async fn create_that_commits_but_is_answered_504_never_makes_a_third_pod() -> Result<()> {
+    let trial = Trial::new("never-three").await?;
+    let history = History::start(&trial).await?;
+    trial.proxy.hold_watches("pods");
+    let lost = trial.proxy.on(Verb::Create, "pods").once();
+    let lost = lost.forward_then_answer(504);
+    let _controller = trial.start();
+    trial.create_set(set("web", 2)).await?;
+    lost.fired().await?;
+    trial.counted(2).await?;
+    trial.another_pass().await?;
+
+    trial.proxy.release_watches("pods");
+    trial.ready("web", 2).await?;
+    let record = history.end(&trial).await?;
+    assert_eq!((record.peak, record.created), (2, 2));
+    Ok(())
+}
+
+/// One way for one request to fail.
+#[derive(Clone, Copy, Debug)]
+struct Fault {
+    /// `None` hangs up.
+    code: Option<u16>,
+    /// The client resends such a 429 by itself.
+    retry_after: bool,
+    forwarded: bool,
+}
+
+impl Fault {
+    fn on(self, trial: &Trial, verb: Verb) -> Rule {
+        let mut reply = self.code.map_or_else(Reply::hang_up, Reply::status);
+        if self.retry_after {
+            reply = reply.retry_after(1);
+        }
+        let rule = trial.proxy.on(verb, "pods").once();
+        if self.forwarded {
+            rule.forward_then_answer(reply)
+        } else {
+            rule.answer(reply)
+        }
+    }
+}
+
+/// Runs `case` for each fault, in a namespace of its own whose Pod watch never delivers.
+async fn under_each_fault(case: impl AsyncFn(&Trial, Fault) -> Result<()>) -> Result<()> {
+    let plain = [Some(429), Some(500), Some(504), None].map(|code| (code, false));
+    let replies = plain.into_iter().chain([(Some(429), true)]);
+    let faults = replies.flat_map(|(code, retry_after)| {
+        [false, true].map(|forwarded| Fault {
+            code,
+            retry_after,
+            forwarded,
+        })
+    });
+    let run = async |fault| {
+        let trial = Trial::new("lost-reply").await?;
+        trial.proxy.hold_watches("pods");
+        let outcome = case(&trial, fault).await;
+        outcome.with_context(|| format!("{fault:?}"))
+    };
+    try_join_all(faults.map(|fault| run(fault))).await.map(drop)
+}
+
+#[tokio::test]
+async fn failed_create_makes_one_pod() -> Result<()> {
+    under_each_fault(async |trial, fault| {
+        let history = History::start(trial).await?;
+        let controller = trial.start_with(0).await?;
+        let rule = fault.on(trial, Verb::Create);
+        trial.resize(2).await?;
+        trial.another_pass().await?;
+
+        let record = history.end(trial).await?;
+        assert_eq!((rule.count(), record.created), (1, 2), "{fault:?}");
+        assert_eq!(trial.active("web").await?.len(), 2, "{fault:?}");
+        controller.until("workload_children_created_total", 2).await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn failed_delete_removes_one_pod() -> Result<()> {
+    under_each_fault(async |trial, fault| {
+        let _controller = trial.start_with(3).await?;
+        let rule = fault.on(trial, Verb::Delete);
+        trial.resize(2).await?;
+        trial.another_pass().await?;
+
+        assert_eq!(rule.count(), 1, "{fault:?}");
+        assert_eq!(trial.active("web").await?, ["pod-1", "pod-2"], "{fault:?}");
+        assert_eq!(trial.proxy.count(Verb::Create, "pods"), 0, "{fault:?}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn failed_adoption_is_finished_and_no_pod_is_made_instead() -> Result<()> {
+    under_each_fault(async |trial, fault| {
+        let rule = fault.on(trial, Verb::Patch);
+        let _controller = trial.start_with(1).await?;
+        trial.another_pass().await?;
+
+        assert_eq!(rule.count(), 1, "{fault:?}");
+        let owners = trial.pods.get("pod-0").await?.metadata.owner_references;
+        assert_eq!(owners.map(|it| it.len()), Some(1), "{fault:?}");
+        assert_eq!(trial.proxy.count(Verb::Create, "pods"), 0, "{fault:?}");
+        Ok(())
+    })
+    .await
+}

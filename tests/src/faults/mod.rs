@@ -1,0 +1,14 @@
+//! The guarantees of `docs/guarantees.md`, under faults between a controller and the API server.
+
+mod altered;
+mod backoff;
+mod connection;
+mod history;
+mod isolation;
+mod lost_replies;
+mod owners;
+mod preconditions;
+mod stale_cache;
+mod trial;
+mod unknown_writes;
+mod victims;
