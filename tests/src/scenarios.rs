@@ -4,6 +4,7 @@ mod faults;
 mod node_lookup;
 mod replicaset;
 mod selector_parity;
+mod startup;
 mod support;
 mod testkit;
 mod validation;

@@ -1,38 +1,62 @@
-//! MyReplicaSet behaves as the built-in ReplicaSet does.
+//! MyReplicaSet behaves as the built-in ReplicaSet does, except where `docs/myreplicaset.md` says.
+//!
+//! A comment that starts with "Upstream" names the test of Kubernetes' own that covers the same.
 
+mod endpoints;
+mod events;
+mod failures;
+mod migration;
+mod ownership;
+mod scaling;
+mod status;
+mod template;
+mod victims;
 mod walkthrough;
 
 use anyhow::Result;
-use serde_json::json;
-use workload_sdk_testkit::eventually;
+use kube::api::Patch;
+use serde_json::{Value, json};
+use workload_sdk_testkit::{eventually, proxy::Verb};
 
-use crate::support::{Scene, pod, set};
+use crate::support::{Scene, pod};
 
-#[tokio::test]
-async fn set_adopts_creates_releases_and_deletes() -> Result<()> {
-    let scene = Scene::new("lifecycle").await?;
-    scene.create_pod(pod("bare", "web")).await?;
-    let controller = scene.start();
-    scene.create_set(set("web", 3)).await?;
-    assert_eq!(scene.ready("web", 3).await?[0], "bare");
+/// Runs `kubectl` in the scene's namespace. The words of `line` hold no spaces.
+async fn kubectl(scene: &Scene, line: &str) -> Result<String> {
+    let words = line.split(' ').chain(["--namespace", &scene.namespace]);
+    Ok(scene.cluster.kubectl(words).await?)
+}
 
+/// A bare Pod for the set `web`. Unless `node` is a simulated one, only the test writes its status,
+/// and once deleted it stays terminating.
+fn pod_on(node: &str, name: &str) -> Value {
+    let mut pod = pod(name, "web");
+    pod["spec"]["nodeName"] = json!(node);
+    pod
+}
+
+/// The status of a Pod that has been ready since `time`.
+fn ready_since(time: &str) -> Value {
+    let ready = json!({ "type": "Ready", "status": "True", "lastTransitionTime": time });
+    json!({ "phase": "Running", "conditions": [ready] })
+}
+
+async fn write_status(scene: &Scene, pod: &str, status: Value) -> Result<()> {
+    let patch = Patch::Merge(json!({ "status": status }));
     scene
-        .patch_pod(
-            "bare",
-            json!({ "metadata": { "labels": { "app": "debug" } } }),
-        )
+        .pods
+        .patch_status(pod, &Default::default(), &patch)
         .await?;
-    eventually("the release", || scene.events("web", "Released"))
-        .is(vec!["Released pod: bare".to_owned()])
-        .await?;
-    scene.ready("web", 3).await?;
-    scene.scale("web", 1).await?;
-    scene.ready("web", 1).await?;
+    Ok(())
+}
 
-    let count = |what| controller.counter(&format!("workload_children_{what}_total"), &[]);
-    assert_eq!(
-        ["created", "adopted", "released", "deleted"].map(count),
-        [3, 1, 1, 2]
-    );
-    controller.stop().await
+/// How many Pods the controller has tried to create and to delete.
+fn creates_and_deletes(scene: &Scene) -> [usize; 2] {
+    [Verb::Create, Verb::Delete].map(|verb| scene.proxy.count(verb, "pods"))
+}
+
+/// Waits until the set `web` has `count` events with this reason, and returns their messages.
+async fn await_events(scene: &Scene, reason: &str, count: usize) -> Result<Vec<String>> {
+    let what = format!("there are {count} {reason} events");
+    let events = eventually(what, || scene.events("web", reason));
+    Ok(events.satisfies(|events| events.len() == count).await?)
 }

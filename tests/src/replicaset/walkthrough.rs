@@ -15,9 +15,8 @@ async fn walkthrough_goes_as_described() -> Result<()> {
     played?;
 
     let count = |what| controller.counter(&format!("workload_children_{what}_total"), &[]);
-    assert_eq!(
-        ["created", "adopted", "released", "deleted"].map(count),
-        [7, 8, 2, 4]
-    );
+    assert_eq!(["adopted", "released", "deleted"].map(count), [8, 2, 4]);
+    // More if the collector takes a deleted set's Pod before the controller hears of the deletion.
+    assert!(count("created") >= 7);
     controller.stop().await
 }
