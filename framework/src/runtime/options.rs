@@ -156,6 +156,8 @@ impl Options {
     }
 
     /// The pause between tries to take or renew the Lease. Default 2 s.
+    ///
+    /// A process that finds no Lease waits one and a half of these, in case its holder puts it back.
     pub fn retry_period(mut self, period: Duration) -> Self {
         self.retry_period = period;
         self

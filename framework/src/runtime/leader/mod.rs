@@ -87,7 +87,7 @@ impl Elector {
     /// once the Lease has been read, an outage is ridden out.
     pub async fn acquire(&mut self, ready: &Readiness) -> Result<(), LeaseError> {
         tracing::info!(lease = self.key, identity = self.identity, "standing by");
-        let mut observer = Observer::default();
+        let mut observer = Observer::new(self.retry_period * 3 / 2);
         let (mut reached, mut failing) = (false, false);
         loop {
             let mut pause = self.retry_period.mul_f64(1.0 + fastrand::f64() / 5.0);
@@ -114,7 +114,9 @@ impl Elector {
                         }
                     } else {
                         // Else a rolling update would wait for ever on the new replica.
-                        ready.set(true);
+                        if lease.is_some() {
+                            ready.set(true);
+                        }
                         pause = pause.min(wait);
                         None
                     }

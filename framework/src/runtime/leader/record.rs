@@ -13,13 +13,23 @@ pub(super) fn holder(spec: &LeaseSpec) -> Option<&str> {
 
 /// A standby's view of the Lease. Its timestamps come from another host's clock, so they are only
 /// compared for change; the wait is measured here.
-#[derive(Default)]
 pub(super) struct Observer {
     last: Option<(LeaseSpec, Instant)>,
-    missing: bool,
+    missing_since: Option<Instant>,
+    grace: Duration,
 }
 
 impl Observer {
+    /// A Lease that is missing from the start may just have been deleted. Its holder is given
+    /// `grace` to put it back.
+    pub fn new(grace: Duration) -> Self {
+        Self {
+            last: None,
+            missing_since: None,
+            grace,
+        }
+    }
+
     /// Takes in a read (`None` if there is no Lease), and gives the time until `us` may take it.
     pub fn wait(&mut self, seen: Option<&LeaseSpec>, us: &str) -> Duration {
         let now = Instant::now();
@@ -27,12 +37,13 @@ impl Observer {
             (Some(seen), Some((last, _))) if seen == last => {}
             (Some(seen), last) => *last = Some((seen.clone(), now)),
             // Deleting a Lease does not stop its holder, who may have renewed it just before.
-            (None, Some((_, since))) if !self.missing => *since = now,
+            (None, Some((_, since))) if self.missing_since.is_none() => *since = now,
             (None, _) => {}
         }
-        self.missing = seen.is_none();
-        match &self.last {
-            Some((spec, since)) if holder(spec).is_some_and(|holder| holder != us) => {
+        self.missing_since = seen.is_none().then(|| self.missing_since.unwrap_or(now));
+        match (&self.last, self.missing_since) {
+            (None, Some(since)) => self.grace.saturating_sub(now - since),
+            (Some((spec, since)), _) if holder(spec).is_some_and(|holder| holder != us) => {
                 let seconds = spec.lease_duration_seconds.unwrap_or_default();
                 Duration::from_secs(seconds.try_into().unwrap_or(0)).saturating_sub(now - *since)
             }
@@ -75,6 +86,7 @@ mod tests {
     use super::*;
 
     const TERM: Duration = Duration::from_secs(15);
+    const GRACE: Duration = Duration::from_secs(3);
 
     fn renewed_at(second: i64) -> LeaseSpec {
         LeaseSpec {
@@ -85,7 +97,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn expiry_is_measured_from_the_last_change_seen_whatever_the_holders_clock() {
-        let mut observer = Observer::default();
+        let mut observer = Observer::new(GRACE);
         let (ancient, future) = (renewed_at(0), renewed_at(1 << 36));
         assert_eq!(observer.wait(Some(&ancient), "us"), TERM);
         advance(TERM / 3).await;
@@ -97,8 +109,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_deleted_lease_is_waited_out() {
-        let mut observer = Observer::default();
-        assert_eq!(observer.wait(None, "us"), Duration::ZERO);
+        let mut observer = Observer::new(GRACE);
         observer.wait(Some(&renewed_at(0)), "us");
         advance(TERM / 3).await;
         assert_eq!(observer.wait(None, "us"), TERM);
@@ -106,10 +117,20 @@ mod tests {
         assert_eq!(observer.wait(None, "us"), Duration::ZERO);
     }
 
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_that_was_never_seen_is_free_only_if_nobody_puts_it_back() {
+        let (mut alone, mut second) = (Observer::new(GRACE), Observer::new(GRACE));
+        assert_eq!(alone.wait(None, "us"), GRACE);
+        assert_eq!(second.wait(None, "us"), GRACE);
+        advance(GRACE).await;
+        assert_eq!(alone.wait(None, "us"), Duration::ZERO);
+        assert_eq!(second.wait(Some(&renewed_at(0)), "us"), TERM);
+    }
+
     #[test]
     fn a_released_lease_is_free_at_once() {
         let free = released(renewed_at(0));
-        assert_eq!(Observer::default().wait(Some(&free), "us"), Duration::ZERO);
+        assert_eq!(Observer::new(GRACE).wait(Some(&free), "us"), Duration::ZERO);
     }
 
     #[test]
