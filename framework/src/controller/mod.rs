@@ -34,6 +34,8 @@ pub(crate) struct Environment {
     pub namespace: Option<String>,
     pub workers: usize,
     pub reconcile_timeout: Duration,
+    /// Nothing is listed before this is cancelled.
+    pub elected: CancellationToken,
 }
 
 /// A [`Controller`] of any owner type.
@@ -84,6 +86,10 @@ pub(crate) async fn run(
         .into_iter()
         .map(|controller| controller.start(&mut watches, stop.clone()));
     let loops = loops.collect::<Result<Vec<_>, _>>()?;
+    let elected = stop.run_until_cancelled(env.elected.cancelled());
+    if elected.await.is_none() {
+        return Ok(());
+    }
     let (mut watching, listed) = watches.start();
     let Some(listed) = stop.run_until_cancelled(listed).await else {
         return Ok(());

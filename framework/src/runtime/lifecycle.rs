@@ -61,58 +61,51 @@ pub(super) async fn run(
         fence: fence.clone(),
         metrics: metrics.clone(),
     };
-    let name = &manager.name;
-    let elected = async {
-        let clients = Clients::new(config, settings).await?;
-        let mut elector = (options.leader_elect).then(|| {
-            Elector::new(
-                clients.lease.clone(),
-                name,
-                &options,
-                fence.clone(),
-                &metrics,
-            )
-        });
-        if let Some(elector) = &mut elector {
-            elector.acquire(&servers.ready).await?;
-        }
-        Ok::<_, Failure>((clients, elector))
-    };
-    let (clients, elector) = tokio::select! {
+    let clients = tokio::select! {
         () = &mut shutdown => return Ok(()),
-        elected = elected => elected?,
+        clients = Clients::new(config, settings) => clients?,
     };
 
-    let release = CancellationToken::new();
-    let mut lease = Tasks::new();
-    if let Some(elector) = elector {
-        lease.spawn(keep_lease(elector, release.clone()));
-    }
-
+    // A standby sets its controllers up too, so that their series are at zero before it takes over.
     let events = Events::new(metrics.dropped_events());
-    let flush = CancellationToken::new();
-    let delivery = AbortOnDropHandle::new(tokio::spawn({
-        let (events, flush) = (events.clone(), flush.clone());
-        async move { events.deliver(clients.events, flush).await }
-    }));
-
-    let stop = CancellationToken::new();
-    let mut work = Tasks::new();
-    for (name, task) in manager.leader_tasks {
-        work.spawn(lead(name, task, clients.work.clone(), stop.clone()));
-    }
+    let (elected, stop) = (CancellationToken::new(), CancellationToken::new());
     let env = Environment {
-        client: clients.work,
-        metrics,
-        events,
+        client: clients.work.clone(),
+        metrics: metrics.clone(),
+        events: events.clone(),
         namespace: options.namespace.clone(),
         workers: options.workers,
         reconcile_timeout: options.reconcile_timeout,
+        elected: elected.clone(),
     };
     let readiness = servers.ready.clone();
     let ready = move || readiness.set(true);
     let controllers = controller::run(manager.controllers, env, ready, stop.clone());
+    let mut work = Tasks::new();
     work.spawn(async { Ok(controllers.await?) });
+
+    let release = CancellationToken::new();
+    let mut lease = Tasks::new();
+    if options.leader_elect {
+        let name = &manager.name;
+        let mut elector = Elector::new(clients.lease, name, &options, fence.clone(), &metrics);
+        tokio::select! {
+            () = &mut shutdown => return Ok(()),
+            failure = first_failure(&mut work) => return Err(failure),
+            won = elector.acquire(&servers.ready) => won?,
+        }
+        lease.spawn(keep_lease(elector, release.clone()));
+    }
+    elected.cancel();
+
+    let flush = CancellationToken::new();
+    let delivery = AbortOnDropHandle::new(tokio::spawn({
+        let flush = flush.clone();
+        async move { events.deliver(clients.events, flush).await }
+    }));
+    for (name, task) in manager.leader_tasks {
+        work.spawn(lead(name, task, clients.work.clone(), stop.clone()));
+    }
 
     let outcome = tokio::select! {
         () = shutdown => Ok(()),

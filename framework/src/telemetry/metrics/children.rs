@@ -9,6 +9,20 @@ use prometheus::{Histogram, IntCounter, IntGauge};
 use super::families::Families;
 use crate::{PodView, View, object::Key, ranking};
 
+/// With the stock order's, these are all the rules that the framework can name. An author's own
+/// rule has no series until it first decides.
+const RULES: [&str; 8] = [
+    "all",
+    "altered-by-admission",
+    "draining",
+    "named",
+    "newest",
+    "oldest",
+    "requested",
+    "uid",
+];
+const NODE_RULES: [&str; 3] = ["cordoned", "pack-nodes", "spread"];
+
 #[derive(Clone)]
 pub(crate) struct ChildMetrics {
     pub created: IntCounter,
@@ -53,13 +67,11 @@ impl ChildMetrics {
                 shares: Mutex::default(),
             }),
         };
-        metrics.deleted("requested");
-        // `uid` and `all` decide when no rule of a chain does.
-        for rule in ["uid", "all"] {
+        for rule in RULES {
             metrics.deleted(rule);
         }
         if kind == <PodView as View>::Resource::kind(&()) {
-            for rule in ranking::stock::<(), PodView>().rules() {
+            for rule in ranking::stock::<(), PodView>().rules().chain(NODE_RULES) {
                 metrics.deleted(rule);
             }
         }
