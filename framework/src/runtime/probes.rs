@@ -3,8 +3,8 @@
 use std::{
     collections::VecDeque,
     convert::Infallible,
-    io::ErrorKind,
-    net::SocketAddr,
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -15,7 +15,11 @@ use std::{
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use tokio::{net::TcpListener, sync::watch, time::timeout};
+use tokio::{
+    net::{TcpListener, lookup_host},
+    sync::watch,
+    time::timeout,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Options, error::Failure};
@@ -114,24 +118,25 @@ async fn listen(
         address: address.into(),
         error,
     };
-    let listener = bind(address).await.map_err(failed)?;
+    let candidates = resolve(address).await.map_err(failed)?;
+    let listener = TcpListener::bind(&*candidates).await.map_err(failed)?;
     let address = listener.local_addr().map_err(failed)?;
     tracing::info!(server, %address, "listening");
     let task = tokio::spawn(serve(listener, route));
     Ok(Some((address, AbortOnDropHandle::new(task))))
 }
 
-async fn bind(address: &str) -> std::io::Result<TcpListener> {
-    if !address.starts_with(':') {
-        return TcpListener::bind(address).await;
-    }
-    // A Pod may have either IP family alone. An IPv6 socket takes both, where there is one.
-    match TcpListener::bind(format!("[::]{address}")).await {
-        Err(error) if error.kind() != ErrorKind::AddrInUse => {
-            TcpListener::bind(format!("0.0.0.0{address}")).await
-        }
-        outcome => outcome,
-    }
+/// The addresses to try, in order. A Pod may have either IP family alone, and an IPv6 socket takes
+/// both, so that comes first for a bare `:PORT`.
+async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
+    let Some(port) = address.strip_prefix(':') else {
+        return Ok(lookup_host(address).await?.collect());
+    };
+    let port: u16 = port.parse().map_err(io::Error::other)?;
+    Ok(vec![
+        (Ipv6Addr::UNSPECIFIED, port).into(),
+        (Ipv4Addr::UNSPECIFIED, port).into(),
+    ])
 }
 
 async fn serve(
@@ -212,6 +217,16 @@ mod tests {
         servers.ready.set(true);
         assert_eq!(status(&servers, "/readyz?verbose").await, "200");
         assert_eq!(status(&servers, "/metrics").await, "404");
+    }
+
+    #[tokio::test]
+    async fn a_bare_port_means_every_interface_of_either_family() {
+        let resolved = async |address| format!("{:?}", resolve(address).await.unwrap());
+        assert_eq!(resolved(":8080").await, "[[::]:8080, 0.0.0.0:8080]");
+        assert_eq!(resolved("[::1]:80").await, "[[::1]:80]");
+        for bad in ["", "8080", ":", ":http", ":65536"] {
+            assert!(resolve(bad).await.is_err(), "{bad}");
+        }
     }
 
     #[tokio::test]

@@ -36,7 +36,9 @@ pub(super) struct Rbac {
     pub scope: Scope,
 }
 
+// The last of a repeated flag wins, so that a kustomize patch can append to a container's `args`.
 #[derive(Debug, Args)]
+#[command(args_override_self = true)]
 pub(super) struct Run {
     /// Kubeconfig file [default: $KUBECONFIG, ~/.kube/config, then the Pod's service account]
     #[arg(long, value_name = "FILE")]
@@ -155,7 +157,11 @@ mod tests {
         let parsed = options("--leader-elect --kube-api-qps -1 --request-timeout=1m30s").unwrap();
         assert!(parsed.leader_elect);
         assert_eq!((parsed.qps, parsed.request_timeout.as_secs()), (-1.0, 90));
-        assert!(!options("--leader-elect=false").unwrap().leader_elect);
+        assert!(
+            !options("--leader-elect --leader-elect=false")
+                .unwrap()
+                .leader_elect
+        );
         let error = options("--request-timeout 5").unwrap_err();
         assert!(error.to_string().contains("with its unit"));
     }
