@@ -1,0 +1,16 @@
+# From the repository's root:
+#   docker build -f examples/myreplicaset/Dockerfile -t myreplicaset:0.1.0 .
+# This file has not been built: the project's tests use no container engine.
+
+FROM rust:1.95-slim-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked --package myreplicaset
+
+# glibc and CA certificates, with no shell or package manager.
+FROM gcr.io/distroless/cc-debian12:nonroot
+COPY --from=build /src/target/release/myreplicaset /myreplicaset
+USER 65532:65532
+EXPOSE 8080 8081
+ENTRYPOINT ["/myreplicaset"]
+CMD ["run"]
