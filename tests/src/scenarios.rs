@@ -2,6 +2,7 @@
 
 mod faults;
 mod node_lookup;
+mod operations;
 mod replicaset;
 mod selector_parity;
 mod startup;
