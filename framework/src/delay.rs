@@ -16,3 +16,16 @@ pub(crate) fn doubling(first: Duration, earlier_failures: u32) -> Duration {
 pub(crate) fn jittered(delay: Duration) -> Duration {
     delay.mul_f64(1.0 - fastrand::f64() / 4.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn jitter_spreads_pauses_within_a_quarter() {
+        fastrand::seed(1);
+        let pauses = (0..1000).map(|_| jittered(LONGEST).as_secs());
+        let seconds: std::collections::BTreeSet<_> = pauses.collect();
+        assert_eq!(seconds, (45..60).collect());
+    }
+}

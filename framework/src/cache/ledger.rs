@@ -16,9 +16,8 @@ use crate::{Child, Meta, Selector, object::Key, ownership::Draft};
 
 type Name = Arc<str>;
 
-/// The pause before each live read of a write in doubt. Together they outlast a write's time-out
-/// on the server. After the last, the watch alone tells; the name stays reserved and the victim
-/// stays the victim.
+/// The pause before each live read of a write in doubt. They only hasten what a lagging watch
+/// would tell. After the last, the name stays reserved and the victim stays the victim.
 const READ_PAUSES: [Duration; 3] = [
     Duration::from_millis(200),
     Duration::from_secs(1),
@@ -60,8 +59,8 @@ impl Reservation {
 
 /// A write that is in flight, or that got no answer which proves it failed.
 struct Doubt {
-    /// The UID and version it was aimed at. None for a create.
-    target: Option<(Name, u64)>,
+    /// The child as it was aimed at. None for a create.
+    target: Option<Meta>,
     /// For a delete, the rule that chose the victim.
     rule: Option<&'static str>,
     /// Sends that may still commit. A refused retry takes back only its own.
@@ -71,14 +70,35 @@ struct Doubt {
     next_read: Option<Instant>,
 }
 
-/// A write that turned out to have happened, for the owner's events and metrics.
-pub(crate) enum News {
-    Created(Name),
-    Deleted(Name, &'static str),
+/// A write that has turned out to have happened, for the owner's events and metrics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Deed {
+    Released,
+    Adopted,
+    Created,
+    Deleted(&'static str),
+}
+
+impl Doubt {
+    /// What the write did, judging by the child as it is `now`. Nothing means gone or going.
+    fn deed(&self, owner: &str, now: Option<&Meta>) -> Option<Deed> {
+        let Some(now) = now else {
+            return self.rule.map(Deed::Deleted);
+        };
+        match (
+            self.target.as_ref()?.is_controlled_by(owner),
+            now.is_controlled_by(owner),
+        ) {
+            (false, true) => Some(Deed::Adopted),
+            (true, false) if self.rule.is_none() => Some(Deed::Released),
+            _ => None,
+        }
+    }
 }
 
 pub(crate) struct Ledger<V> {
     pub(super) owner: Key,
+    uid: Name,
     wake: Wake,
     selector: Option<Selector>,
     generation: i64,
@@ -92,13 +112,14 @@ pub(crate) struct Ledger<V> {
     pub not_inherited: std::collections::HashSet<Name>,
     departures: VecDeque<(Child<V>, Instant)>,
     backoffs: HashMap<Lane, Backoff>,
-    news: Vec<News>,
+    news: Vec<(Deed, Name)>,
 }
 
 impl<V> Ledger<V> {
-    pub(super) fn new(owner: Key, wake: Wake) -> Self {
+    pub(super) fn new(owner: Key, uid: Name, wake: Wake) -> Self {
         Self {
             owner,
+            uid,
             wake,
             selector: None,
             generation: 0,
@@ -138,7 +159,7 @@ impl<V> Ledger<V> {
         self.backoffs.entry(lane.clone()).or_default()
     }
 
-    pub fn take_news(&mut self) -> Vec<News> {
+    pub fn take_news(&mut self) -> Vec<(Deed, Name)> {
         std::mem::take(&mut self.news)
     }
 
@@ -181,7 +202,7 @@ impl<V> Ledger<V> {
         }
         // An author who never looks at this kind again must not make the list grow.
         if self.news.len() < MAX_RESERVATIONS {
-            self.news.push(News::Created(reservation.name));
+            self.news.push((Deed::Created, reservation.name));
         }
         true
     }
@@ -213,13 +234,11 @@ impl<V> Ledger<V> {
         rule: Option<&'static str>,
         now: Instant,
     ) {
-        let target = target.map(|meta| (meta.uid.clone(), meta.version));
-        let earlier = self
-            .doubts
-            .remove(name)
-            .filter(|doubt| doubt.target == target);
+        let version = |target: Option<&Meta>| target.map(|meta| meta.version);
+        let earlier = self.doubts.remove(name);
+        let earlier = earlier.filter(|doubt| version(doubt.target.as_ref()) == version(target));
         let doubt = Doubt {
-            target,
+            target: target.cloned(),
             rule: earlier.as_ref().and_then(|doubt| doubt.rule).or(rule),
             sends: earlier
                 .as_ref()
@@ -244,11 +263,15 @@ impl<V> Ledger<V> {
         }
     }
 
-    /// The latest send under `name` went through, so no earlier one can.
-    pub fn applied(&mut self, name: &Name, deleted_by: Option<&'static str>) {
-        if let (Some(_), Some(rule)) = (self.doubts.remove(name), deleted_by) {
-            self.news.push(News::Deleted(name.clone(), rule));
-        }
+    /// The latest send under `name` went through and left the child as `now`.
+    pub fn applied(&mut self, name: &Name, rule: Option<&'static str>, now: Option<&Meta>) {
+        // An earlier delete can no longer commit, so only this write's own rule counts.
+        let doubt = self
+            .doubts
+            .remove(name)
+            .map(|doubt| Doubt { rule, ..doubt });
+        let deed = doubt.and_then(|it| it.deed(&self.uid, now.filter(|_| rule.is_none())));
+        self.news.extend(deed.map(|deed| (deed, name.clone())));
     }
 
     /// The children with a delete in doubt, each with the rule that chose it.
@@ -300,14 +323,13 @@ impl<V> Ledger<V> {
         let alive =
             |name: &Name, uid: &Name| current(name).filter(|it| it.uid == *uid && !it.deleting);
         self.doubts.retain(|name, doubt| {
-            let Some((uid, version)) = &doubt.target else {
+            let Some(Meta { uid, version, .. }) = &doubt.target else {
                 return true;
             };
             // Once the version has moved, the write's precondition can no longer hold.
             let open = current(name).is_some_and(|it| it.uid == *uid && it.version == *version);
-            if let (false, Some(rule), None) = (open, doubt.rule, alive(name, uid)) {
-                self.news.push(News::Deleted(name.clone(), rule));
-            }
+            let deed = doubt.deed(&self.uid, alive(name, uid)).filter(|_| !open);
+            self.news.extend(deed.map(|deed| (deed, name.clone())));
             open
         });
         self.altered.retain(|name, at_birth| {

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub(crate) use backoff::{Lane, Permit};
-pub(crate) use ledger::{Ledger, News, Reservation};
+pub(crate) use ledger::{Deed, Ledger, Reservation};
 pub(crate) use roster::Snapshot;
 
 use crate::{

@@ -22,6 +22,8 @@ pub(crate) struct Snapshot<V> {
     pub reserved: Vec<Reservation>,
     /// Children that we made a short while ago, those that have gone since included.
     pub newborn: Vec<(Child<V>, Instant)>,
+    /// Whether any of those has gone.
+    pub newborn_gone: bool,
 }
 
 impl<V: View> Store<V> {
@@ -33,8 +35,10 @@ impl<V: View> Store<V> {
                 .entry(owner.key.namespace.clone())
                 .or_default()
                 .insert(uid.clone());
-            self.ledgers
-                .insert(uid, Ledger::new(owner.key.clone(), wake.clone()));
+            self.ledgers.insert(
+                uid.clone(),
+                Ledger::new(owner.key.clone(), uid, wake.clone()),
+            );
         }
         self.ledger(owner.uid(), |ledger| {
             ledger.follow(owner.selector.clone(), generation)
@@ -68,12 +72,14 @@ impl<V: View> Store<V> {
     pub fn snapshot(&mut self, owner: &Claimant, now: Instant) -> Snapshot<V> {
         self.tidy(owner.uid(), now);
         let ledger = self.ledgers.get(owner.uid());
+        let newborn = ledger.map(Ledger::departures).unwrap_or_default();
         let mut snapshot = Snapshot {
             members: Vec::new(),
             unsettled: Vec::new(),
             inherited: Vec::new(),
             reserved: ledger.map(Ledger::reserved).unwrap_or_default(),
-            newborn: ledger.map(Ledger::departures).unwrap_or_default(),
+            newborn_gone: !newborn.is_empty(),
+            newborn,
         };
         let selector = owner.selector.as_ref();
         let orphans = selector.map(|it| self.index.orphans(&owner.key.namespace, it));

@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Children, Deed, Host, Kind, concurrently, writer::Write};
+use super::{Children, Host, Kind, concurrently, writer::Write};
 use crate::{
     Error, View,
     object::{Entry, noun},
-    ownership::{Claimant, Decision, OwnerCheck},
+    ownership::{Claimant, OwnerCheck},
 };
 
 impl<O, V: View> Children<O, V> {
@@ -59,19 +59,15 @@ impl<O, V: View> Children<O, V> {
     }
 
     async fn transfer(&self, entry: Entry<V>, owner_check: &OwnerCheck) -> Result<(), Error> {
-        let name = entry.meta().key.name.clone();
         let patch = |entry: Entry<V>, edit| async move {
             self.kind
                 .write(self.claimant.uid(), entry.meta(), Write::Patch(edit))
                 .await
         };
         let owner = (self.kind.objects.transport(), owner_check);
-        match self.claimant.transfer(entry, owner, patch).await?.applied {
-            Some(Decision::Adopt) => self.did(Deed::Adopted, &name),
-            Some(Decision::Release) => self.did(Deed::Released, &name),
-            _ => {}
-        }
-        Ok(())
+        let transferred = self.claimant.transfer(entry, owner, patch).await;
+        self.announce();
+        transferred.map(drop)
     }
 
     /// Fails unless the count is whole: no claim failed, and no orphan waits to be adopted.
@@ -97,9 +93,22 @@ impl<O, V: View> Children<O, V> {
         }
     }
 
+    /// The live reads that must precede a create.
+    pub(super) async fn ensure_may_create(&self) -> Result<(), Error> {
+        // If the owner is deleted and its watch lags, the garbage collector removes each
+        // replacement at once, and only this read ends the cycle.
+        if std::mem::take(&mut self.seen.lock().newborn_gone) {
+            let alive = self
+                .claimant
+                .confirm_alive(self.kind.objects.transport(), "FailedCreate");
+            alive.await.map_err(|error| self.fail(error))?;
+        }
+        self.ensure_nothing_inherited().await
+    }
+
     /// Reads live the children that the cache shows under an earlier owner of the same name.
     /// Its deletion may have orphaned them for us, and creating now would double them.
-    pub(super) async fn ensure_nothing_inherited(&self) -> Result<(), Error> {
+    async fn ensure_nothing_inherited(&self) -> Result<(), Error> {
         let inherited: Vec<_> = self
             .seen
             .lock()
@@ -117,7 +126,11 @@ impl<O, V: View> Children<O, V> {
                 } else {
                     self.kind.read(&child.key).await?
                 };
-                let orphaned = live.is_some_and(|live| live.meta().controller().is_none());
+                let orphaned = live.is_some_and(|live| {
+                    live.meta()
+                        .controller()
+                        .is_none_or(|it| it.uid == self.claimant.uid())
+                });
                 // That owner was gone before we existed, so its orphaning is over.
                 if !orphaned {
                     self.ledger(|ledger| ledger.not_inherited.insert(child.uid));

@@ -41,7 +41,7 @@ where
             },
             None => {
                 self.ensure_settled()?;
-                self.ensure_nothing_inherited().await?;
+                self.ensure_may_create().await?;
                 let prefix = object
                     .meta()
                     .generate_name
@@ -79,7 +79,7 @@ where
         (lane, active, missing): (&Lane, usize, usize),
         template: &Template<'_, V::Resource>,
     ) -> Result<usize, Error> {
-        self.ensure_nothing_inherited().await?;
+        self.ensure_may_create().await?;
         let fixed = match &template.0 {
             Recipe::Fixed(build) => Some(Draft::new(&build(), &self.claimant)?),
             Recipe::Made(_) => None,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::{Value, json};
 
-use super::{Children, Deed, writer::Write};
+use super::{Children, writer::Write};
 use crate::{
     Child, Error, View,
     api::{Attempt, Edit},
@@ -179,13 +179,12 @@ impl<'a, O: Send + Sync, V: View> IntoFuture for Release<'a, O, V> {
                 .edit(child, edit, ("FailedRelease", "release"))
                 .await?
             {
-                Attempt::Applied(_) => children.did(Deed::Released, child.name()),
                 Attempt::Overtaken(Some(live))
                     if live.meta().uid() == child.uid() && claimant.keeps(live.meta()) =>
                 {
                     return Err(children.changed(child));
                 }
-                Attempt::Overtaken(_) => {}
+                _ => {}
             }
             Ok(())
         }

@@ -22,9 +22,11 @@ pub use scale::{Retire, Scale, Scaled};
 pub use template::Template;
 pub(crate) use writer::Kind;
 
+pub(crate) use crate::cache::Deed;
+
 use crate::{
     Child, Error, Meta, State, View,
-    cache::{Ledger, News, Snapshot},
+    cache::{Ledger, Snapshot},
     object::{Entry, noun},
     ownership::Claimant,
 };
@@ -33,15 +35,6 @@ use crate::{
 const MAX_PER_PASS: usize = 500;
 /// The most requests or callbacks that one call has under way.
 const CONCURRENCY: usize = 16;
-
-/// Something done to a child, for the owner's events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Deed {
-    Released,
-    Adopted,
-    Created,
-    Deleted(&'static str),
-}
 
 /// The reconcile that a [`Children`] belongs to.
 pub(crate) trait Host: Send + Sync {
@@ -153,24 +146,18 @@ impl<O, V: View> Children<O, V> {
         self.announce();
     }
 
+    /// Counts and reports the writes that are now known to have happened.
     fn announce(&self) {
-        for news in self.ledger(Ledger::take_news).unwrap_or_default() {
-            match news {
-                News::Created(name) => self.did(Deed::Created, &name),
-                News::Deleted(name, rule) => self.did(Deed::Deleted(rule), &name),
-            }
-        }
-    }
-
-    fn did(&self, deed: Deed, name: &str) {
         let metrics = &self.kind.metrics;
-        match deed {
-            Deed::Created => metrics.created.inc(),
-            Deed::Deleted(rule) => metrics.deleted(rule).inc(),
-            Deed::Adopted => metrics.adopted.inc(),
-            Deed::Released => metrics.released.inc(),
+        for (deed, name) in self.ledger(Ledger::take_news).unwrap_or_default() {
+            match deed {
+                Deed::Created => metrics.created.inc(),
+                Deed::Deleted(rule) => metrics.deleted(rule).inc(),
+                Deed::Adopted => metrics.adopted.inc(),
+                Deed::Released => metrics.released.inc(),
+            }
+            self.host.did(deed, noun::<V>(), &name);
         }
-        self.host.did(deed, noun::<V>(), name);
     }
 
     fn fail(&self, error: Error) -> Error {

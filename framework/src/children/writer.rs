@@ -55,7 +55,7 @@ impl<V: View> Kind<V> {
         };
         let mut cache = self.cache.lock();
         cache.ledger(owner, |ledger| match &attempt {
-            Ok(Attempt::Applied(_)) => ledger.applied(name, rule),
+            Ok(Attempt::Applied(now)) => ledger.applied(name, rule, now.as_ref().map(Entry::meta)),
             Err(error) if error.leaves_doubt() => {}
             _ => ledger.refused(name),
         });

@@ -83,7 +83,7 @@ impl Claimant {
             };
             match transfer
                 .await
-                .map(|done| done.now.filter(|now| self.keeps(now.meta())))
+                .map(|now| now.filter(|now| self.keeps(now.meta())))
             {
                 Ok(Some(Entry::Decoded(child))) => claimed.children.push(child),
                 Ok(Some(Entry::Undecodable(it))) => {

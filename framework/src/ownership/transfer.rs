@@ -17,12 +17,6 @@ pub(crate) const RETRIES: usize = 8;
 /// The live read of the owner, made at most once a pass.
 pub(crate) type OwnerCheck = OnceCell<Result<(), Error>>;
 
-/// An object after its transfer, and the patch that was applied to it, if any.
-pub(crate) struct Transferred<V> {
-    pub now: Option<Entry<V>>,
-    pub applied: Option<Decision>,
-}
-
 impl Claimant {
     /// Replaces the whole list, which custom resources allow and a strategic patch does not.
     /// The resourceVersion precondition is what keeps other owners' references safe.
@@ -40,7 +34,11 @@ impl Claimant {
     }
 
     /// A child adopted by an owner that is gone would be collected as garbage.
-    async fn confirm_alive(&self, transport: &dyn Transport) -> Result<(), Error> {
+    pub(crate) async fn confirm_alive(
+        &self,
+        transport: &dyn Transport,
+        reason: &'static str,
+    ) -> Result<(), Error> {
         let read = async {
             let collection = kube::core::Request::new(&self.collection);
             let request = collection.get_metadata(&self.key.name, &GetParams::default())?;
@@ -48,25 +46,21 @@ impl Claimant {
         };
         match read.await {
             Ok(live) if live.uid() == self.uid() && !live.is_deleting() => Ok(()),
-            Err(error) if !error.has_reason("NotFound") => Err(Error::api(
-                "FailedAdopt",
-                "read the owner before adopting",
-                error,
-            )),
-            _ => Err(Error::conflict(format!(
-                "{} is deleted and adopts nothing",
-                self.key
-            ))),
+            Err(error) if !error.has_reason("NotFound") => {
+                Err(Error::api(reason, "confirm that the owner exists", error))
+            }
+            _ => Err(Error::conflict(format!("{} is deleted", self.key))),
         }
     }
 
     /// Adopts or releases `entry` if it needs that, deciding afresh after each conflict.
+    /// Returns the object as it then is.
     pub(crate) async fn transfer<V: View, F>(
         &self,
         mut entry: Entry<V>,
         (transport, owner_check): (&dyn Transport, &OwnerCheck),
         patch: impl Fn(Entry<V>, Edit) -> F,
-    ) -> Result<Transferred<V>, Error>
+    ) -> Result<Option<Entry<V>>, Error>
     where
         F: Future<Output = Result<Attempt<V>, ApiError>>,
     {
@@ -76,17 +70,14 @@ impl Claimant {
             let (reason, verb) = match decision {
                 Decision::Adopt => {
                     owner_check
-                        .get_or_init(|| self.confirm_alive(transport))
+                        .get_or_init(|| self.confirm_alive(transport, "FailedAdopt"))
                         .await
                         .clone()?;
                     ("FailedAdopt", "adopt")
                 }
                 Decision::Release => ("FailedRelease", "release"),
                 _ => {
-                    return Ok(Transferred {
-                        now: Some(entry),
-                        applied: None,
-                    });
+                    return Ok(Some(entry));
                 }
             };
             let edit = self.references(entry.meta(), decision == Decision::Adopt);
@@ -98,16 +89,10 @@ impl Claimant {
                         let message = format!("cannot {verb} {child}: admission undid the change");
                         return Err(Error::new(reason, message));
                     }
-                    return Ok(Transferred {
-                        now,
-                        applied: Some(decision),
-                    });
+                    return Ok(now);
                 }
                 Ok(Attempt::Overtaken(None)) => {
-                    return Ok(Transferred {
-                        now: None,
-                        applied: None,
-                    });
+                    return Ok(None);
                 }
                 Ok(Attempt::Overtaken(Some(live))) => entry = live,
                 Err(error) => return Err(Error::api(reason, &format!("{verb} {child}"), error)),
