@@ -181,7 +181,7 @@ impl<V> Ledger<V> {
         self.reservations.push_back(reservation);
     }
 
-    /// The name is taken, so no earlier create of it can commit any more.
+    /// The name is taken, so no earlier create of it can commit while its holder exists.
     pub fn unreserve(&mut self, name: &str) -> Option<Reservation> {
         let at = self
             .reservations
@@ -322,6 +322,20 @@ impl<V> Ledger<V> {
     pub(super) fn tidy<'a>(&mut self, current: impl Fn(&Name) -> Option<&'a Meta>, now: Instant) {
         let alive =
             |name: &Name, uid: &Name| current(name).filter(|it| it.uid == *uid && !it.deleting);
+        // A child first seen without our reference never `arrived`, yet its name is taken. Left
+        // reserved, it would pass for the next child to be created.
+        self.reservations.retain(|held| {
+            let taken = current(&held.name).is_some();
+            if taken
+                && self
+                    .doubts
+                    .get(&held.name)
+                    .is_some_and(|it| it.target.is_none())
+            {
+                self.doubts.remove(&held.name);
+            }
+            !taken
+        });
         self.doubts.retain(|name, doubt| {
             let Some(Meta { uid, version, .. }) = &doubt.target else {
                 return true;

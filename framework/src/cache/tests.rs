@@ -186,6 +186,24 @@ fn only_orphans_that_could_match_are_visited_or_wake_the_owner() {
 }
 
 #[test]
+fn name_first_seen_on_an_orphan_is_no_longer_reserved() {
+    let (mut it, name) = (Fixture::new(), Arc::<str>::from("lost"));
+    it.store.ledger("ours", |ledger| {
+        ledger.reserve(Reservation::new(name.clone(), &Lane::Named(name.clone())));
+        ledger.sending(&name, None, None, it.now);
+    });
+    assert_eq!(it.store.snapshot(&it.owner, it.now).reserved.len(), 1);
+    it.event(orphan("lost", "web", 1));
+    assert_eq!(
+        (
+            it.store.snapshot(&it.owner, it.now).reserved.len(),
+            it.pending()
+        ),
+        (0, 0)
+    );
+}
+
+#[test]
 fn everything_is_freed_with_its_objects_and_owner() {
     let mut it = Fixture::new();
     it.event(pod("a", 1));
