@@ -97,7 +97,7 @@ where
                         Recipe::Made(make) => {
                             // If `make` fails half way, its next call must get the same name.
                             self.ledger(|ledger| ledger.reserve(reserved.clone()));
-                            let made = make(reserved.name.to_string()).await;
+                            let made = make.make(reserved.name.to_string()).await;
                             let made = made.map_err(|error| {
                                 let prefix = format!("cannot make {}: ", noun::<V>());
                                 Error::caused("FailedCreate", &prefix, error)

@@ -85,6 +85,14 @@ impl<O, V: View> Children<O, V> {
     }
 }
 
+impl<O, V> std::fmt::Debug for Patch<'_, O, V> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Patch")
+            .field("child", &self.child.name())
+            .finish_non_exhaustive()
+    }
+}
+
 impl<O, V> Patch<'_, O, V> {
     /// Patches a subresource, such as `status` or `scale`. Declare the permission for it with
     /// [`Manager::permit`](crate::Manager::permit).
@@ -127,6 +135,14 @@ impl<'a, O: Send + Sync, V: View> IntoFuture for Patch<'a, O, V> {
             }
         }
         .boxed()
+    }
+}
+
+impl<O, V> std::fmt::Debug for Release<'_, O, V> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Release")
+            .field("child", &self.child.name())
+            .finish_non_exhaustive()
     }
 }
 

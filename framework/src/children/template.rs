@@ -1,6 +1,8 @@
 //! What new children are made from.
 
-use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use std::marker::PhantomData;
+
+use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimTemplate};
 use kube::Resource;
 
@@ -10,12 +12,33 @@ use crate::{BoxError, ownership::inherited_metadata};
 ///
 /// A reference to a `PodTemplateSpec`, to a `PersistentVolumeClaimTemplate` or to a `K` converts
 /// into one. The framework sets each child's name, namespace and controller reference.
+#[must_use]
 pub struct Template<'a, K>(pub(super) Recipe<'a, K>);
 
 pub(super) enum Recipe<'a, K> {
     /// Called at most once a pass, and only if a child is missing.
     Fixed(Box<dyn Fn() -> K + Send + Sync + 'a>),
-    Made(Box<dyn Fn(String) -> BoxFuture<'a, Result<K, BoxError>> + Send + Sync + 'a>),
+    Made(Box<dyn Make<K> + 'a>),
+}
+
+/// A boxed closure would name `'a` in its return type and so fix it. A template could then not be
+/// declared before the children that it is used on.
+pub(super) trait Make<K>: Send + Sync {
+    fn make(&self, name: String) -> BoxFuture<'_, Result<K, BoxError>>;
+}
+
+struct Maker<M, F>(M, PhantomData<fn() -> F>);
+
+impl<K, M, F, E> Make<K> for Maker<M, F>
+where
+    M: Fn(String) -> F + Send + Sync,
+    F: Future<Output = Result<K, E>> + Send,
+    E: Into<BoxError>,
+{
+    fn make(&self, name: String) -> BoxFuture<'_, Result<K, BoxError>> {
+        let making = (self.0)(name);
+        Box::pin(async move { making.await.map_err(Into::into) })
+    }
 }
 
 impl<'a, K> Template<'a, K> {
@@ -24,18 +47,35 @@ impl<'a, K> Template<'a, K> {
     ///
     /// If the create then fails, the name and the result are used again until the owner's spec
     /// changes. If `make` itself fails, it is called again with the same name.
+    ///
+    /// ```
+    /// use workload_sdk::k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+    /// use workload_sdk::{Error, children::Template, kube::ResourceExt, pod};
+    ///
+    /// fn self_aware(template: &PodTemplateSpec) -> Template<'_, Pod> {
+    ///     Template::make(move |name| async move {
+    ///         let mut pod = pod::from_template(template);
+    ///         pod.labels_mut().insert("instance".into(), name);
+    ///         Ok::<_, Error>(pod)
+    ///     })
+    /// }
+    /// ```
     pub fn make<F, E>(make: impl Fn(String) -> F + Send + Sync + 'a) -> Self
     where
         F: Future<Output = Result<K, E>> + Send + 'a,
         E: Into<BoxError>,
     {
-        Self(Recipe::Made(Box::new(move |name| {
-            make(name).map_err(|e| e.into()).boxed()
-        })))
+        Self(Recipe::Made(Box::new(Maker(make, PhantomData))))
     }
 
     pub(crate) fn fixed(build: impl Fn() -> K + Send + Sync + 'a) -> Self {
         Self(Recipe::Fixed(Box::new(build)))
+    }
+}
+
+impl<K> std::fmt::Debug for Template<'_, K> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Template").finish_non_exhaustive()
     }
 }
 

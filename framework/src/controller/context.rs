@@ -88,12 +88,24 @@ impl<O> Clone for Context<O> {
     }
 }
 
+impl<O: Owner> std::fmt::Debug for Context<O> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Context")
+            .field("owner", &self.owner.meta().name)
+            .finish_non_exhaustive()
+    }
+}
+
 impl<O: Owner> Context<O> {
     /// Adopts and releases as needed, and returns the owner's children of view `V`.
     ///
     /// Fails only if the controller never registered `V` with
     /// [`claims`](crate::Controller::claims) or [`owns`](crate::Controller::owns). Adoptions
     /// that fail are in [`Children::failures`].
+    ///
+    /// It may be called again in one reconcile, as to patch a victim from inside
+    /// [`retire`](crate::children::Scale::retire). It sends no request unless there is something
+    /// to adopt or release.
     pub async fn claim<V: View>(&self) -> Result<Children<O, V>, Error> {
         let view = TypeId::of::<V>();
         let kind = self.pass.worker.kinds.get(&view).map(|kind| kind.access());

@@ -41,7 +41,7 @@ type Subscription<O> =
 /// use workload_sdk::{Action, Context, Controller, Error, PodView, ranking};
 ///
 /// async fn reconcile(set: Arc<StatefulSet>, cx: Context<StatefulSet>) -> Result<Action, Error> {
-///     let spec = set.spec.clone().unwrap_or_default();
+///     let spec = &set.spec;
 ///     let mut pods = cx.claim::<PodView>().await?;
 ///     pods.scale_to(spec.replicas.unwrap_or(1), &spec.template, &ranking::stock()).await?;
 ///     Ok(Action::await_change())
@@ -194,6 +194,14 @@ impl<O: Owner> Controller<O> {
 
     pub(crate) fn erase(self) -> Box<dyn Runnable> {
         Box::new(self)
+    }
+}
+
+impl<O: Owner> std::fmt::Debug for Controller<O> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Controller")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }
 

@@ -5,8 +5,8 @@ mod rbac;
 pub mod rules;
 
 pub use crd::{crd, crd_yaml};
-pub use rbac::Permission;
 pub(crate) use rbac::rbac;
+pub use rbac::{Permission, rbac_yaml};
 
 /// A manifest could not be generated.
 #[derive(Debug, thiserror::Error)]

@@ -77,6 +77,20 @@ impl Permission {
     }
 }
 
+/// A ServiceAccount `name` in `install_namespace`, with roles and bindings that give it just
+/// `permissions`, in the namespace `watched` or else in all.
+///
+/// This is for a controller with a runtime of its own. On the SDK's, use
+/// [`Manager::rbac_yaml`](crate::Manager::rbac_yaml).
+pub fn rbac_yaml(
+    name: &str,
+    install_namespace: &str,
+    watched: Option<&str>,
+    permissions: &[Permission],
+) -> Result<String, ManifestError> {
+    rbac(name, install_namespace, watched, permissions, &[])
+}
+
 /// A ServiceAccount `name` in `install_namespace`, and the roles and bindings that give it
 /// `permissions` in the namespace `watched` (all, if `None`) and `in_own_namespace` beside itself.
 pub(crate) fn rbac(

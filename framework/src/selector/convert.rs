@@ -12,6 +12,25 @@ use super::{
     syntax,
 };
 
+impl Selector {
+    /// The selector `key=value`. Unlike parsing a formatted string, it cannot take a value for
+    /// further requirements.
+    ///
+    /// ```
+    /// use workload_sdk::Selector;
+    ///
+    /// assert_eq!(Selector::equals("revision", "7")?, "revision=7".parse()?);
+    /// assert!(Selector::equals("revision", "7,tier=db").is_err());
+    /// # Ok::<(), workload_sdk::SelectorError>(())
+    /// ```
+    pub fn equals(key: &str, value: &str) -> Result<Self, SelectorError> {
+        Self::try_from(&LabelSelector {
+            match_labels: Some([(key.to_owned(), value.to_owned())].into()),
+            match_expressions: None,
+        })
+    }
+}
+
 /// An empty `LabelSelector` gives [`Selector::everything`].
 impl TryFrom<&LabelSelector> for Selector {
     type Error = SelectorError;
