@@ -1,10 +1,12 @@
 //! Scenarios against a real control plane, in the project's one integration-test binary.
 
+mod examples;
 mod faults;
 mod node_lookup;
 mod operations;
 mod replicaset;
 mod selector_parity;
+mod shapes;
 mod startup;
 mod support;
 mod testkit;

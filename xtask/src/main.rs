@@ -4,6 +4,7 @@ mod bench;
 mod cluster;
 mod demo;
 mod generate_crd;
+mod package_check;
 
 use clap::Parser;
 use xtask::workspace_root;
@@ -20,6 +21,8 @@ enum Task {
     Cluster(cluster::Options),
     /// Write each example's generated manifests into its deploy/ folder.
     GenerateCrd(generate_crd::Options),
+    /// Build the guide's crate, the packages and an installed myreplicaset as a user would.
+    PackageCheck,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -28,5 +31,6 @@ fn main() -> anyhow::Result<()> {
         Task::Demo => demo::run(),
         Task::Cluster(options) => cluster::run(&options),
         Task::GenerateCrd(options) => generate_crd::run(&options),
+        Task::PackageCheck => package_check::run(),
     }
 }

@@ -19,10 +19,13 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_myreplicaset-under-test");
 static CLUSTER: SharedCluster = SharedCluster::new(|| {
     Cluster::builder()
         .crd(manifests::crd::<MyReplicaSet>())
+        .crd(manifests::crd::<pieces::Crew>())
+        .crd(manifests::crd::<sessionpool::SessionPool>())
+        .crd(manifests::crd::<volumepool::VolumePool>())
         .controllers(["garbagecollector", "replicaset", "resourcequota"])
 });
 
-/// The cluster that tests share, each in a namespace of its own. It knows MyReplicaSet.
+/// The cluster that tests share, each in a namespace of its own. It has the examples' CRDs.
 pub async fn cluster() -> Result<&'static Cluster> {
     Ok(CLUSTER.get().await?)
 }

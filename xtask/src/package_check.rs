@@ -1,0 +1,226 @@
+//! `cargo xtask package-check`: the crates as a user gets them, from git and as packages.
+//!
+//! It checks the last commit. Every step builds in `target/package-check` from the workspace's
+//! lockfile, so that they share their dependencies.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use workload_sdk_testkit::{Cluster, Process, eventually};
+
+/// What the guide has in place of the reader's own clone.
+const GUIDE_URL: &str = "file:///path/to/workload-sdk";
+const LIBRARIES: [&str; 2] = ["workload-sdk", "workload-sdk-testkit"];
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+struct Check {
+    root: &'static Path,
+    url: String,
+    target: PathBuf,
+    /// Outside the checkout, where none of the workspace's settings reach.
+    outside: PathBuf,
+}
+
+pub fn run() -> Result<()> {
+    let root = crate::workspace_root();
+    let changes = output(
+        Command::new("git")
+            .args(["status", "--porcelain"])
+            .current_dir(root),
+    )?;
+    ensure!(
+        changes.is_empty(),
+        "git serves only what is committed; commit these first:\n{changes}"
+    );
+    let outside = tempfile::tempdir()?;
+    let check = Check {
+        root,
+        url: format!("file://{}", root.display()),
+        target: root.join("target/package-check"),
+        outside: outside.path().to_owned(),
+    };
+
+    eprintln!(
+        "== The guide's crate, with the SDK and the test kit from {}",
+        check.url
+    );
+    check.guide()?;
+    eprintln!("== myreplicaset, installed from git");
+    let from_git = check.install("from-git", &["--git", &check.url, "myreplicaset"])?;
+    reconciles(root, &from_git)?;
+    eprintln!("== The packaged libraries");
+    check.package()?;
+    eprintln!("== myreplicaset, installed from its package");
+    reconciles(root, &check.install_packaged()?)?;
+    eprintln!("== All passed");
+    Ok(())
+}
+
+impl Check {
+    fn cargo(&self, folder: &Path, args: &[&str]) -> Command {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo
+            .args(args)
+            .current_dir(folder)
+            .env("CARGO_TARGET_DIR", &self.target)
+            .env("CARGO_BUILD_BUILD_DIR", &self.target)
+            .env("CARGO_INCREMENTAL", "0")
+            .env("CARGO_PROFILE_DEV_DEBUG", "false");
+        cargo
+    }
+
+    fn seed_lockfile(&self, folder: &Path) -> Result<()> {
+        fs::copy(self.root.join("Cargo.lock"), folder.join("Cargo.lock"))?;
+        Ok(())
+    }
+
+    fn guide(&self) -> Result<()> {
+        let folder = self.outside.join("guide");
+        fs::create_dir_all(folder.join("src"))?;
+        for (name, text) in files(&fs::read_to_string(self.root.join("docs/guide.md"))?) {
+            fs::write(folder.join(name), text.replace(GUIDE_URL, &self.url))
+                .with_context(|| format!("cannot write the guide's {name}"))?;
+        }
+        self.seed_lockfile(&folder)?;
+        let report = output(&mut self.cargo(&folder, &["test"]))?;
+        ensure!(
+            report.contains("ok. 1 passed"),
+            "the guide's test did not run:\n{report}"
+        );
+        Ok(())
+    }
+
+    fn package(&self) -> Result<()> {
+        let mut args = vec!["package", "--features", "k8s-openapi/latest"];
+        args.extend(LIBRARIES.iter().flat_map(|name| ["--package", name]));
+        output(&mut self.cargo(self.root, &args))?;
+        for name in LIBRARIES {
+            let folder = self.unpack(name)?;
+            for file in ["LICENSE", "README.md"] {
+                ensure!(
+                    folder.join(file).is_file(),
+                    "the package of {name} has no {file}"
+                );
+            }
+        }
+        // Installing it is its verification. Its unpublished dependency must be packaged with it.
+        args.extend(["--no-verify", "--package", "myreplicaset"]);
+        output(&mut self.cargo(self.root, &args)).map(drop)
+    }
+
+    fn unpack(&self, name: &str) -> Result<PathBuf> {
+        let archive = self.target.join(format!("package/{name}-{VERSION}.crate"));
+        output(
+            Command::new("tar")
+                .arg("-xzf")
+                .arg(archive)
+                .current_dir(&self.outside),
+        )?;
+        Ok(self.outside.join(format!("{name}-{VERSION}")))
+    }
+
+    fn install_packaged(&self) -> Result<PathBuf> {
+        let folder = self.unpack("myreplicaset")?;
+        let manifest = folder.join("Cargo.toml");
+        let patch =
+            format!("\n[patch.crates-io]\nworkload-sdk.path = '../workload-sdk-{VERSION}'\n");
+        fs::write(&manifest, fs::read_to_string(&manifest)? + &patch)?;
+        self.seed_lockfile(&folder)?;
+        output(&mut self.cargo(&folder, &["update", "--quiet", "--workspace"]))?;
+        self.install(
+            "from-package",
+            &["--path", &format!("myreplicaset-{VERSION}")],
+        )
+    }
+
+    /// Returns the installed program.
+    fn install(&self, root: &str, source: &[&str]) -> Result<PathBuf> {
+        let args = ["install", "--debug", "--locked", "--root", root];
+        output(self.cargo(&self.outside, &args).args(source))?;
+        Ok(self.outside.join(root).join("bin/myreplicaset"))
+    }
+}
+
+/// Has `program` install its own CRD in a new cluster and fill the sample set.
+#[tokio::main]
+async fn reconciles(root: &Path, program: &Path) -> Result<()> {
+    let cluster = Cluster::builder().start().await?;
+    let namespace = cluster.namespace("installed").await?;
+    let kubectl = |line: &str| cluster.kubectl(line.split(' ').chain(["-n", &namespace]));
+    let crd = output(Command::new(program).arg("crd"))?;
+    kubectl("apply -f -").stdin(crd).await?;
+    let sample = fs::read_to_string(root.join("examples/myreplicaset/samples/frontend.yaml"))?;
+    let apply = || kubectl("apply -f -").stdin(&sample).into_future();
+    eventually("the CRD is served", apply)
+        .satisfies(|_| true)
+        .await?;
+
+    let mut run = Command::new(program);
+    run.args([
+        "run",
+        "--metrics-bind-address=0",
+        "--health-probe-bind-address=0",
+        "--kubeconfig",
+    ])
+    .arg(cluster.kubeconfig());
+    let controller = Process::spawn(&mut run)?;
+    let ready = || kubectl("get mrs frontend -o jsonpath={.status.readyReplicas}").into_future();
+    let filled = eventually("frontend has 3 ready Pods", ready).is("3").await;
+    filled.with_context(|| format!("the controller's log:\n{}", controller.stderr()))?;
+    eprint!("{}", kubectl("get mrs,pods").await?);
+    Ok(())
+}
+
+/// Runs `command` with its progress on show, and returns its standard output.
+fn output(command: &mut Command) -> Result<String> {
+    let done = command.stderr(Stdio::inherit()).output();
+    let done = done.with_context(|| format!("cannot run {command:?}"))?;
+    let text = String::from_utf8_lossy(&done.stdout).into_owned();
+    ensure!(
+        done.status.success(),
+        "{command:?} failed ({})\n{text}",
+        done.status
+    );
+    Ok(text)
+}
+
+/// The code blocks that follow a line such as `` `src/main.rs`: ``, each with that name.
+fn files(markdown: &str) -> Vec<(&str, String)> {
+    let (mut files, mut lines) = (Vec::new(), markdown.lines());
+    while let Some(line) = lines.next() {
+        if let Some(name) = line.strip_prefix('`').and_then(|it| it.strip_suffix("`:")) {
+            let fence = |line: &&str| line.starts_with("```");
+            lines.find(fence);
+            let block = lines.by_ref().take_while(|line| !fence(line));
+            files.push((name, block.flat_map(|line| [line, "\n"]).collect()));
+        }
+    }
+    files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn guide_shows_the_files_that_the_scenarios_compile_and_run() -> Result<()> {
+        let root = crate::workspace_root();
+        let guide = fs::read_to_string(root.join("docs/guide.md"))?;
+        let (shown, folder) = (files(&guide), root.join("tests/src/examples/guide"));
+        let ((name, manifest), sources) = shown.split_first().context("no files")?;
+        assert_eq!(
+            (*name, manifest.matches(GUIDE_URL).count()),
+            ("Cargo.toml", 2)
+        );
+        assert_eq!(sources.len(), fs::read_dir(&folder)?.count());
+        for (name, text) in sources {
+            let file = fs::read_to_string(folder.join(name.trim_start_matches("src/")))?;
+            assert!(file.lines().eq(text.lines()), "the guide's {name} differs");
+        }
+        Ok(())
+    }
+}
