@@ -1,5 +1,16 @@
 //! Write Kubernetes workload controllers that never act twice on a stale cache.
-#![deny(missing_docs)]
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Declare a controller, and run it | [`Controller`], [`Manager`] |
+//! | Create, delete and scale children | [`Context::claim`], [`Children`] |
+//! | Choose which children go first | [`ranking`] |
+//! | Cache only the fields that you read | [`View`], [`PodView`] |
+//! | Generate a CRD and RBAC | [`manifests`] |
+//! | Adopt and orphan in a controller with its own runtime | [`ownership::Claimant`] |
+//!
+//! Your program chooses the Kubernetes version, with a feature of `k8s-openapi` such as `latest`.
+#![deny(missing_docs, missing_debug_implementations)]
 #![cfg_attr(
     not(test),
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)

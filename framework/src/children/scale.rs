@@ -173,6 +173,14 @@ impl<O, V: View> Children<O, V> {
     }
 }
 
+impl<O, V: View> std::fmt::Debug for Scale<'_, O, V> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Scale")
+            .field("count", &self.wanted)
+            .finish_non_exhaustive()
+    }
+}
+
 impl<'a, O, V: View> Scale<'a, O, V> {
     /// Counts, creates and deletes only among the children that match `group`, such as one
     /// revision of a rolling update. New children must match it too.

@@ -18,6 +18,7 @@ use crate::{Child, Error, Meta, Selector, State, View, object::Key};
 
 /// What an owner does about one object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Decision {
     /// It is the owner's child and stays so.
     Keep,

@@ -181,6 +181,7 @@ pub async fn choose<O, V>(
 
 /// A ranker with a time limit. See [`DeletionRanker::timeout`].
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Timeout<R> {
     ranker: R,
     limit: Duration,
@@ -202,6 +203,7 @@ where
 
 /// A ranker with a second one behind it. See [`DeletionRanker::or_else`].
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Fallback<R, F> {
     ranker: R,
     fallback: F,
