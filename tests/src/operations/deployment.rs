@@ -54,6 +54,7 @@ async fn run_as_shipped(cluster: &Cluster) -> Result<Replica> {
     // In a Pod this is the default.
     command.args(["--leader-elect-resource-namespace", SYSTEM]);
     granted(cluster, SYSTEM, "create", "leases").await?;
+    granted(cluster, SYSTEM, "list", "pods").await?;
     let replica = Replica::spawn(&mut command)?;
     replica.ready().await?;
     Ok(replica)
@@ -155,6 +156,15 @@ async fn one_namespace_needs_only_a_role() -> Result<()> {
     assert!(!replica.scrape().await?.contains(r#"code="403""#));
     let log = replica.stop().await?;
     assert!(log.contains("gave up the lease"), "{log}");
+
+    // The admission plugin is on: the account cannot block the deletion of any other kind.
+    let mut foreign = pod("foreign", "foreign");
+    foreign["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "v1", "kind": "ConfigMap", "name": "a", "uid": "a", "blockOwnerDeletion": true,
+    }]);
+    let create = access.kubectl(["create", "-n", &scene.namespace, "-f", "-"]);
+    let refusal = create.stdin(foreign.to_string()).await.unwrap_err();
+    assert!(refusal.to_string().contains("finalizers"), "{refusal}");
     Ok(())
 }
 
