@@ -1,9 +1,10 @@
 //! The walk-through that `cargo xtask demo` shows.
 
 use anyhow::Result;
+use serde_json::json;
 use xtask::walkthrough;
 
-use crate::support::Scene;
+use crate::support::{Scene, pod};
 
 #[tokio::test]
 async fn walkthrough_goes_as_described() -> Result<()> {
@@ -19,4 +20,19 @@ async fn walkthrough_goes_as_described() -> Result<()> {
     // More if the collector takes a deleted set's Pod before the controller hears of the deletion.
     assert!(count("created") >= 7);
     controller.stop().await
+}
+
+#[tokio::test]
+async fn walkthrough_stops_at_a_step_that_goes_otherwise() -> Result<()> {
+    let scene = Scene::new("walkthrough-wrong").await?;
+    let mut stray = pod("a-stray", "web");
+    stray["metadata"]["labels"] = json!({ "tier": "frontend" });
+    scene.create_pod(stray).await?;
+    let _controller = scene.start();
+    let played = walkthrough::play(scene.cluster, &scene.namespace, &mut Vec::new()).await;
+    assert_eq!(
+        format!("{:#}", played.unwrap_err()),
+        "step 1 of the walk-through went wrong: the set did not create a-stray"
+    );
+    Ok(())
 }

@@ -59,7 +59,10 @@ impl Walk<'_> {
 
         for pod in &self.pods {
             let suffix = pod.strip_prefix("frontend-");
-            ensure!(suffix.is_some_and(|it| it.len() == 5), "bad name {pod}");
+            ensure!(
+                suffix.is_some_and(|it| it.len() == 5),
+                "the set did not create {pod}"
+            );
             let created = format!("Created pod: {pod}");
             self.observer.event("SuccessfulCreate", &created).await?;
         }
