@@ -152,7 +152,8 @@ async fn claimant_does_not_adopt_on_a_stale_read_of_the_pod_or_the_owner() -> Re
             scene.create_set(set("web", 1)).await?;
         }
         let failure = claim(&scene, &claimant).await?.into_result().unwrap_err();
-        assert!(failure.message().contains("adopts nothing"), "{failure}");
+        assert!(failure.is_conflict(), "{failure}");
+        assert!(failure.message().contains("web is deleted"), "{failure}");
         assert_eq!(scene.pods.get("orphan").await?, orphan);
     }
     Ok(())
