@@ -30,6 +30,8 @@ pub mod ownership;
 pub mod pod;
 pub mod ranking;
 mod runtime;
+#[cfg(test)]
+mod schedules;
 pub mod selector;
 mod telemetry;
 
