@@ -2,6 +2,7 @@
 
 mod examples;
 mod faults;
+mod generated;
 mod node_lookup;
 mod operations;
 mod replicaset;
