@@ -5,6 +5,7 @@ mod cluster;
 mod demo;
 mod generate_crd;
 mod package_check;
+mod soak;
 
 use clap::Parser;
 use xtask::workspace_root;
@@ -23,6 +24,8 @@ enum Task {
     GenerateCrd(generate_crd::Options),
     /// Build the guide's crate, the packages and an installed myreplicaset as a user would.
     PackageCheck,
+    /// Run the seeded generators at length, or replay a seed.
+    Soak(soak::Options),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -32,5 +35,6 @@ fn main() -> anyhow::Result<()> {
         Task::Cluster(options) => cluster::run(&options),
         Task::GenerateCrd(options) => generate_crd::run(&options),
         Task::PackageCheck => package_check::run(),
+        Task::Soak(options) => soak::run(&options),
     }
 }

@@ -1,0 +1,108 @@
+//! `cargo xtask soak`: the long runs of the seeded generators, which `cargo test` runs briefly.
+
+use std::{
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Generator {
+    /// 100,000 fault schedules against the cache and scaling, without I/O.
+    Schedules,
+    /// 200 fault schedules against the real API server.
+    Faults,
+    /// 40 series of steps, given to a MyReplicaSet and to a built-in ReplicaSet.
+    Differential,
+    /// 10,000 selectors, given to the parser and to the API server.
+    Selectors,
+}
+
+impl Generator {
+    /// What to build, the test's full name and the number of cases.
+    fn long_run(self) -> (&'static [&'static str], &'static str, u64) {
+        const SCENARIOS: &[&str] = &["--workspace", "--test=scenarios"];
+        const OPTIMISED: &[&str] = &[
+            "--package=workload-sdk",
+            "--lib",
+            "--config=profile.dev.package.workload-sdk.opt-level=2",
+        ];
+        match self {
+            Self::Schedules => (
+                OPTIMISED,
+                "schedules::fault_schedules_keep_the_invariants",
+                100_000,
+            ),
+            Self::Faults => (
+                SCENARIOS,
+                "generated::faults::fault_schedules_keep_the_invariants",
+                200,
+            ),
+            Self::Differential => (
+                SCENARIOS,
+                "generated::differential::random_steps_end_as_they_do_for_the_built_in",
+                40,
+            ),
+            Self::Selectors => (
+                SCENARIOS,
+                "selector_parity::generated_selectors_mean_what_they_do_to_the_api_server",
+                10_000,
+            ),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only this generator.
+    which: Option<Generator>,
+    /// The first case's seed; each later case adds one. By default a random one.
+    #[arg(long)]
+    seed: Option<u64>,
+    /// How many cases to run, in place of the long run's number.
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    cases: Option<u64>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let generators = match &options.which {
+        Some(one) => std::slice::from_ref(one),
+        None => Generator::value_variants(),
+    };
+    for generator in generators {
+        let (target, test, cases) = generator.long_run();
+        let cases = options.cases.unwrap_or(cases);
+        let cargo = |mode: &str| {
+            let mut cargo = Command::new(env!("CARGO"));
+            cargo
+                .args(["test", "--quiet"])
+                .args(target)
+                .args(["--", "--exact", test, mode])
+                .env("WORKLOAD_SEED", seed.to_string())
+                .env("WORKLOAD_CASES", cases.to_string())
+                .stderr(Stdio::inherit())
+                .current_dir(crate::workspace_root());
+            cargo
+        };
+        // This builds, and keeps a renamed test from passing by not running.
+        let listed = cargo("--list").output().context("cannot run cargo")?;
+        ensure!(listed.status.success(), "cannot build {test}");
+        ensure!(
+            String::from_utf8_lossy(&listed.stdout).contains(test),
+            "there is no test {test}; put its new name in xtask/src/soak.rs"
+        );
+
+        println!("{test}: {cases} cases from seed {seed}");
+        let started = Instant::now();
+        let status = cargo("--nocapture").status().context("cannot run cargo")?;
+        ensure!(
+            status.success(),
+            "{test} failed; the seed to replay is above"
+        );
+        println!("{test}: passed in {:.0?}", started.elapsed());
+    }
+    Ok(())
+}
