@@ -92,7 +92,7 @@ async fn failed_create_makes_one_pod() -> Result<()> {
 #[tokio::test]
 async fn failed_delete_removes_one_pod() -> Result<()> {
     under_each_fault(async |trial, fault| {
-        let _controller = trial.start_with(3).await?;
+        let controller = trial.start_with(3).await?;
         let rule = fault.on(trial, Verb::Delete);
         trial.resize(2).await?;
         trial.another_pass().await?;
@@ -100,7 +100,7 @@ async fn failed_delete_removes_one_pod() -> Result<()> {
         assert_eq!(rule.count(), 1, "{fault:?}");
         assert_eq!(trial.active("web").await?, ["pod-1", "pod-2"], "{fault:?}");
         assert_eq!(trial.proxy.count(Verb::Create, "pods"), 0, "{fault:?}");
-        Ok(())
+        controller.until("workload_children_deleted_total", 1).await
     })
     .await
 }
@@ -109,14 +109,14 @@ async fn failed_delete_removes_one_pod() -> Result<()> {
 async fn failed_adoption_is_finished_and_no_pod_is_made_instead() -> Result<()> {
     under_each_fault(async |trial, fault| {
         let rule = fault.on(trial, Verb::Patch);
-        let _controller = trial.start_with(1).await?;
+        let controller = trial.start_with(1).await?;
         trial.another_pass().await?;
 
         assert_eq!(rule.count(), 1, "{fault:?}");
         let owners = trial.pods.get("pod-0").await?.metadata.owner_references;
         assert_eq!(owners.map(|it| it.len()), Some(1), "{fault:?}");
         assert_eq!(trial.proxy.count(Verb::Create, "pods"), 0, "{fault:?}");
-        Ok(())
+        controller.until("workload_children_adopted_total", 1).await
     })
     .await
 }

@@ -1,7 +1,7 @@
 //! An owner that is deleted or replaced, with the cache none the wiser.
 
 use anyhow::Result;
-use kube::{ResourceExt, api::DeleteParams};
+use kube::{Resource, ResourceExt, api::DeleteParams};
 use serde_json::json;
 use workload_sdk_testkit::{eventually, proxy::Verb};
 
@@ -85,6 +85,40 @@ async fn predecessors_children_are_read_live_before_any_create() -> Result<()> {
 
     assert_eq!(trial.active("web").await?, ["pod-0", "pod-1"]);
     assert_eq!(trial.proxy.count(Verb::Create, "pods"), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn predecessors_children_that_were_handed_over_unseen_are_counted() -> Result<()> {
+    let trial = Trial::new("handed-over").await?;
+    let _controller = trial.start_with(1).await?;
+    trial.proxy.hold_watches("pods");
+    trial.proxy.hold_watches(SETS);
+    trial.sets.delete("web", &DeleteParams::orphan()).await?;
+    until_gone(&trial).await?;
+    let successor = trial.create_set(parked_set("web", 1)).await?;
+    let owners =
+        json!({ "metadata": { "ownerReferences": [successor.controller_owner_ref(&())] } });
+    trial.patch_pod("pod-0", owners).await?;
+    trial.proxy.release_watches(SETS);
+    trial.counted(1).await?;
+
+    assert_eq!(trial.proxy.count(Verb::Create, "pods"), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn children_collected_after_an_unseen_deletion_are_not_replaced_without_end() -> Result<()> {
+    let trial = Trial::new("collected").await?;
+    let controller = trial.start_with(1).await?;
+    trial.proxy.hold_watches(SETS);
+    trial.proxy.clear_requests();
+    trial.sets.delete("web", &Default::default()).await?;
+    trial.until_sent(1, Verb::Get, SETS).await?;
+    trial.proxy.release_watches(SETS);
+    controller.until("workload_cache_owners", 0).await?;
+
+    assert!(trial.proxy.count(Verb::Create, "pods") <= 1);
     Ok(())
 }
 
