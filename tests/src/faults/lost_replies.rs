@@ -7,6 +7,16 @@ use workload_sdk_testkit::proxy::{Reply, Rule, Verb};
 use super::{history::History, trial::Trial};
 use crate::support::set;
 
+/// Fails live reads until the first create is retried, or one could settle it by luck of timing.
+async fn retry_blindly<T>(trial: &Trial, scale_up: impl Future<Output = Result<T>>) -> Result<()> {
+    let _no_reads = trial.proxy.on(Verb::Get, "pods").answer(500);
+    scale_up.await?;
+    trial.until_sent(2, Verb::Create, "pods").await?;
+    let names = trial.targets(Verb::Create);
+    assert_eq!(names[0], names[1]);
+    Ok(())
+}
+
 #[tokio::test]
 async fn create_that_commits_but_is_answered_504_never_makes_a_third_pod() -> Result<()> {
     let trial = Trial::new("never-three").await?;
@@ -15,8 +25,8 @@ async fn create_that_commits_but_is_answered_504_never_makes_a_third_pod() -> Re
     let lost = trial.proxy.on(Verb::Create, "pods").once();
     let lost = lost.forward_then_answer(504);
     let _controller = trial.start();
-    trial.create_set(set("web", 2)).await?;
-    lost.fired().await?;
+    retry_blindly(&trial, trial.create_set(set("web", 2))).await?;
+    assert_eq!(lost.count(), 1);
     trial.counted(2).await?;
     trial.another_pass().await?;
 
@@ -38,6 +48,12 @@ struct Fault {
 }
 
 impl Fault {
+    /// How many writes the metrics show. A 429 with `Retry-After` promises that nothing was done,
+    /// so an effect that it hid looks like another writer's.
+    fn credited(self) -> u64 {
+        u64::from(!(self.retry_after && self.forwarded))
+    }
+
     fn on(self, trial: &Trial, verb: Verb) -> Rule {
         let mut reply = self.code.map_or_else(Reply::hang_up, Reply::status);
         if self.retry_after {
@@ -69,7 +85,7 @@ async fn under_each_fault(case: impl AsyncFn(&Trial, Fault) -> Result<()>) -> Re
         let outcome = case(&trial, fault).await;
         outcome.with_context(|| format!("{fault:?}"))
     };
-    try_join_all(faults.map(|fault| run(fault))).await.map(drop)
+    try_join_all(faults.map(run)).await.map(drop)
 }
 
 #[tokio::test]
@@ -78,7 +94,8 @@ async fn failed_create_makes_one_pod() -> Result<()> {
         let history = History::start(trial).await?;
         let controller = trial.start_with(0).await?;
         let rule = fault.on(trial, Verb::Create);
-        trial.resize(2).await?;
+        retry_blindly(trial, trial.scale("web", 2)).await?;
+        trial.counted(2).await?;
         trial.another_pass().await?;
 
         let record = history.end(trial).await?;
@@ -100,7 +117,8 @@ async fn failed_delete_removes_one_pod() -> Result<()> {
         assert_eq!(rule.count(), 1, "{fault:?}");
         assert_eq!(trial.active("web").await?, ["pod-1", "pod-2"], "{fault:?}");
         assert_eq!(trial.proxy.count(Verb::Create, "pods"), 0, "{fault:?}");
-        controller.until("workload_children_deleted_total", 1).await
+        let counter = "workload_children_deleted_total";
+        controller.until(counter, fault.credited()).await
     })
     .await
 }
@@ -116,7 +134,8 @@ async fn failed_adoption_is_finished_and_no_pod_is_made_instead() -> Result<()> 
         let owners = trial.pods.get("pod-0").await?.metadata.owner_references;
         assert_eq!(owners.map(|it| it.len()), Some(1), "{fault:?}");
         assert_eq!(trial.proxy.count(Verb::Create, "pods"), 0, "{fault:?}");
-        controller.until("workload_children_adopted_total", 1).await
+        let counter = "workload_children_adopted_total";
+        controller.until(counter, fault.credited()).await
     })
     .await
 }
