@@ -232,3 +232,20 @@ async fn variable_merges_its_files_as_kubectl_does() -> Result<()> {
     home.save("both", with_dead_context(&port).await?)?;
     works(home.run("").env("KUBECONFIG", "choice:both")).await
 }
+
+#[tokio::test]
+async fn absent_file_in_the_variable_is_passed_over() -> Result<()> {
+    let home = Home::new()?;
+    home.save("good", kubeconfig(cluster().await?).await?)?;
+    works(home.run("").env("KUBECONFIG", "absent:good")).await
+}
+
+#[tokio::test]
+async fn mistyped_user_is_not_mistaken_for_missing_rights() -> Result<()> {
+    let (mut config, home) = (kubeconfig(cluster().await?).await?, Home::new()?);
+    config["contexts"][0]["context"]["user"] = "mistyped".into();
+    home.save(".kube/config", config)?;
+    let said = fails_saying(&mut home.run(""), &["no credentials", "kubeconfig's user"]).await?;
+    assert!(!said.contains("rbac"), "{said}");
+    Ok(())
+}

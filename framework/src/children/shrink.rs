@@ -2,7 +2,7 @@
 //! only while there is still a surplus and it is still what the ranker saw.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -143,13 +143,14 @@ impl<'a, 'p, O: Send + Sync, V: View> Shrink<'a, 'p, O, V> {
         surplus.min(MAX_PER_PASS.saturating_sub(self.taken))
     }
 
+    fn doomed(&self) -> BTreeMap<Arc<str>, &'static str> {
+        self.children.ledger(|ledger| ledger.doomed()).unwrap_or_default()
+    }
+
     /// The victims in order. A delete in doubt may still commit, so its victim comes first.
     async fn rank(&self, tally: &Tally<V>) -> Result<VecDeque<Victim<V>>, Error> {
-        let doomed = self
-            .children
-            .ledger(|ledger| ledger.doomed())
-            .unwrap_or_default();
-        let (mut victims, mut open) = (VecDeque::new(), Vec::new());
+        let doomed = self.doomed();
+let (mut victims, mut open) = (VecDeque::new(), Vec::new());
         let mut siblings = tally.protected.clone();
         for child in tally
             .candidates
@@ -208,6 +209,9 @@ impl<'a, 'p, O: Send + Sync, V: View> Shrink<'a, 'p, O, V> {
         let insisted = self.changed.clone();
         loop {
             let tally = self.children.tally(self.policy);
+            // A conflict may have settled one doubt. The others still have first call on the surplus.
+            let doomed = self.doomed();
+            victims.make_contiguous().sort_by_key(|it| !doomed.contains_key(it.child().name()));
             let (surplus, mut handful) = (self.surplus(&tally), Vec::new());
             while handful.len() < surplus.saturating_sub(held).min(CONCURRENCY)
                 && self.children.host.is_current()

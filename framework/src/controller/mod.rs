@@ -61,7 +61,12 @@ pub(crate) enum StartError {
     Denied { resource: String, cause: String },
     #[error("the API server did not accept the credentials; check the kubeconfig's user")]
     Unauthorized,
-    #[error("cannot list {resource}: {cause}; check the kubeconfig's server, and that it is up")]
+    #[error("no credentials were sent; check that the kubeconfig's user exists and has some")]
+    Anonymous,
+    #[error(
+        "cannot list {resource}: {cause}; check the kubeconfig's server and \
+         certificate-authority, and that the server is up"
+    )]
     Unreachable { resource: String, cause: String },
     #[error("two controllers are named {0:?}; give one another name with `Controller::named`")]
     SameName(String),
@@ -95,7 +100,8 @@ pub(crate) async fn run(
         return Ok(());
     };
     listed?;
-    ready();
+ready();
+tracing::info!(namespace = env.namespace, "caches are in; reconciling");
 
     let mut running: JoinSet<()> = loops.into_iter().collect();
     let drained = async {

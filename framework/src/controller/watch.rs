@@ -159,7 +159,8 @@ impl<V: View> Watch<V> {
         match error.code() {
             _ if failures < START_RETRIES => None,
             Some(401) => Some(StartError::Unauthorized),
-            Some(403) => Some(StartError::Denied { resource, cause }),
+            Some(403) if cause.contains("User \"system:anonymous\"") => Some(StartError::Anonymous),
+Some(403) => Some(StartError::Denied { resource, cause }),
             Some(404) => Some(StartError::NotServed(resource)),
             Some(410 | 429 | 500..) => None,
             _ => Some(StartError::Unreachable { resource, cause }),

@@ -125,6 +125,31 @@ async fn create_that_commits_when_no_longer_wanted_is_removed() -> Result<()> {
 }
 
 #[tokio::test]
+async fn settled_victim_waits_behind_one_still_in_doubt() -> Result<()> {
+    let trial = Trial::new("two-doomed").await?;
+    let _controller = trial.start_with(4).await?;
+    let deletes = |name| trial.proxy.on(Verb::Delete, "pods").name(name);
+    let late = deletes("pod-1").once().answer_then_forward(504);
+    let lost = ["pod-0", "pod-1"].map(|name| deletes(name).answer(504));
+    trial.scale("web", 2).await?;
+    late.fired().await?;
+    trial.scale("web", 3).await?;
+    trial.status("web", |_| true).await?;
+
+    // While pod-0's delete is under way its version moves, and pod-1's commits, both unseen.
+    let retry = deletes("pod-0").once().stall();
+    drop(lost);
+    retry.fired().await?;
+    trial.proxy.hold_watches("pods");
+    trial.patch_pod("pod-0", annotation("touched", 1)).await?;
+    late.release().await?;
+    retry.release().await?;
+    trial.counted(3).await?;
+    assert_eq!(trial.active("web").await?, ["pod-0", "pod-2", "pod-3"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn unknown_delete_stays_the_victim_until_its_version_moves() -> Result<()> {
     let trial = Trial::new("doomed").await?;
     let _controller = trial.start_with(3).await?;

@@ -1,6 +1,6 @@
 //! Finds the cluster by the usual rules, and says what is wrong without quoting a kubeconfig.
 
-use std::{io::ErrorKind, path::Path};
+use std::{ffi::OsStr, io::ErrorKind, path::Path};
 
 use kube::{
     Config,
@@ -13,7 +13,7 @@ pub(super) async fn load(path: Option<&Path>, context: Option<&str>) -> Result<C
     let named = path.map(Path::as_os_str).or(listed.as_deref());
     let shown = named.map_or("~/.kube/config".into(), |name| name.to_string_lossy());
 
-    let kubeconfig = match path.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+    let kubeconfig = match read(path, listed.as_deref()) {
         Ok(kubeconfig) => kubeconfig,
         Err(error) if named.is_none() && context.is_none() && is_absent(&error) => {
             return Config::incluster().map_err(|error| {
@@ -33,6 +33,16 @@ pub(super) async fn load(path: Option<&Path>, context: Option<&str>) -> Result<C
     Config::from_custom_kubeconfig(kubeconfig, &options)
         .await
         .map_err(|error| explain(&error, &shown, &contexts))
+}
+
+/// As kubectl does, this passes over the absent files of a `KUBECONFIG` that has any other.
+fn read(path: Option<&Path>, listed: Option<&OsStr>) -> Result<Kubeconfig, KubeconfigError> {
+    if let Some(path) = path {
+        return Kubeconfig::read_from(path);
+    }
+    let mut files = listed.into_iter().flat_map(std::env::split_paths).filter(|file| file.exists());
+    let first = files.next().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+    files.try_fold(first, |merged, file| merged.merge(Kubeconfig::read_from(file)?))
 }
 
 fn is_absent(error: &KubeconfigError) -> bool {
