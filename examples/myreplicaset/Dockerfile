@@ -7,8 +7,9 @@ WORKDIR /src
 COPY . .
 RUN cargo build --release --locked --package myreplicaset
 
-# glibc and CA certificates, with no shell or package manager.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM debian:bookworm-slim
+# For a trace collector behind https.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/target/release/myreplicaset /myreplicaset
 USER 65532:65532
 EXPOSE 8080 8081

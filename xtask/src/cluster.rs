@@ -1,15 +1,14 @@
 //! `cargo xtask cluster`: a control plane on loopback, with the `myreplicaset` program running on it.
 
 use std::{
-    env,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use myreplicaset::MyReplicaSet;
-use serde_json::Value;
+
 use workload_sdk::manifests;
 use workload_sdk_testkit::{Cluster, Port, Process, Program};
 
@@ -88,30 +87,9 @@ pub async fn start() -> Result<Cluster> {
 /// Builds `myreplicaset`, and returns where Cargo put it.
 pub fn build() -> Result<PathBuf> {
     println!("Building myreplicaset.");
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     // With xtask selected too, dependencies keep the features that they were just built with.
-    cargo
-        .args(["build", "-p", "myreplicaset", "-p", "xtask"])
-        .args(["--bin", "myreplicaset"])
-        .args([
-            "--message-format=json-render-diagnostics",
-            "--manifest-path",
-        ])
-        .arg(crate::workspace_root().join("Cargo.toml"))
-        .stderr(Stdio::inherit());
-    // `cargo run` sets these, and a build script that watches them would run again.
-    for (name, _) in env::vars_os() {
-        let name = name.to_string_lossy();
-        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(&*name);
-        }
-    }
-    let output = cargo.output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "cannot build myreplicaset");
-    serde_json::Deserializer::from_slice(&output.stdout)
-        .into_iter::<Value>()
-        .find_map(|message| message.ok()?["executable"].as_str().map(PathBuf::from))
-        .context("cargo did not say where it put myreplicaset")
+    let arguments = ["-p", "myreplicaset", "-p", "xtask", "--bin", "myreplicaset"];
+    crate::cargo::build(&arguments, "myreplicaset")
 }
 
 /// `myreplicaset run`, until this is dropped.

@@ -1,6 +1,7 @@
 //! Development tasks of the workspace, run as `cargo xtask`.
 
 mod bench;
+mod cargo;
 mod cluster;
 mod demo;
 mod generate_crd;

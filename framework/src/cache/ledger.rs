@@ -96,6 +96,14 @@ impl Doubt {
     }
 }
 
+/// A victim that was asked to drain. It is one only for as long as it stays in its group.
+#[derive(Clone)]
+pub(crate) struct Draining {
+    pub uid: Name,
+    pub rule: &'static str,
+    pub group: Selector,
+}
+
 pub(crate) struct Ledger<V> {
     pub(super) owner: Key,
     uid: Name,
@@ -106,8 +114,9 @@ pub(crate) struct Ledger<V> {
     doubts: BTreeMap<Name, Doubt>,
     /// Children born with labels that miss the selector, as they were at birth.
     altered: BTreeMap<Name, Meta>,
-    /// Children that were asked to drain: their UID and the rule that chose them.
-    pub draining: BTreeMap<Name, (Name, &'static str)>,
+    pub draining: BTreeMap<Name, Draining>,
+    /// Signs that the owner may be deleted, which no live read of it has answered yet.
+    pub omens: usize,
     /// A predecessor's children that a live read has shown to be still its own, by UID.
     pub not_inherited: std::collections::HashSet<Name>,
     departures: VecDeque<(Child<V>, Instant)>,
@@ -127,6 +136,7 @@ impl<V> Ledger<V> {
             doubts: BTreeMap::new(),
             altered: BTreeMap::new(),
             draining: BTreeMap::new(),
+            omens: 0,
             not_inherited: Default::default(),
             departures: VecDeque::new(),
             backoffs: HashMap::new(),
@@ -219,7 +229,13 @@ impl<V> Ledger<V> {
                 self.departures.pop_front();
             }
             self.departures.push_back((child.clone(), born));
+            self.omens += 1;
         }
+    }
+
+    /// A child has lost its controller. One that is claimed by selector is noticed as an orphan.
+    pub(super) fn orphaned(&mut self) {
+        self.omens += usize::from(self.selector.is_none());
     }
 
     pub(super) fn departures(&self) -> Vec<(Child<V>, Instant)> {
@@ -349,8 +365,10 @@ impl<V> Ledger<V> {
         self.altered.retain(|name, at_birth| {
             alive(name, &at_birth.uid).is_some_and(|it| it.looks_like(at_birth))
         });
-        self.draining
-            .retain(|name, (uid, _)| alive(name, uid).is_some());
+        self.draining.retain(|name, mark| {
+            alive(name, &mark.uid)
+                .is_some_and(|it| it.is_controlled_by(&self.uid) && mark.group.matches(it.labels()))
+        });
         self.departures.retain(|(_, born)| is_young(*born, now));
         self.backoffs.retain(|_, backoff| !backoff.is_spent(now));
     }

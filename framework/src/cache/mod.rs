@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub(crate) use backoff::{Lane, Permit};
-pub(crate) use ledger::{Deed, Ledger, Reservation};
+pub(crate) use ledger::{Deed, Draining, Ledger, Reservation};
 pub(crate) use roster::Snapshot;
 
 use crate::{
@@ -231,6 +231,9 @@ impl<V: View> Store<V> {
                 && after.is_none_or(|after| after.deleting || *after.uid != *child.uid())
             {
                 ledger.departed(child, born, now);
+            }
+            if after.is_some_and(|after| after.controller().is_none()) {
+                ledger.orphaned();
             }
             ledger.wake();
         }

@@ -22,8 +22,6 @@ pub(crate) struct Snapshot<V> {
     pub reserved: Vec<Reservation>,
     /// Children that we made a short while ago, those that have gone since included.
     pub newborn: Vec<(Child<V>, Instant)>,
-    /// Whether any of those has gone.
-    pub newborn_gone: bool,
 }
 
 impl<V: View> Store<V> {
@@ -72,14 +70,13 @@ impl<V: View> Store<V> {
     pub fn snapshot(&mut self, owner: &Claimant, now: Instant) -> Snapshot<V> {
         self.tidy(owner.uid(), now);
         let ledger = self.ledgers.get(owner.uid());
-        let newborn = ledger.map(Ledger::departures).unwrap_or_default();
+
         let mut snapshot = Snapshot {
             members: Vec::new(),
             unsettled: Vec::new(),
             inherited: Vec::new(),
             reserved: ledger.map(Ledger::reserved).unwrap_or_default(),
-            newborn_gone: !newborn.is_empty(),
-            newborn,
+            newborn: ledger.map(Ledger::departures).unwrap_or_default(),
         };
         let selector = owner.selector.as_ref();
         let orphans = selector.map(|it| self.index.orphans(&owner.key.namespace, it));

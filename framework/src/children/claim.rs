@@ -93,22 +93,23 @@ impl<O, V: View> Children<O, V> {
         }
     }
 
-    /// The live reads that must precede a create.
-    pub(super) async fn ensure_may_create(&self) -> Result<(), Error> {
-        // If the owner is deleted and its watch lags, the garbage collector removes each
-        // replacement at once, and only this read ends the cycle.
-        if std::mem::take(&mut self.seen.lock().newborn_gone) {
+    /// Reads the owner live if its children have gone as they would after its deletion. While its
+    /// watch lags, the garbage collector would otherwise remove each replacement at once.
+    pub(super) async fn ensure_owner_lives(&self) -> Result<(), Error> {
+        let omens = self.ledger(|ledger| ledger.omens).unwrap_or_default();
+        if omens > 0 {
             let alive = self
                 .claimant
                 .confirm_alive(self.kind.objects.transport(), "FailedCreate");
             alive.await.map_err(|error| self.fail(error))?;
+            self.ledger(|ledger| ledger.omens = ledger.omens.saturating_sub(omens));
         }
-        self.ensure_nothing_inherited().await
+        Ok(())
     }
 
     /// Reads live the children that the cache shows under an earlier owner of the same name.
     /// Its deletion may have orphaned them for us, and creating now would double them.
-    async fn ensure_nothing_inherited(&self) -> Result<(), Error> {
+    pub(super) async fn ensure_nothing_inherited(&self) -> Result<(), Error> {
         let inherited: Vec<_> = self
             .seen
             .lock()

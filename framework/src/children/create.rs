@@ -27,6 +27,9 @@ where
     /// Without `metadata.name`, the name is generated from `metadata.generateName` or the owner's
     /// name. With it, the call is idempotent: a child of that name is returned as it is. After a
     /// failure, further calls fail without a request until a growing pause has passed.
+    ///
+    /// A generated name whose create got no answer is used for the next call. If that create did
+    /// commit, the next call returns its child in place of making another.
     pub async fn create(&self, object: &V::Resource) -> Result<Child<V>, Error> {
         if self.claimant.deleting {
             return Err(Error::invalid(
@@ -41,7 +44,7 @@ where
             },
             None => {
                 self.ensure_settled()?;
-                self.ensure_may_create().await?;
+                self.ensure_nothing_inherited().await?;
                 let prefix = object
                     .meta()
                     .generate_name
@@ -52,20 +55,26 @@ where
         };
         let active = self.count();
         self.permit(&lane, active, &Child::state)?;
-        let sent = Some(Draft::new(object, &self.claimant)?);
-        let reserved = self.next_name(&lane, prefix.as_deref().unwrap_or_default());
-        let name = reserved.name.clone();
-        let created = self.send(
-            Reservation {
-                sent,
-                reusable: false,
-                ..reserved
-            },
-            prefix.as_deref(),
-        );
-        let created = created.await;
-        self.refresh_one(&name);
+        self.ensure_owner_lives().await?;
+        let draft = Draft::new(object, &self.claimant)?;
+        // A name that is in doubt for some group of `scale_to` stays that group's.
+        let reserved = self.next_name(&lane, prefix.as_deref().unwrap_or_default(), |it| {
+            it.lane == lane
+                || it.sent.as_ref().is_some_and(|sent| {
+                    prefix.is_some() && it.serves(&lane) && sent.labels() == draft.labels()
+                })
+        });
+        let reserved = Reservation {
+            sent: Some(draft.clone()),
+            reusable: false,
+            ..reserved
+        };
+        let created = self.send(reserved.clone(), prefix.as_deref()).await;
+        self.refresh_one(&reserved.name);
         self.conclude(&lane, active, created.as_ref().err());
+        if created.as_ref().is_err_and(|error| !error.is_conflict()) {
+            self.seen.lock().reserved.insert(0, reserved);
+        }
         match created? {
             Entry::Decoded(child) => Ok(child),
             Entry::Undecodable(broken) => Err(Error::other(broken.1.clone())),
@@ -79,7 +88,8 @@ where
         (lane, active, missing): (&Lane, usize, usize),
         template: &Template<'_, V::Resource>,
     ) -> Result<usize, Error> {
-        self.ensure_may_create().await?;
+        self.ensure_owner_lives().await?;
+        self.ensure_nothing_inherited().await?;
         let fixed = match &template.0 {
             Recipe::Fixed(build) => Some(Draft::new(&build(), &self.claimant)?),
             Recipe::Made(_) => None,
@@ -118,7 +128,8 @@ where
 
         let (wanted, mut created, mut batch) = (missing.min(MAX_PER_PASS), 0, 1);
         while created < wanted && self.host.is_current() {
-            let names = (0..batch.min(wanted - created)).map(|_| self.next_name(lane, prefix));
+            let names = (0..batch.min(wanted - created))
+                .map(|_| self.next_name(lane, prefix, |it| it.serves(lane)));
             let results = concurrently(names.collect(), &create).await;
             created += results.iter().flatten().sum::<usize>();
             let errors = results.into_iter().filter_map(Result::err);
@@ -228,9 +239,14 @@ impl<O, V: View> Children<O, V> {
     }
 
     /// A name that was reserved when the children were counted, or else a new one.
-    fn next_name(&self, lane: &Lane, prefix: &str) -> Reservation {
+    fn next_name(
+        &self,
+        lane: &Lane,
+        prefix: &str,
+        usable: impl Fn(&Reservation) -> bool,
+    ) -> Reservation {
         let reserved = &mut self.seen.lock().reserved;
-        match (reserved.iter().position(|it| it.serves(lane)), lane) {
+        match (reserved.iter().position(usable), lane) {
             (Some(at), _) => Reservation {
                 lane: lane.clone(),
                 ..reserved.remove(at)

@@ -34,7 +34,8 @@ use crate::{
 /// The most children that one pass creates or deletes in one call of `scale_to`.
 const MAX_PER_PASS: usize = 500;
 /// The most requests or callbacks that one call has under way.
-const CONCURRENCY: usize = 16;
+/// Fewer than the client allows in all, so that one owner's stalled requests cannot stop others.
+const CONCURRENCY: usize = 24;
 
 /// The reconcile that a [`Children`] belongs to.
 pub(crate) trait Host: Send + Sync {

@@ -133,7 +133,7 @@ impl<O, V: View> Children<O, V> {
                 tally.undecodable += usize::from(state == State::Active);
                 continue;
             };
-            let chosen = retiring.get(child.name()).map(|&(_, rule)| rule);
+            let chosen = retiring.get(child.name()).map(|mark| mark.rule);
             let rule = chosen.or((state == State::Draining).then_some("draining"));
             let rule = rule.filter(|_| policy.retire.is_some());
             let protected = (rule.is_some() || state == State::Active) && (policy.protect)(&child);

@@ -15,7 +15,8 @@ use super::{
     scale::{Policy, Tally},
 };
 use crate::{
-    Child, Error, View,
+    Child, Error, State, View,
+    cache::Draining,
     object::{Entry, noun},
     ownership::RETRIES,
     ranking::{RankError, Request, Victim, choose},
@@ -144,13 +145,15 @@ impl<'a, 'p, O: Send + Sync, V: View> Shrink<'a, 'p, O, V> {
     }
 
     fn doomed(&self) -> BTreeMap<Arc<str>, &'static str> {
-        self.children.ledger(|ledger| ledger.doomed()).unwrap_or_default()
+        self.children
+            .ledger(|ledger| ledger.doomed())
+            .unwrap_or_default()
     }
 
     /// The victims in order. A delete in doubt may still commit, so its victim comes first.
     async fn rank(&self, tally: &Tally<V>) -> Result<VecDeque<Victim<V>>, Error> {
         let doomed = self.doomed();
-let (mut victims, mut open) = (VecDeque::new(), Vec::new());
+        let (mut victims, mut open) = (VecDeque::new(), Vec::new());
         let mut siblings = tally.protected.clone();
         for child in tally
             .candidates
@@ -211,7 +214,9 @@ let (mut victims, mut open) = (VecDeque::new(), Vec::new());
             let tally = self.children.tally(self.policy);
             // A conflict may have settled one doubt. The others still have first call on the surplus.
             let doomed = self.doomed();
-            victims.make_contiguous().sort_by_key(|it| !doomed.contains_key(it.child().name()));
+            victims
+                .make_contiguous()
+                .sort_by_key(|it| !doomed.contains_key(it.child().name()));
             let (surplus, mut handful) = (self.surplus(&tally), Vec::new());
             while handful.len() < surplus.saturating_sub(held).min(CONCURRENCY)
                 && self.children.host.is_current()
@@ -297,24 +302,34 @@ let (mut victims, mut open) = (VecDeque::new(), Vec::new());
         };
         // The callback's effects cannot be taken back, so it acts only on a child that a live
         // read shows to be a victim still. From then on the child stays one.
-        let name = child.identity().key.name.clone();
+        let (name, mut child) = (child.identity().key.name.clone(), child.clone());
         if !children
             .ledger(|ledger| ledger.draining.contains_key(&name))
             .unwrap_or_default()
         {
             match children.kind.read(&child.identity().key).await {
-                Ok(Some(live)) if self.may_go(&live, child) => {}
+                Ok(Some(ref entry @ Entry::Decoded(ref live)))
+                    if self.may_go(entry, &child)
+                        && matches!(self.policy.state(entry), State::Active | State::Draining) =>
+                {
+                    child = live.clone();
+                }
                 Ok(_) => return Fate::Overtaken,
                 Err(error) => {
                     let action = format!("read {} {name}", noun::<V>());
                     return Fate::Failed(Error::api("FailedDelete", &action, error));
                 }
             }
-            children.ledger(|ledger| ledger.draining.insert(name.clone(), (uid(child), rule)));
+            let mark = Draining {
+                uid: uid(&child),
+                rule,
+                group: self.policy.group.clone(),
+            };
+            children.ledger(|ledger| ledger.draining.insert(name.clone(), mark));
         }
         match retire(child.clone()).await {
             Ok(Retire::Delete) => {
-                let still = |live: &Entry<V>| self.may_go(live, child);
+                let still = |live: &Entry<V>| self.may_go(live, &child);
                 match children.remove(child.identity().clone(), rule, still).await {
                     Ok(None) => Fate::Gone,
                     Ok(Some(live)) if still(&live) => Fate::Draining,

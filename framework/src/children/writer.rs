@@ -55,6 +55,10 @@ impl<V: View> Kind<V> {
         };
         let mut cache = self.cache.lock();
         cache.ledger(owner, |ledger| match &attempt {
+            // A patch that changed nothing leaves an earlier write's precondition standing.
+            Ok(Attempt::Applied(Some(now))) if now.meta().version == target.version => {
+                ledger.refused(name)
+            }
             Ok(Attempt::Applied(now)) => ledger.applied(name, rule, now.as_ref().map(Entry::meta)),
             Err(error) if error.leaves_doubt() => {}
             _ => ledger.refused(name),

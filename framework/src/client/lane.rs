@@ -22,7 +22,8 @@ use super::{
 };
 use crate::{BoxError, telemetry::Metrics};
 
-const IN_FLIGHT: usize = 64;
+/// Each needs a connection of its own. More cost handshakes and make the API server no faster.
+const IN_FLIGHT: usize = 32;
 const RESENDS: usize = 4;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// A list may take this many times as long as another request.

@@ -183,6 +183,7 @@ impl<O: Owner> Context<O> {
     }
 
     /// Removes the [finalizer](crate::Controller::finalizer), so that a deleted owner can go.
+    /// Does nothing for an owner that is not being deleted.
     pub async fn remove_finalizer(&self) -> Result<(), Error> {
         self.pass.set_finalizer(false).await
     }

@@ -20,7 +20,7 @@ use super::{
     owner::OwnerView,
     queue::Queue,
     watches::Watches,
-    worker::{ChildKind, Reconciler, Registered, Select, Worker},
+    worker::{Reconciler, Registered, Select, Worker},
 };
 use crate::{
     BoxError, Child, Selector, SelectorError, View,
@@ -120,6 +120,16 @@ impl<O: Owner> Controller<O> {
             Permission::on::<O>(&["update"]).subresource("finalizers"),
         ]);
         self.subscriptions.push(Box::new(|worker, watches| {
+            // The cache keeps one record for each owner and view.
+            if !watches
+                .owned
+                .insert((O::group(&()).into(), O::kind(&()).into(), TypeId::of::<V>()))
+            {
+                return Err(StartError::SameView {
+                    controller: worker.name.clone(),
+                    view: type_name::<V>(),
+                });
+            }
             let watched = watches.view::<V>();
             worker
                 .views
@@ -130,16 +140,10 @@ impl<O: Owner> Controller<O> {
                 objects: watched.objects,
                 metrics,
             });
-            let registered: Box<dyn ChildKind<O>> = Box::new(Registered { kind, select });
             worker
                 .kinds
-                .insert(TypeId::of::<V>(), registered)
-                .map_or(Ok(()), |_| {
-                    Err(StartError::SameView {
-                        controller: worker.name.clone(),
-                        view: type_name::<V>(),
-                    })
-                })
+                .insert(TypeId::of::<V>(), Box::new(Registered { kind, select }));
+            Ok(())
         }));
         self
     }

@@ -70,7 +70,9 @@ pub(crate) enum StartError {
     Unreachable { resource: String, cause: String },
     #[error("two controllers are named {0:?}; give one another name with `Controller::named`")]
     SameName(String),
-    #[error("controller {controller:?} registers the view {view} twice; keep one")]
+    #[error(
+        "controller {controller:?} has children of view {view}, as its owner kind already does; keep one"
+    )]
     SameView {
         controller: String,
         view: &'static str,
@@ -100,8 +102,8 @@ pub(crate) async fn run(
         return Ok(());
     };
     listed?;
-ready();
-tracing::info!(namespace = env.namespace, "caches are in; reconciling");
+    ready();
+    tracing::info!(namespace = env.namespace, "caches are in; reconciling");
 
     let mut running: JoinSet<()> = loops.into_iter().collect();
     let drained = async {

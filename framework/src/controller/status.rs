@@ -70,7 +70,8 @@ impl<O: Owner> Pass<O> {
         let edit = |owner: &Child<OwnerView<O>>| {
             let others = owner.finalizers.iter().filter(|it| *it != ours);
             let all: Vec<_> = others.chain(present.then_some(ours)).collect();
-            let allowed = !(present && owner.is_deleting());
+            // Removed from a living owner, it would be put back by the next pass, for ever.
+            let allowed = present != owner.is_deleting();
             (allowed && owner.finalizers.contains(ours) != present)
                 .then(|| Edit::metadata("finalizers", json!(all)))
         };

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
+use futures::future::OptionFuture;
 use http_body_util::BodyExt;
 use kube::{
     Client, Resource,
@@ -160,31 +161,43 @@ impl<V: View> Watch<V> {
             _ if failures < START_RETRIES => None,
             Some(401) => Some(StartError::Unauthorized),
             Some(403) if cause.contains("User \"system:anonymous\"") => Some(StartError::Anonymous),
-Some(403) => Some(StartError::Denied { resource, cause }),
+            Some(403) => Some(StartError::Denied { resource, cause }),
             Some(404) => Some(StartError::NotServed(resource)),
             Some(410 | 429 | 500..) => None,
             _ => Some(StartError::Unreachable { resource, cause }),
         }
     }
 
-    /// A consistent list. Each page's text is dropped as soon as it is decoded.
+    /// A consistent list. The server prepares each page while we decode the one before, whose
+    /// text is then dropped.
     async fn list(&self) -> Result<(), ApiError> {
-        let (mut entries, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+        let fetch = |params| async move { self.client.call(self.collection.list(&params)?).await };
+        let (mut entries, params) = (Vec::new(), ListParams::default().limit(PAGE));
+        let mut json = fetch(params.clone()).await?;
         loop {
-            let json = self.client.call(self.collection.list(&params)?).await?;
-            let page: Page<'_> = serde_json::from_str(&json).map_err(DecodeError::from)?;
-            for item in page.items.into_iter().flatten() {
-                entries.push(self.decode(item.get())?);
-            }
-            if page.metadata.next.is_empty() {
-                let version = parse_version(&page.metadata.resource_version)?;
+            let Page { metadata, items } =
+                serde_json::from_str(&json).map_err(DecodeError::from)?;
+            let next = (!metadata.next.is_empty())
+                .then(|| fetch(params.clone().continue_token(&metadata.next)));
+            let decode = async {
+                for item in items.into_iter().flatten() {
+                    entries.push(self.decode(item.get())?);
+                    // Lets the request go out, and a lease be renewed, on a single thread too.
+                    tokio::task::yield_now().await;
+                }
+                Ok::<_, DecodeError>(())
+            };
+            let (next, decoded) = tokio::join!(OptionFuture::from(next), decode);
+            decoded?;
+            let Some(next) = next else {
+                let version = parse_version(&metadata.resource_version)?;
                 self.watched
                     .cache
                     .lock()
                     .listed(entries, version, Instant::now());
                 return Ok(());
-            }
-            params = params.continue_token(&page.metadata.next);
+            };
+            json = next?;
         }
     }
 

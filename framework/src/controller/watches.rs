@@ -32,6 +32,8 @@ type Listed = oneshot::Receiver<Result<(), StartError>>;
 pub(crate) struct Watches<'a> {
     pub(super) env: &'a Environment,
     pub(super) controller_names: HashSet<String>,
+    /// Each owner's group and kind, with a view that it has children of.
+    pub(super) owned: HashSet<(String, String, TypeId)>,
     views: HashMap<TypeId, Box<dyn Any + Send>>,
     loops: Vec<(BoxFuture<'static, ()>, Listed)>,
 }
@@ -41,6 +43,7 @@ impl<'a> Watches<'a> {
         Self {
             env,
             controller_names: HashSet::new(),
+            owned: HashSet::new(),
             views: HashMap::new(),
             loops: Vec::new(),
         }

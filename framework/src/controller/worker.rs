@@ -53,12 +53,15 @@ impl<O: Owner, V: View> ChildKind<O> for Registered<O, V> {
     }
 
     fn enrol(&self, owner: &O, generation: i64, wake: &Wake) -> Result<Claimant, Error> {
-        let selector = self
-            .select
-            .as_ref()
-            .map(|select| select(owner))
-            .transpose()?;
-        let claimant = Claimant::with(owner, selector)?;
+        let selector = self.select.as_ref().map(|select| select(owner)).transpose();
+        let claimant = match selector
+            .map_err(Error::from)
+            .and_then(|it| Claimant::with(owner, it))
+        {
+            // It adopts and releases nothing any more, and its finalizer must get to run.
+            Err(_) if owner.meta().deletion_timestamp.is_some() => Claimant::with(owner, None)?,
+            claimant => claimant?,
+        };
         self.kind.cache.lock().enrol(&claimant, generation, wake);
         Ok(claimant)
     }

@@ -6,6 +6,7 @@ mod controllers;
 mod errors;
 mod retire;
 mod scaling;
+mod stale;
 
 use std::{
     fmt::Debug,
@@ -94,6 +95,14 @@ async fn label(scene: &Scene, pod: &str, key: &str, value: Option<&str>) -> Resu
 
 /// Waits until exactly these are the active Pods of `web`.
 async fn keeps(scene: &Scene, names: &[&str]) -> Result<()> {
+    // Half way through adoption, any few of them may be the set's.
+    let matching = kube::api::ListParams::default().labels("app=web");
+    eventually("every Pod is adopted", || scene.pods.list(&matching))
+        .satisfies(|pods| {
+            pods.iter()
+                .all(|pod| pod.metadata.owner_references.is_some())
+        })
+        .await?;
     eventually("the set's Pods", || scene.active("web"))
         .is(names)
         .await?;

@@ -40,9 +40,16 @@ fn read(path: Option<&Path>, listed: Option<&OsStr>) -> Result<Kubeconfig, Kubec
     if let Some(path) = path {
         return Kubeconfig::read_from(path);
     }
-    let mut files = listed.into_iter().flat_map(std::env::split_paths).filter(|file| file.exists());
-    let first = files.next().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
-    files.try_fold(first, |merged, file| merged.merge(Kubeconfig::read_from(file)?))
+    let mut files = listed
+        .into_iter()
+        .flat_map(std::env::split_paths)
+        .filter(|file| file.exists());
+    let first = files
+        .next()
+        .map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+    files.try_fold(first, |merged, file| {
+        merged.merge(Kubeconfig::read_from(file)?)
+    })
 }
 
 fn is_absent(error: &KubeconfigError) -> bool {

@@ -1,0 +1,234 @@
+//! The calls beyond plain `scale_to` keep the guarantees on a stale cache and after lost replies.
+
+use anyhow::{Context as _, Result};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::DeleteParams;
+use serde_json::json;
+use tokio::sync::mpsc;
+use workload_sdk::{Child, Controller, Error, Manager, PodView, Selector, children::Retire};
+use workload_sdk_testkit::{eventually, proxy::Verb};
+
+use super::{Cx, Log, Outcome, Set, by_name, idle_pods, label, run};
+use crate::support::{Running, Scene, pod, set};
+
+type Declared = Controller<myreplicaset::MyReplicaSet>;
+
+fn claims(controller: Declared) -> Declared {
+    controller.claims::<PodView>(|set| Selector::try_from(&set.spec.selector))
+}
+
+/// Creates the set `web` and lends the test its first reconcile, which never ends.
+async fn lend(scene: &Scene, declare: impl Fn(Declared) -> Declared) -> Result<(Running, Set, Cx)> {
+    scene.create_set(set("web", 0)).await?;
+    let (sender, mut lent) = mpsc::unbounded_channel();
+    let reconcile = move |set: Set, cx: Cx| {
+        drop(sender.send((set, cx)));
+        std::future::pending::<Outcome>()
+    };
+    let controller = run(scene, declare(Controller::new(reconcile)));
+    let (set, cx) = lent.recv().await.context("the manager ended")?;
+    Ok((controller, set, cx))
+}
+
+fn unnamed_pod() -> Result<Pod> {
+    let mut pod: Pod = serde_json::from_value(pod("", "web"))?;
+    pod.metadata.name = None;
+    Ok(pod)
+}
+
+#[tokio::test]
+async fn retire_is_asked_about_the_live_child() -> Result<()> {
+    let scene = Scene::new("live-retire").await?;
+    idle_pods(&scene, &["a", "b"]).await?;
+    let (_controller, set, cx) = lend(&scene, claims).await?;
+    let mut pods = cx.claim::<PodView>().await?;
+    scene.proxy.hold_watches("pods");
+    label(&scene, "a", "busy", Some("true")).await?;
+
+    let retire = |pod: Child<PodView>| async move {
+        Ok::<_, Error>(
+            pod.label("busy")
+                .map_or(Retire::Delete, |_| Retire::Refused),
+        )
+    };
+    pods.scale_to(1, &set.spec.template, &by_name())
+        .retire(retire)
+        .await?;
+    assert_eq!(scene.active("web").await?, ["a"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn draining_victim_that_moves_to_another_group_is_no_victim_there() -> Result<()> {
+    static ASKED: Log<String> = Log::new();
+    let scene = Scene::new("regrouped").await?;
+    idle_pods(&scene, &["a"]).await?;
+    label(&scene, "a", "pool", Some("old")).await?;
+    let (_controller, set, cx) = lend(&scene, claims).await?;
+    let (mut pods, ranker) = (cx.claim::<PodView>().await?, by_name());
+    let retire = |pod: Child<PodView>| async move {
+        ASKED.push(pod.label("pool").unwrap_or_default().to_owned());
+        Ok::<_, Error>(Retire::Draining)
+    };
+    let old = pods
+        .scale_to(0, &set.spec.template, &ranker)
+        .within("pool=old".parse()?);
+    assert_eq!(old.retire(retire).await?.draining, 1);
+
+    let victim = pods.get("a").context("a is gone")?;
+    pods.patch(
+        &victim,
+        json!({ "metadata": { "labels": { "pool": "new" } } }),
+    )
+    .await?;
+    let new = pods
+        .scale_to(1, &set.spec.template, &ranker)
+        .within("pool=new".parse()?);
+    assert_eq!(new.retire(retire).await?, Default::default());
+    assert_eq!(ASKED.all(), ["old"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn patch_that_changes_nothing_leaves_a_delete_in_doubt() -> Result<()> {
+    let scene = Scene::new("idle-patch").await?;
+    idle_pods(&scene, &["a", "b"]).await?;
+    let (_controller, set, cx) = lend(&scene, claims).await?;
+    let mut pods = cx.claim::<PodView>().await?;
+    let victim = pods.get("b").context("b is gone")?;
+    let _late = scene
+        .proxy
+        .on(Verb::Delete, "pods")
+        .once()
+        .answer_then_forward(504);
+    assert!(pods.delete(&victim).await.is_err());
+
+    pods.patch(
+        &victim,
+        json!({ "metadata": { "labels": { "app": "web" } } }),
+    )
+    .await?;
+    pods.scale_to(1, &set.spec.template, &by_name()).await?;
+    assert_eq!(scene.active("web").await?, ["a"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn create_retried_within_a_pass_makes_one_child() -> Result<()> {
+    let scene = Scene::new("retried").await?;
+    let (_controller, _, cx) = lend(&scene, claims).await?;
+    let (pods, pod) = (cx.claim::<PodView>().await?, unnamed_pod()?);
+    scene.proxy.hold_watches("pods");
+    let _lost = scene
+        .proxy
+        .on(Verb::Create, "pods")
+        .once()
+        .forward_then_answer(504);
+    assert!(pods.create(&pod).await.is_err());
+
+    let retry = || async { pods.create(&pod).await };
+    let child = eventually("the back-off ends", retry)
+        .satisfies(|_| true)
+        .await?;
+    assert_eq!(scene.active("web").await?, [child.name()]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn create_leaves_a_groups_name_in_doubt_to_that_group() -> Result<()> {
+    let scene = Scene::new("group-name").await?;
+    let (_controller, _, cx) = lend(&scene, claims).await?;
+    let mut pods = cx.claim::<PodView>().await?;
+    let mut leader = unnamed_pod()?;
+    leader
+        .metadata
+        .labels
+        .get_or_insert_default()
+        .insert("role".into(), "leader".into());
+    scene.proxy.hold_watches("pods");
+    let _lost = scene
+        .proxy
+        .on(Verb::Create, "pods")
+        .once()
+        .forward_then_answer(504);
+    let leaders = pods
+        .scale_to(1, &leader, &by_name())
+        .within("role=leader".parse()?)
+        .await;
+    assert!(leaders.is_err());
+
+    assert_eq!(pods.create(&unnamed_pod()?).await?.label("role"), None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn owned_children_orphaned_by_an_unseen_deletion_are_not_replaced() -> Result<()> {
+    let scene = Scene::new("owned-orphans").await?;
+    let (_controller, set, cx) = lend(&scene, Controller::owns::<PodView>).await?;
+    let mut pods = cx.claim::<PodView>().await?;
+    pods.scale_to(1, &set.spec.template, &by_name()).await?;
+    scene.proxy.hold_watches("myreplicasets");
+    scene.sets.delete("web", &DeleteParams::orphan()).await?;
+    let count = || async { cx.claim::<PodView>().await.map(|pods| pods.count()) };
+    eventually("the Pod is orphaned", count).is(0).await?;
+
+    let replaced = pods.scale_to(1, &set.spec.template, &by_name()).await;
+    assert!(replaced.is_err_and(|error| error.is_conflict()));
+    let named = pods
+        .create(&serde_json::from_value(pod("web-0", "web"))?)
+        .await;
+    assert!(named.is_err_and(|error| error.is_conflict()));
+    assert_eq!(scene.proxy.count(Verb::Create, "pods"), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn finalizer_stays_on_a_living_owner() -> Result<()> {
+    let scene = Scene::new("living").await?;
+    let (_controller, _, cx) = lend(&scene, |it| it.finalizer("example.com/guard")).await?;
+    cx.remove_finalizer().await?;
+    let finalizers = scene.sets.get("web").await?.metadata.finalizers;
+    assert_eq!(finalizers.unwrap_or_default(), ["example.com/guard"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn deleted_owner_with_a_bad_selector_is_still_finalized() -> Result<()> {
+    let scene = Scene::new("bad-selector").await?;
+    let mut guarded = set("web", 0);
+    guarded["metadata"]["finalizers"] = json!(["example.com/guard"]);
+    scene.create_set(guarded).await?;
+    scene.sets.delete("web", &Default::default()).await?;
+    let finalize = |_: Set, cx: Cx| async move {
+        cx.remove_finalizer()
+            .await
+            .map(|()| workload_sdk::Action::await_change())
+    };
+    let declared = Controller::new(finalize).claims::<PodView>(|_| "!!".parse());
+    let _controller = run(&scene, declared.finalizer("example.com/guard"));
+    eventually("the set goes", || scene.sets.get_opt("web"))
+        .satisfies(Option::is_none)
+        .await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn two_controllers_of_one_owner_cannot_share_a_child_view() -> Result<()> {
+    let scene = Scene::new("shared-view").await?;
+    let named =
+        |name| claims(Controller::new(|_, _| std::future::pending::<Outcome>())).named(name);
+    let manager = Manager::new("twins")
+        .controller(named("first"))
+        .controller(named("second"));
+    let run = manager.run(
+        scene.proxy.config(),
+        scene.options(),
+        std::future::pending(),
+    );
+    let error = run.await.err().context("it ran")?.to_string();
+    assert!(
+        error.contains("\"second\"") && error.contains("PodView"),
+        "{error}"
+    );
+    Ok(())
+}
