@@ -307,10 +307,11 @@ impl<'a, 'p, O: Send + Sync, V: View> Shrink<'a, 'p, O, V> {
             .ledger(|ledger| ledger.draining.contains_key(&name))
             .unwrap_or_default()
         {
+            let as_chosen = self.policy.state(&Entry::Decoded(child.clone()));
             match children.kind.read(&child.identity().key).await {
                 Ok(Some(ref entry @ Entry::Decoded(ref live)))
                     if self.may_go(entry, &child)
-                        && matches!(self.policy.state(entry), State::Active | State::Draining) =>
+                        && [State::Draining, as_chosen].contains(&self.policy.state(entry)) =>
                 {
                     child = live.clone();
                 }

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::DeleteParams;
 use serde_json::json;
 use tokio::sync::mpsc;
-use workload_sdk::{Child, Controller, Error, Manager, PodView, Selector, children::Retire};
+use workload_sdk::{Child, Controller, Error, Manager, PodView, Selector, State, children::Retire};
 use workload_sdk_testkit::{eventually, proxy::Verb};
 
 use super::{Cx, Log, Outcome, Set, by_name, idle_pods, label, run};
@@ -53,6 +53,27 @@ async fn retire_is_asked_about_the_live_child() -> Result<()> {
     };
     pods.scale_to(1, &set.spec.template, &by_name())
         .retire(retire)
+        .await?;
+    assert_eq!(scene.active("web").await?, ["a"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn child_that_has_stopped_draining_unseen_is_not_retired() -> Result<()> {
+    let scene = Scene::new("undrained").await?;
+    idle_pods(&scene, &["a"]).await?;
+    label(&scene, "a", "draining", Some("true")).await?;
+    let (_controller, set, cx) = lend(&scene, claims).await?;
+    let mut pods = cx.claim::<PodView>().await?;
+    scene.proxy.hold_watches("pods");
+    label(&scene, "a", "draining", None).await?;
+
+    pods.scale_to(1, &set.spec.template, &by_name())
+        .classify(|pod| {
+            pod.label("draining")
+                .map_or(State::Active, |_| State::Draining)
+        })
+        .retire(|_| async { Ok::<_, Error>(Retire::Delete) })
         .await?;
     assert_eq!(scene.active("web").await?, ["a"]);
     Ok(())
