@@ -1,4 +1,4 @@
-//! The sets and Pods that the benchmark uses: two containers, about 7 KB a Pod as stored.
+//! The sets and Pods that the benchmark uses: two containers, about 7.6 KB a Pod as JSON.
 
 use serde_json::{Value, json};
 
