@@ -137,6 +137,11 @@ struct Look {
 
 impl Look {
     fn is_settled(&self) -> bool {
+        // Even an immediate delete first marks the Pod, and removes it in a second write.
+        let half_deleted = |pod: &Pod| pod.metadata.deletion_grace_period_seconds == Some(0);
+        if self.pods.iter().any(half_deleted) {
+            return false;
+        }
         let (owner, counted) = (self.set.uid().unwrap_or_default(), self.counted());
         // Before 1.35 the built-in does not report this.
         let terminating = &self.set.data["status"]["terminatingReplicas"];
