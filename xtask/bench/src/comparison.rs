@@ -3,8 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use futures::{Stream, TryStreamExt};
-use serde_json::json;
 use tokio::time::sleep;
 use workload_sdk_testkit::Signal;
 
@@ -16,6 +14,8 @@ use crate::{
 };
 
 const REPLACEMENTS: usize = 200;
+/// What follows one replacement must not delay the next.
+const BETWEEN_REPLACEMENTS: Duration = Duration::from_millis(20);
 const SETTLED_FOR: Duration = Duration::from_secs(3);
 
 pub fn set_names(prefix: &str, count: usize) -> Vec<String> {
@@ -34,8 +34,9 @@ pub async fn run(subject: Subject) -> Result<Figures> {
         sets: set_names("set", 100),
         figures: Figures::default(),
     };
-    run.warm_up().await?;
+    run.plane.warm_up().await?;
     run.fill().await?;
+    run.fill_while_running().await?;
     run.one_large_set().await?;
     run.adopt().await?;
     run.plane.scale(&run.sets, 100).await?;
@@ -49,6 +50,8 @@ pub async fn run(subject: Subject) -> Result<Figures> {
     );
     run.restart(&mut victims).await?;
     run.replace(&mut victims).await?;
+    run.restart_with_a_new_set().await?;
+    run.replace_young().await?;
     run.stream_statuses().await?;
     run.relist().await?;
     Ok(run.figures)
@@ -77,19 +80,11 @@ impl Cost {
     }
 
     fn status_writes(&self) -> f64 {
-        self.requests(&["replicasets\"", "subresource=\"status\""])
+        self.after.status_writes_since(&self.before)
     }
 }
 
 impl Run {
-    /// Has the controller prove that it runs, and both sides open their first connections.
-    async fn warm_up(&self) -> Result<()> {
-        let name = set_names("warm-up", 1);
-        self.plane.create_sets(&name, 0).await?;
-        self.plane.until_replicas(&name, 0).await?.await?;
-        self.plane.delete_set(&name[0]).await
-    }
-
     /// Gives the work to a stopped controller, so that only its own part is timed.
     async fn timed(
         &self,
@@ -126,8 +121,8 @@ impl Run {
             .timed(self.plane.create_sets(&self.sets, 20), &self.sets, 20)
             .await?;
         let figures = &mut self.figures;
-        figures.add_with_target("Fill 100 sets of 20: controller CPU (s)", cost.cpu, 0.33);
-        figures.add_with_target("Fill 100 sets of 20: wall time (s)", cost.wall, 1.0);
+        figures.add_with_ratio("Fill 100 sets of 20: controller CPU (s)", cost.cpu, 0.2);
+        figures.add_with_ratio("Fill 100 sets of 20: wall time (s)", cost.wall, 1.0);
         let pods = ",resource=\"pods\"";
         figures.add(
             "Fill 100 sets of 20: Pod creates",
@@ -138,8 +133,34 @@ impl Run {
             cost.requests(&[pods, "verb=\"DELETE\""]),
         );
         let others = cost.status_writes() + cost.requests(&[",resource=\"events\""]);
-        figures.add_with_target("Fill 100 sets of 20: status and event writes", others, 1.0);
+        figures.add_with_ratio("Fill 100 sets of 20: status and event writes", others, 1.0);
         Ok(())
+    }
+
+    async fn fill_while_running(&mut self) -> Result<()> {
+        let (plane, sets) = (&self.plane, set_names("submitted", 100));
+        let (full, before) = (
+            plane.until_replicas(&sets, 20).await?,
+            self.controller.cpu()?,
+        );
+        tokio::try_join!(plane.create_sets(&sets, 20), full)?;
+        let cpu = self.controller.cpu()? - before;
+        self.figures.add_with_ratio(
+            "Submit 100 sets of 20 to a running controller: CPU until they are full (s)",
+            cpu,
+            0.3,
+        );
+        self.remove_sets(&sets).await
+    }
+
+    /// No garbage collector runs, so the controller must delete the Pods first.
+    async fn remove_sets(&self, sets: &[String]) -> Result<()> {
+        self.plane.scale(sets, 0).await?;
+        self.plane.until_replicas(sets, 0).await?.await?;
+        for set in sets {
+            self.plane.delete_set(set).await?;
+        }
+        self.plane.quiet().await.map(drop)
     }
 
     async fn one_large_set(&mut self) -> Result<()> {
@@ -151,11 +172,9 @@ impl Run {
         plane.scale(&large, 2001).await?;
         plane.until_replicas(&large, 2001).await?.await?;
         let down = self.timed(plane.scale(&large, 1), &large, 1).await?;
-        plane.scale(&large, 0).await?;
-        plane.until_replicas(&large, 0).await?.await?;
-        plane.delete_set(&large[0]).await?;
+        self.remove_sets(&large).await?;
         self.figures
-            .add_with_target("One set of 2,000: wall time (s)", up.wall, 1.15);
+            .add_with_ratio("One set of 2,000: wall time (s)", up.wall, 1.15);
         self.figures
             .add("Scale down by 2,000: wall time (s)", down.wall);
         self.figures
@@ -179,12 +198,7 @@ impl Run {
 
         // The adopters take the place of as many sets, while the controller reads of the orphans.
         let replaced: Vec<_> = self.sets.splice(..20, adopters.clone()).collect();
-        plane.scale(&replaced, 0).await?;
-        plane.until_replicas(&replaced, 0).await?.await?;
-        for set in &replaced {
-            plane.delete_set(set).await?;
-        }
-        plane.quiet().await?;
+        self.remove_sets(&replaced).await?;
         let cost = self
             .timed(plane.create_sets(&adopters, 100), &adopters, 100)
             .await?;
@@ -210,35 +224,36 @@ impl Run {
         self.plane
             .delete_pod(&victims.pop().context("no Pods")?)
             .await?;
-        let mut events = self.plane.watch_pods().await?;
+        let mut events = self.plane.watch_pods("").await?;
         let started = Instant::now();
         self.controller = self
             .subject
             .start(Kind::ReplicaSet, self.plane.cluster.kubeconfig())
             .await?;
-        let first_action = (replacement(&mut events).await?.1 - started).as_secs_f64();
+        events.next_new().await?;
+        let first_action = started.elapsed().as_secs_f64();
 
         let before = self.plane.quiet().await?;
         sleep(SETTLED_FOR).await;
         let requests = self.plane.requests().await?.since(&before, &[]);
         let resident = self.controller.resident_mib()?;
         let figures = &mut self.figures;
-        figures.add_with_target(
+        figures.add_with_ratio(
             "Restart into 10,000 Pods: first action (s)",
             first_action,
             1.25,
         );
-        figures.add_with_target(
+        figures.add_with_ratio(
             "Restart into 10,000 Pods: resident memory (MiB)",
             resident,
-            0.125,
+            0.075,
         );
         figures.add("Requests in 3 s once settled", requests);
         Ok(())
     }
 
     async fn replace(&mut self, victims: &mut [String]) -> Result<()> {
-        let mut events = self.plane.watch_pods().await?;
+        let mut events = self.plane.watch_pods("").await?;
         let mut latencies = Vec::new();
         let cost = self.measure(async {
             for victim in victims
@@ -246,22 +261,58 @@ impl Run {
                 .step_by(victims.len() / REPLACEMENTS)
                 .take(REPLACEMENTS)
             {
-                let (_, (deleted, added)) =
-                    tokio::try_join!(self.plane.delete_pod(victim), replacement(&mut events))?;
-                latencies.push((added - deleted).as_secs_f64() * 1e3);
-                // One at a time: what follows a replacement must not delay the next.
-                sleep(Duration::from_millis(20)).await;
+                let (_, latency) = self.plane.replace_pod(victim, &mut events).await?;
+                latencies.push(latency.as_secs_f64() * 1e3);
+                sleep(BETWEEN_REPLACEMENTS).await;
             }
             Ok(())
         });
         let cpu = cost.await?.cpu * 1e3 / REPLACEMENTS as f64;
-        self.figures.add_with_target(
+        self.figures.add_with_ratio(
             "Replace one of 10,000: median latency (ms)",
             median(latencies),
             1.25,
         );
         self.figures
-            .add_with_target("Replace one of 10,000: controller CPU (ms)", cpu, 0.33);
+            .add_with_ratio("Replace one of 10,000: controller CPU (ms)", cpu, 0.2);
+        Ok(())
+    }
+
+    async fn restart_with_a_new_set(&mut self) -> Result<()> {
+        self.controller.process.signal(Signal::Kill)?;
+        self.controller.process.wait().await?;
+        let new = set_names("new", 1);
+        self.plane.create_sets(&new, 1).await?;
+        let (done, started) = (self.plane.until_replicas(&new, 1).await?, Instant::now());
+        self.controller = self
+            .subject
+            .start(Kind::ReplicaSet, self.plane.cluster.kubeconfig())
+            .await?;
+        done.await?;
+        self.figures.add_with_ratio(
+            "Restart into 10,000 Pods: until a new set has its Pod and status (s)",
+            started.elapsed().as_secs_f64(),
+            0.9,
+        );
+        self.plane.quiet().await.map(drop)
+    }
+
+    /// Each victim is the replacement of the one before.
+    async fn replace_young(&mut self) -> Result<()> {
+        let mut events = self.plane.watch_pods("app=new-0").await?;
+        let mut victim = self.plane.pod_names("app=new-0").await?.concat();
+        let mut latencies = Vec::new();
+        for _ in 0..REPLACEMENTS / 2 {
+            let latency;
+            (victim, latency) = self.plane.replace_pod(&victim, &mut events).await?;
+            latencies.push(latency.as_secs_f64() * 1e3);
+            sleep(BETWEEN_REPLACEMENTS).await;
+        }
+        self.figures.add_with_ratio(
+            "Replace a Pod younger than 30 s: median latency (ms)",
+            median(latencies),
+            1.1,
+        );
         Ok(())
     }
 
@@ -271,51 +322,39 @@ impl Run {
             .plane
             .pod_names(&format!("app in ({})", sets.join(",")))
             .await?;
-        let condition = json!({ "type": "Ready", "status": "True", "lastTransitionTime": "2025-01-01T00:00:00Z" });
-        let ready = json!({ "status": { "phase": "Running", "conditions": [condition] } });
         let done = self
             .plane
             .until_sets(sets, |status| status.ready_replicas == 100)
             .await?;
-        let work = async { tokio::try_join!(self.plane.patch_pods(&pods, ready), done).map(drop) };
+        let work = async {
+            tokio::try_join!(self.plane.patch_pods(&pods, manifests::ready()), done).map(drop)
+        };
         let cost = self.measure(work).await?;
-        self.figures
-            .add("2,000 Pods turn ready: controller CPU (s)", cost.cpu);
-        self.figures
-            .add("2,000 Pods turn ready: status writes", cost.status_writes());
+        self.figures.add(
+            "20 sets of 100 turn ready at once: controller CPU (s)",
+            cost.cpu,
+        );
+        self.figures.add_with_ratio(
+            "20 sets of 100 turn ready at once: status writes",
+            cost.status_writes(),
+            0.3,
+        );
         Ok(())
     }
 
-    /// Through the fault proxy, which can end a watch with the API server's own 410. The built-in
-    /// is let off: its figure is its peak without a relist, which can only be lower.
+    /// Through the fault proxy, which can end a watch with the API server's own 410.
     async fn relist(&mut self) -> Result<()> {
-        if self.subject == Subject::Ours {
-            self.controller.process.signal(Signal::Kill)?;
-            let proxy = self.plane.cluster.proxy().await?;
-            self.controller = self
-                .subject
-                .start(Kind::ReplicaSet, proxy.kubeconfig())
-                .await?;
-            self.warm_up().await?;
-            proxy.force_relist("pods").await?;
-        }
+        self.controller.process.signal(Signal::Kill)?;
+        let proxy = self.plane.cluster.proxy().await?;
+        self.controller = self
+            .subject
+            .start(Kind::ReplicaSet, proxy.kubeconfig())
+            .await?;
+        self.plane.warm_up().await?;
+        proxy.force_relist("pods").await?;
         let peak = self.controller.peak_mib()?;
         self.figures
-            .add_with_target("Peak memory, ours through a forced relist (MiB)", peak, 0.2);
+            .add_with_ratio("Peak memory through a forced relist (MiB)", peak, 0.2);
         Ok(())
-    }
-}
-
-/// When the next event is seen, and when the next new Pod is.
-async fn replacement(
-    events: &mut (impl Stream<Item = Result<(Instant, bool)>> + Unpin),
-) -> Result<(Instant, Instant)> {
-    let mut first = None;
-    loop {
-        let (seen, added) = events.try_next().await?.context("no Pod was created")?;
-        let first = *first.get_or_insert(seen);
-        if added {
-            return Ok((first, seen));
-        }
     }
 }

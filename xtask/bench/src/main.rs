@@ -2,10 +2,13 @@
 //! real kube-controller-manager in turn, each on a fresh control plane.
 
 mod comparison;
+mod extremes;
+mod fairness;
 mod growth;
 mod manifests;
 mod plane;
 mod ranking;
+mod readiness;
 mod report;
 mod rollout;
 mod secrets;
@@ -25,16 +28,19 @@ use subject::Subject;
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
     /// Runs of each controller, alternating. The figures are medians.
-    #[arg(long, default_value = "5")]
+    #[arg(long, default_value = "3")]
     runs: NonZeroUsize,
     /// The parts to run.
     #[arg(
         long,
         value_enum,
         value_delimiter = ',',
-        default_value = "compare,rollout,growth,secrets,ranking"
+        default_value = "compare,fairness,readiness,rollout,extremes,maximum,growth,secrets,ranking"
     )]
     parts: Vec<Part>,
+    /// Leave the built-in out, as for tuning.
+    #[arg(long)]
+    only_ours: bool,
     /// Also write the JSON, which has every sample, to this file.
     #[arg(long)]
     json: Option<PathBuf>,
@@ -47,6 +53,14 @@ struct Options {
 enum Part {
     /// Both controllers on the same work, up to 10,000 Pods.
     Compare,
+    /// How long one set waits behind others at the default rate limit, and the memory of 3,000 sets.
+    Fairness,
+    /// The Pods of one set turn ready, 50 a second.
+    Readiness,
+    /// myreplicaset alone, with 3,400 Nodes, and with Pods of 100 KB. One run.
+    Extremes,
+    /// myreplicaset alone, with 150,000 Pods. One run.
+    Maximum,
     /// A MyDeployment and a Deployment, each rolling 2,000 Pods.
     Rollout,
     /// myreplicaset alone, at 5,000 and 50,000 Pods.
@@ -58,12 +72,13 @@ enum Part {
 }
 
 async fn in_turn(
-    runs: NonZeroUsize,
+    runs: usize,
+    subjects: &[Subject],
     run: impl AsyncFn(Subject) -> Result<Figures>,
 ) -> Result<Comparison> {
     let (mut comparison, started) = (Comparison::default(), Instant::now());
-    for number in 1..=runs.get() {
-        for subject in [Subject::Ours, Subject::BuiltIn] {
+    for number in 1..=runs {
+        for &subject in subjects {
             let seconds = started.elapsed().as_secs();
             eprintln!("run {number} of {runs}: {subject} (at {seconds} s)");
             comparison.add(subject, run(subject).await?);
@@ -79,15 +94,23 @@ async fn main() -> Result<()> {
         return secrets::hold(cache).await;
     }
     let (mut tables, mut results) = (Vec::new(), json!({}));
-    if options.parts.contains(&Part::Compare) {
-        let comparison = in_turn(options.runs, comparison::run).await?;
+    let (runs, ours) = (options.runs.get(), &[Subject::Ours]);
+    let both: &[_] = match options.only_ours {
+        true => ours,
+        false => &[Subject::Ours, Subject::BuiltIn],
+    };
+    for part in &options.parts {
+        let (name, comparison) = match part {
+            Part::Compare => ("compare", in_turn(runs, both, comparison::run).await?),
+            Part::Fairness => ("fairness", in_turn(runs, both, fairness::run).await?),
+            Part::Readiness => ("readiness", in_turn(runs, both, readiness::run).await?),
+            Part::Rollout => ("rollout", in_turn(runs, both, rollout::run).await?),
+            Part::Extremes => ("extremes", in_turn(1, ours, extremes::run).await?),
+            Part::Maximum => ("maximum", in_turn(1, ours, extremes::most_pods).await?),
+            Part::Growth | Part::Secrets | Part::Ranking => continue,
+        };
         tables.push(comparison.table());
-        results["compare"] = comparison.json();
-    }
-    if options.parts.contains(&Part::Rollout) {
-        let comparison = in_turn(options.runs, rollout::run).await?;
-        tables.push(comparison.table());
-        results["rollout"] = comparison.json();
+        results[name] = comparison.json();
     }
     if options.parts.contains(&Part::Growth) {
         let [small, large] = growth::run().await?;

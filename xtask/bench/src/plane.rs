@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, stream};
+use futures::{
+    AsyncBufReadExt, Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, Resource,
@@ -51,10 +54,33 @@ pub struct Metadata {
 }
 
 #[derive(Clone, Deserialize)]
-struct Set {
-    metadata: Metadata,
+pub struct Set {
+    pub metadata: Metadata,
     #[serde(default)]
-    status: Status,
+    pub status: Status,
+}
+
+impl Set {
+    /// Whether the status answers the spec.
+    pub fn is_current(&self) -> bool {
+        self.status.observed_generation == self.metadata.generation
+    }
+}
+
+pub struct PodEvents(BoxStream<'static, kube::Result<WatchEvent<PartialObjectMeta<Pod>>>>);
+
+impl PodEvents {
+    /// Waits for a new Pod. Returns its name, and how long after the first event of any kind it came.
+    pub async fn next_new(&mut self) -> Result<(String, Duration)> {
+        let mut first = None;
+        loop {
+            let event = self.0.try_next().await?.context("no Pod was created")?;
+            let first = *first.get_or_insert_with(Instant::now);
+            if let WatchEvent::Added(pod) = event {
+                return Ok((pod.metadata.name.unwrap_or_default(), first.elapsed()));
+            }
+        }
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -80,6 +106,10 @@ impl Requests {
             matching.map(|(_, count)| count).sum()
         };
         sum(self) - sum(earlier) + 0.0
+    }
+
+    pub fn status_writes_since(&self, earlier: &Self) -> f64 {
+        self.since(earlier, &["replicasets\"", "subresource=\"status\""])
     }
 }
 
@@ -143,23 +173,52 @@ impl Plane {
             .await
     }
 
+    async fn create(&self, collection: &Request, all: impl Iterator<Item = Value>) -> Result<()> {
+        let request = |it: Value| collection.create(&Default::default(), it.to_string().into());
+        self.send_all(all.map(request)).await
+    }
+
     pub async fn create_sets(&self, names: &[String], replicas: usize) -> Result<()> {
-        let sets = names
-            .iter()
-            .map(|name| manifests::set(&self.resource, name, replicas));
-        self.send_all(sets.map(|set| {
-            self.sets
-                .create(&Default::default(), set.to_string().into())
-        }))
+        self.create_sets_as(names, |resource, name| {
+            manifests::set(resource, name, replicas)
+        })
         .await
     }
 
+    pub async fn create_sets_as(
+        &self,
+        names: &[String],
+        set: impl Fn(&ApiResource, &str) -> Value,
+    ) -> Result<()> {
+        let sets = names.iter().map(|name| set(&self.resource, name));
+        self.create(&self.sets, sets).await
+    }
+
     pub async fn create_pods(&self, pods: impl Iterator<Item = Value>) -> Result<()> {
-        self.send_all(pods.map(|pod| {
-            self.pods
-                .create(&Default::default(), pod.to_string().into())
-        }))
-        .await
+        self.create(&self.pods, pods).await
+    }
+
+    /// Objects of a cluster-scoped kind.
+    pub async fn create_all<K: Resource<DynamicType = ()>>(
+        &self,
+        objects: impl Iterator<Item = Value>,
+    ) -> Result<()> {
+        self.create(&Request::new(K::url_path(&(), None)), objects)
+            .await
+    }
+
+    /// The length of a set's JSON as the API server sends it.
+    pub async fn size_of_set(&self, name: &str) -> Result<usize> {
+        let request = self.sets.get(name, &Default::default())?;
+        Ok(self.client.request_text(request).await?.len())
+    }
+
+    /// Has the controller prove that it runs, and both sides open their first connections.
+    pub async fn warm_up(&self) -> Result<()> {
+        let name = ["warm-up".to_owned()];
+        self.create_sets(&name, 0).await?;
+        self.until_replicas(&name, 0).await?.await?;
+        self.delete_set(&name[0]).await
     }
 
     pub async fn patch_sets(&self, names: &[String], patch: Value) -> Result<()> {
@@ -190,6 +249,15 @@ impl Plane {
     pub async fn delete_set(&self, name: &str) -> Result<()> {
         self.send_all([self.sets.delete(name, &Default::default())].into_iter())
             .await
+    }
+
+    /// Deletes a Pod. Returns the name of its replacement, and the time between their events.
+    pub async fn replace_pod(
+        &self,
+        name: &str,
+        events: &mut PodEvents,
+    ) -> Result<(String, Duration)> {
+        Ok(tokio::try_join!(self.delete_pod(name), events.next_new())?.1)
     }
 
     pub async fn delete_pod(&self, name: &str) -> Result<()> {
@@ -235,30 +303,37 @@ impl Plane {
             .collect())
     }
 
+    /// Subscribes now. Gives each set as it is, and then each change to one.
+    pub async fn watch_sets(&self) -> Result<impl Stream<Item = Result<Set>> + Unpin + use<>> {
+        let (sets, version) = self
+            .list::<Set>(self.sets.list(&ListParams::default())?)
+            .await?;
+        // kube allows no longer time limit than five minutes.
+        let mut watch = self.sets.watch(&WatchParams::default(), &version)?;
+        *watch.uri_mut() = (watch.uri().to_string())
+            .replace("timeoutSeconds=290", "timeoutSeconds=3600")
+            .parse()?;
+        let lines = self.client.request_stream(watch).await?.lines();
+        let changes = lines.err_into().try_filter_map(async |line| {
+            anyhow::Ok(match serde_json::from_str(&line)? {
+                WatchEvent::Added(set) | WatchEvent::Modified(set) => Some(set),
+                _ => None,
+            })
+        });
+        Ok(Box::pin(stream::iter(sets).map(Ok).chain(changes)))
+    }
+
     /// Subscribes now. The future ends once each of `names` has a current status that is `done`.
     pub async fn until_sets(
         &self,
         names: &[String],
         done: impl Fn(&Status) -> bool,
     ) -> Result<impl Future<Output = Result<()>>> {
-        let (sets, version) = self
-            .list::<Set>(self.sets.list(&ListParams::default())?)
-            .await?;
-        let watch = self
-            .sets
-            .watch(&WatchParams::default().timeout(290), &version)?;
-        let lines = self.client.request_stream(watch).await?.lines();
-        let events = lines.map(|line| anyhow::Ok(serde_json::from_str::<WatchEvent<Set>>(&line?)?));
+        let mut sets = self.watch_sets().await?;
         let mut reached: HashMap<_, _> = names.iter().map(|name| (name.clone(), false)).collect();
         let wait = async move {
-            let listed = stream::iter(sets).map(|set| Ok(WatchEvent::Added(set)));
-            let mut events = Box::pin(listed.chain(events));
-            while let Some(event) = events.try_next().await? {
-                let (WatchEvent::Added(set) | WatchEvent::Modified(set)) = event else {
-                    continue;
-                };
-                let is_done =
-                    set.status.observed_generation == set.metadata.generation && done(&set.status);
+            while let Some(set) = sets.try_next().await? {
+                let is_done = set.is_current() && done(&set.status);
                 reached
                     .entry(set.metadata.name)
                     .and_modify(|reached| *reached = is_done);
@@ -280,18 +355,14 @@ impl Plane {
             .await
     }
 
-    /// From now on, when each Pod event is seen and whether it shows a new Pod.
-    pub async fn watch_pods(
-        &self,
-    ) -> Result<impl Stream<Item = Result<(Instant, bool)>> + Unpin + use<>> {
+    /// From now on, the events of the Pods that match `selector`.
+    pub async fn watch_pods(&self, selector: &str) -> Result<PodEvents> {
         let pods = Api::<PartialObjectMeta<Pod>>::namespaced(self.client.clone(), &self.namespace);
-        let params = WatchParams::default().disable_bookmarks();
+        let params = WatchParams::default().labels(selector).disable_bookmarks();
         let events = pods
             .watch(&params, &self.version(&self.pods).await?)
             .await?;
-        Ok(Box::pin(events.map(|event| {
-            Ok((Instant::now(), matches!(event?, WatchEvent::Added(_))))
-        })))
+        Ok(PodEvents(events.boxed()))
     }
 
     pub async fn requests(&self) -> Result<Requests> {

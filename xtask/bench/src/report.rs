@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::subject::Subject;
@@ -17,8 +18,30 @@ pub fn median(mut samples: Vec<f64>) -> f64 {
 struct Figure {
     work: &'static str,
     value: f64,
-    /// The highest ratio to the built-in that meets the target.
-    target: Option<f64>,
+    target: Option<Target>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Target {
+    /// The highest ratio to the built-in that meets it.
+    Ratio(f64),
+    /// The highest figure of ours that meets it.
+    Limit(f64),
+}
+
+impl Target {
+    fn verdict(self, ours: f64, ratio: f64) -> String {
+        let (most, unit, value) = match self {
+            Self::Ratio(most) => (most, "×", ratio),
+            Self::Limit(most) => (most, "", ours),
+        };
+        match value {
+            _ if value.is_nan() => format!("≤ {most}{unit}"),
+            _ if value <= most => format!("≤ {most}{unit}, met"),
+            _ => format!("≤ {most}{unit}, MISSED"),
+        }
+    }
 }
 
 /// What one run measured, in order.
@@ -27,20 +50,26 @@ pub struct Figures(Vec<Figure>);
 
 impl Figures {
     pub fn add(&mut self, work: &'static str, value: f64) {
+        self.push(work, value, None);
+    }
+
+    /// Ours should be at most `ratio` times the built-in's.
+    pub fn add_with_ratio(&mut self, work: &'static str, value: f64, ratio: f64) {
+        self.push(work, value, Some(Target::Ratio(ratio)));
+    }
+
+    /// Ours should be at most `limit`, whatever the built-in's is.
+    pub fn add_with_limit(&mut self, work: &'static str, value: f64, limit: f64) {
+        self.push(work, value, Some(Target::Limit(limit)));
+    }
+
+    fn push(&mut self, work: &'static str, value: f64, target: Option<Target>) {
         eprintln!("  {work}: {}", number(value));
         self.0.push(Figure {
             work,
             value,
-            target: None,
+            target,
         });
-    }
-
-    pub fn add_with_target(&mut self, work: &'static str, value: f64, target: f64) {
-        self.add(work, value);
-        self.0
-            .last_mut()
-            .into_iter()
-            .for_each(|figure| figure.target = Some(target));
     }
 
     pub fn json(&self) -> Value {
@@ -100,12 +129,7 @@ impl Comparison {
             ..
         } in self.rows()
         {
-            let verdict = |target| {
-                format!(
-                    "≤ {target}, {}",
-                    if ratio <= target { "met" } else { "MISSED" }
-                )
-            };
+            let verdict = |target: Target| target.verdict(medians[0], ratio);
             let target = figure.target.map(verdict).unwrap_or_default();
             let [ours, built_in] = medians.map(number);
             let ratio = if ratio.is_finite() {
@@ -159,7 +183,11 @@ pub fn columns(columns: &[(&str, &Figures)]) -> String {
     table
 }
 
+/// Empty for a figure that was not measured.
 fn number(value: f64) -> String {
+    if value.is_nan() {
+        return String::new();
+    }
     let decimals = if value.fract() == 0.0 || value >= 100.0 {
         0
     } else if value >= 10.0 {
@@ -180,18 +208,23 @@ mod tests {
         for (ours, built_in) in [(1.0, 4.0), (9.0, 4.0), (2.0, 1.0)] {
             for (subject, value) in [(Subject::Ours, ours), (Subject::BuiltIn, built_in)] {
                 let mut figures = Figures::default();
-                figures.add_with_target("loose", value, 0.5);
-                figures.add_with_target("strict", value, 0.33);
+                figures.add_with_ratio("loose", value, 0.5);
+                figures.add_with_ratio("strict", value, 0.33);
+                figures.add_with_limit("absolute", value, 1.0);
                 comparison.add(subject, figures);
             }
         }
         let table = comparison.table();
         assert!(
-            table.contains("| loose | 2 | 4 | 0.500 | ≤ 0.5, met |"),
+            table.contains("| loose | 2 | 4 | 0.500 | ≤ 0.5×, met |"),
             "{table}"
         );
         assert!(
-            table.contains("| strict | 2 | 4 | 0.500 | ≤ 0.33, MISSED |"),
+            table.contains("| strict | 2 | 4 | 0.500 | ≤ 0.33×, MISSED |"),
+            "{table}"
+        );
+        assert!(
+            table.contains("| absolute | 2 | 4 | 0.500 | ≤ 1, MISSED |"),
             "{table}"
         );
     }

@@ -47,8 +47,8 @@ pub async fn run(subject: Subject) -> Result<Figures> {
     let creates = after.since(&before, &[",resource=\"pods\"", "verb=\"POST\""]);
     ensure!(creates >= PODS as f64, "only {creates} Pods were replaced");
     let mut figures = Figures::default();
-    figures.add_with_target("Roll 2,000 Pods: wall time (s)", wall, 1.0);
-    figures.add_with_target("Roll 2,000 Pods: controller CPU (s)", cpu, 0.33);
+    figures.add_with_ratio("Roll 2,000 Pods: wall time (s)", wall, 1.0);
+    figures.add_with_ratio("Roll 2,000 Pods: controller CPU (s)", cpu, 0.33);
     figures.add("Roll 2,000 Pods: Pod creates", creates);
     Ok(figures)
 }

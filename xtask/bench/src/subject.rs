@@ -50,8 +50,22 @@ impl Subject {
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind))
     }
 
-    /// Starts it with its defaults, but for the rate limit and the servers' addresses.
+    /// Starts it with its defaults, but without a rate limit.
     pub async fn start(self, kind: Kind, kubeconfig: &Path) -> Result<Controller> {
+        let lifted = ["--kube-api-qps=100000", "--kube-api-burst=100000"];
+        self.start_with(kind, kubeconfig, &lifted).await
+    }
+
+    /// Starts the ReplicaSet controller with our default rate limit, whichever of the two it is.
+    pub async fn start_limited(self, kubeconfig: &Path) -> Result<Controller> {
+        let flags: &[_] = match self {
+            Self::Ours => &[],
+            Self::BuiltIn => &["--kube-api-qps=100", "--kube-api-burst=200"],
+        };
+        self.start_with(Kind::ReplicaSet, kubeconfig, flags).await
+    }
+
+    async fn start_with(self, kind: Kind, kubeconfig: &Path, flags: &[&str]) -> Result<Controller> {
         let metrics = Port::reserve()?;
         let mut command = match self {
             Self::Ours => kind.program()?,
@@ -70,8 +84,7 @@ impl Subject {
                 "--secure-port=0",
             ]),
         };
-        command.args(["--kube-api-qps=100000", "--kube-api-burst=100000"]);
-        command.arg("--kubeconfig").arg(kubeconfig);
+        command.args(flags).arg("--kubeconfig").arg(kubeconfig);
         Ok(Controller {
             process: Process::spawn(&mut command)?,
             metrics,

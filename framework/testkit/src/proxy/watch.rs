@@ -13,6 +13,9 @@ use tokio::sync::{mpsc, watch};
 
 use super::server::{Response, boxed};
 
+/// The annotation of the bookmark that ends the objects of a streaming list.
+const END_OF_LIST: &[u8] = b"k8s.io/initial-events-end";
+
 /// How far clients have come since the last expiry.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Relist {
@@ -78,7 +81,8 @@ impl Watches {
 
     pub async fn open(self, upstream: Client, head: Parts) -> Option<Response> {
         let opened = *self.0.borrow();
-        if matches!(opened.relist, Relist::Due | Relist::Told) {
+        let lists = is_streaming_list(&head);
+        if opened.relist == Relist::Due || (opened.relist == Relist::Told && !lists) {
             return self.expired(&upstream, head).await.ok().map(boxed);
         }
         let response = upstream
@@ -88,7 +92,9 @@ impl Watches {
         if !response.status().is_success() {
             return Some(boxed(response));
         }
-        self.advance(Relist::Listed, Relist::Watching);
+        if !lists {
+            self.advance(Relist::Listed, Relist::Watching);
+        }
         let (reply, events) = response.into_parts();
         let protobuf = reply
             .headers
@@ -140,6 +146,12 @@ impl Watches {
                     .unwrap_or_default(),
             );
             let whole = pending.split_to(whole_events(&pending, protobuf)).freeze();
+            if opened.relist != Relist::Watching
+                && whole.windows(END_OF_LIST.len()).any(|it| it == END_OF_LIST)
+            {
+                self.note_list();
+                self.advance(Relist::Listed, Relist::Watching);
+            }
             if !whole.is_empty() {
                 sink.send(Ok(Frame::data(whole)))
                     .await
@@ -194,6 +206,13 @@ impl Watches {
         }
         Ok(response)
     }
+}
+
+/// client-go first tries to list by a watch that begins with every object. If the API server cannot do
+/// that, it falls back to a plain list, but after a 410 it would only try the watch again.
+fn is_streaming_list(watch: &Parts) -> bool {
+    let mut query = watch.uri.query().unwrap_or_default().split('&');
+    query.any(|pair| pair == "sendInitialEvents=true")
 }
 
 /// The length of the complete events at the start of `bytes`. A JSON event ends with a newline; a
