@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::{Api, Client, CustomResource, api::DynamicObject, client::ClientBuilder};
+use kube::{Api, Client, Config, CustomResource, api::DynamicObject, client::ClientBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use workload_sdk::{
     Child, PodView, manifests,
     ranking::{self, Request, ScaleDownPolicy},
 };
-use workload_sdk_testkit::{Cluster, SharedCluster};
+use workload_sdk_testkit::{Cluster, SharedCluster, eventually};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -62,17 +62,21 @@ fn by_zone() -> Value {
     json!({"rules": [{"type": "Spread", "topologyKey": ZONE}]})
 }
 
-#[tokio::test]
-async fn spreading_leaves_one_pod_in_each_zone_and_reads_each_node_once() -> Result<()> {
+/// A client, and the paths that it has asked for.
+fn recording(config: Config) -> Result<(Client, Arc<Mutex<Vec<String>>>)> {
     let paths = Arc::new(Mutex::new(Vec::new()));
     let seen = paths.clone();
     let record = tower::util::MapRequestLayer::new(move |request: http::Request<_>| {
         seen.lock().unwrap().push(request.uri().path().to_owned());
         request
     });
-    let client = ClientBuilder::try_from(CLUSTER.get().await?.config())?;
-    let client = client.with_layer(&record).build();
+    let client = ClientBuilder::try_from(config)?.with_layer(&record).build();
+    Ok((client, paths))
+}
 
+#[tokio::test]
+async fn spreading_leaves_one_pod_in_each_zone_and_reads_each_node_once() -> Result<()> {
+    let (client, paths) = recording(CLUSTER.get().await?.config())?;
     let pods = pods_on(&["c1", "b1", "b1", "a1", "a2", "a2"], json!({}))?;
     let rules = json!([{"type": "CordonedFirst"}, {"type": "Spread", "topologyKey": ZONE}]);
     let victims = gone(&client, json!({"rules": rules}), &pods, 3).await?;
@@ -82,6 +86,52 @@ async fn spreading_leaves_one_pod_in_each_zone_and_reads_each_node_once() -> Res
     paths.sort();
     let nodes = ["a1", "a2", "b1", "c1"];
     assert_eq!(paths, nodes.map(|node| format!("/api/v1/nodes/{node}")));
+    Ok(())
+}
+
+#[tokio::test]
+async fn many_nodes_are_listed_or_else_read_one_by_one_with_the_same_result() -> Result<()> {
+    let cluster = CLUSTER.get().await?;
+    let names: Vec<_> = (0..120).map(|number| format!("many-{number}")).collect();
+    // The last Node does not exist. One is cordoned, and two share a zone.
+    for (number, name) in names[..119].iter().enumerate() {
+        let zone = if number == 71 { "many-70" } else { name };
+        let node = json!({
+            "metadata": {"name": name, "labels": {ZONE: zone}},
+            "spec": {"unschedulable": number == 50},
+        });
+        Api::<Node>::all(cluster.client()?)
+            .create(&Default::default(), &serde_json::from_value(node)?)
+            .await?;
+    }
+    let pods = pods_on(&Vec::from_iter(names.iter().map(String::as_str)), json!({}))?;
+    let rules = json!([{"type": "CordonedFirst"}, {"type": "Spread", "topologyKey": ZONE}]);
+    let policy = json!({"rules": rules});
+
+    let (client, paths) = recording(cluster.config())?;
+    assert_eq!(gone(&client, policy.clone(), &pods, 2).await?, "50 70");
+    assert_eq!(*paths.lock().unwrap(), ["/api/v1/nodes"]);
+
+    let namespace = cluster.namespace("get-only").await?;
+    let account = cluster.service_account(&namespace, "ranker").await?;
+    allow_only_get_on_nodes(cluster, &namespace).await?;
+    let client = account.client()?;
+    eventually("the victims", || gone(&client, policy.clone(), &pods, 2))
+        .is("50 70")
+        .await?;
+    Ok(())
+}
+
+/// For the service account `ranker` of this namespace.
+async fn allow_only_get_on_nodes(cluster: &Cluster, namespace: &str) -> Result<()> {
+    let account = format!("--serviceaccount={namespace}:ranker");
+    let role = ["clusterrole", namespace, "--verb=get", "--resource=nodes"];
+    let of_role = format!("--clusterrole={namespace}");
+    for object in [role, ["clusterrolebinding", namespace, &of_role, &account]] {
+        cluster
+            .kubectl(["create"].into_iter().chain(object))
+            .await?;
+    }
     Ok(())
 }
 
@@ -119,15 +169,8 @@ async fn get_on_nodes_is_needed_only_when_a_node_must_be_read() -> Result<()> {
     let error = gone(&client, by_zone(), &bare, 1).await.unwrap_err();
     assert!(error.to_string().contains(r#""get" on "nodes""#), "{error}");
 
-    let account = format!("--serviceaccount={namespace}:ranker");
-    let role = ["clusterrole", "read", "--verb=get", "--resource=nodes"];
-    let binding = ["clusterrolebinding", "read", "--clusterrole=read", &account];
-    for object in [role, binding] {
-        cluster
-            .kubectl(["create"].into_iter().chain(object))
-            .await?;
-    }
-    workload_sdk_testkit::eventually("the role takes effect", || async {
+    allow_only_get_on_nodes(cluster, &namespace).await?;
+    eventually("the role takes effect", || async {
         gone(&client, by_zone(), &bare, 1).await
     })
     .is("1")

@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream::FuturesUnordered};
 
-/// Fewer than the client allows in all, so that one owner's stalled requests cannot stop others.
+/// As many as the client has slots that all reconciles share.
 pub(super) const REQUESTS_AT_ONCE: usize = 24;
 /// When creates begin to be refused, as in a namespace that is being deleted, all those that are
 /// in flight are wasted. They are also what a crash can leave behind unrecorded.

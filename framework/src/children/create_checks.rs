@@ -32,7 +32,7 @@ impl<O, V: View> Children<O, V> {
 
     /// Children may have left the cache's filter before this process began, or before there was one. So the
     /// API server is asked for them once, before the owner's first create.
-    pub(super) async fn ensure_none_left_unseen(&self) -> Result<(), Error> {
+    async fn ensure_none_left_unseen(&self) -> Result<(), Error> {
         let (cache, owner) = (&self.kind.cache, &self.claimant);
         let is_due = || self.tracked(|it| !it.rechecks.has_listed_unfiltered) == Some(true);
         if !cache.objects().filter().can_hide() || !is_due() {
@@ -93,7 +93,7 @@ impl<O, V: View> Children<O, V> {
 
     /// Reads live the children that the cache shows under an earlier owner of the same name. Its
     /// deletion may have orphaned them for us, and creating now would double them.
-    pub(super) async fn ensure_nothing_inherited(&self) -> Result<(), Error> {
+    async fn ensure_nothing_inherited(&self) -> Result<(), Error> {
         let listed = self.listing();
         let mut unread: Vec<_> = listed
             .predecessors

@@ -36,6 +36,16 @@ pub(crate) trait Pass: Send + Sync {
     fn failed(&self, error: &Error);
     /// Has the owner reconciled again after `delay` at the latest.
     fn wake_after(&self, delay: Duration);
+    /// Marks the pass as one with many children to create or remove. False if, after so many `writes`, it is
+    /// to give way to other owners.
+    fn ask_to_go_on(&self, writes: usize) -> bool;
+    /// Records that a call has left children uncreated for the sake of other owners.
+    fn gave_way_while_creating(&self, created: usize);
+    /// Whether an earlier call of this pass has done so. The author may be about to remove the children
+    /// that those were to replace.
+    fn holds_back_removals(&self) -> bool;
+    /// Has the owner reconciled again when other owners have had their turn.
+    fn continue_later(&self);
     /// False once the owner's spec has moved on, the owner is being deleted, or the manager is
     /// stopping.
     fn is_current(&self) -> bool;

@@ -16,6 +16,9 @@ pub struct Scaled {
     pub shortfall: usize,
     /// Victims whose eviction a PodDisruptionBudget is holding up, among those that were tried.
     pub blocked: usize,
+    /// Whether the call stopped at its limit, or to let other owners have a turn. The owner is then
+    /// reconciled again for the rest.
+    pub has_work_left: bool,
 }
 
 pub(crate) struct Finished {

@@ -28,8 +28,11 @@ impl<O, V: View> Children<O, V> {
     /// Creates children from `template`, or deletes those that `ranker` puts first, until
     /// `count` are active.
     ///
-    /// One call creates or deletes at most 500, and the owner is woken for the rest. It does
-    /// nothing for an owner that is being deleted. Write status before returning its error,
+    /// One call creates or deletes at most 500, and the owner is woken for the rest. A call with more than 24
+    /// to create or delete may stop sooner, to let other owners have a worker. If that leaves children
+    /// uncreated, later calls of the same pass choose no victims.
+    ///
+    /// It does nothing for an owner that is being deleted. Write status before returning its error,
     /// which [`Conditions::report`](crate::Conditions::report) can show.
     ///
     /// Calls for the same owner and view run one at a time, even if they are joined. A callback may

@@ -19,9 +19,10 @@ use crate::{
     },
 };
 
-/// Asks for protobuf if `V` can be decoded from it.
+/// Asks for the whole object as protobuf, if `V` can be decoded from it. A view of metadata is for any kind,
+/// but only in a Pod's protobuf can the values be found that must be masked in a warning.
 pub(crate) fn for_view<V: View>(mut request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
-    if V::FROM_PROTOBUF.is_some() {
+    if V::FROM_PROTOBUF.is_some() && !V::METADATA_ONLY {
         let formats = "application/vnd.kubernetes.protobuf, application/json";
         (request.headers_mut()).insert(ACCEPT, HeaderValue::from_static(formats));
     }
@@ -34,12 +35,20 @@ pub(crate) fn for_many<V: View>(
     mut request: http::Request<Vec<u8>>,
     kind: &str,
 ) -> http::Request<Vec<u8>> {
-    if V::METADATA_ONLY {
-        let formats = format!("application/json;as={kind};g=meta.k8s.io;v=v1, application/json");
-        let formats = HeaderValue::try_from(formats).ok();
-        request.headers_mut().extend(formats.map(|it| (ACCEPT, it)));
+    if !V::METADATA_ONLY {
+        return for_view::<V>(request);
     }
-    for_view::<V>(request)
+    let metadata = format!("as={kind};g=meta.k8s.io;v=v1");
+    let mut formats = format!("application/json;{metadata}, application/json");
+    if V::FROM_PROTOBUF.is_some() {
+        formats.insert_str(
+            0,
+            &format!("application/vnd.kubernetes.protobuf;{metadata}, "),
+        );
+    }
+    let formats = HeaderValue::try_from(formats).ok();
+    request.headers_mut().extend(formats.map(|it| (ACCEPT, it)));
+    request
 }
 
 /// The `Status` of a refusal, or of a watch's last event.

@@ -3,22 +3,21 @@
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
+use futures::{StreamExt, stream::unfold};
 use http::{
     HeaderValue, Request, Response, StatusCode,
     header::{RETRY_AFTER, USER_AGENT},
     request::Parts,
 };
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, StreamBody};
 use kube::client::Body;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep, timeout_at};
 use tower::ServiceExt;
 use tracing::{Instrument, field::Empty};
 
 use super::{
     Fence,
+    admission::Admission,
     answer::Resent,
     call::{Call, Kind, with_server_timeout},
     cause::cause,
@@ -30,8 +29,6 @@ use super::{
 };
 use crate::{BoxError, telemetry::Metrics};
 
-/// Each needs a connection of its own. More cost handshakes and make the API server no faster.
-const IN_FLIGHT: usize = 32;
 const RESENDS: usize = 4;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// A list may take this many times as long as another request.
@@ -46,6 +43,10 @@ enum SendError {
     #[error("cannot reach the API server at {0}: {1}")]
     Failed(String, String),
 }
+
+/// As an extension of a request, it has the reply's body handed over as it arrives.
+#[derive(Clone, Copy)]
+pub(crate) struct Streamed;
 
 /// What the lanes share.
 pub(super) struct Server {
@@ -72,8 +73,7 @@ pub(super) enum Traffic {
 pub(super) struct Lane {
     server: Arc<Server>,
     traffic: Traffic,
-    limiter: Limiter,
-    slots: Semaphore,
+    admission: Arc<Admission>,
     timeout: Duration,
 }
 
@@ -82,8 +82,7 @@ impl Lane {
         Self {
             server,
             traffic,
-            limiter,
-            slots: Semaphore::new(IN_FLIGHT),
+            admission: Arc::new(Admission::new(limiter)),
             timeout,
         }
     }
@@ -141,7 +140,7 @@ impl Lane {
             };
             // A 429 was refused before anything was done. After a 5xx a write may yet commit.
             if reply.status() != StatusCode::TOO_MANY_REQUESTS || resends == RESENDS {
-                self.limiter.pause(delay);
+                self.admission.limiter.pause(delay);
                 return Ok(reply);
             }
             resends += 1;
@@ -161,12 +160,10 @@ impl Lane {
     async fn attempt(&self, kind: Kind, head: &Parts, body: &Bytes) -> Result<Reply, BoxError> {
         let server = &*self.server;
         let _slot = if kind.is_endless() {
-            self.limiter.resumed().await;
+            self.admission.limiter.resumed().await;
             None
         } else {
-            let slot = self.slots.acquire().await?;
-            self.limiter.take().await;
-            Some(slot)
+            Some(self.admission.admit().await?)
         };
 
         let fenced = kind == Kind::Write && self.traffic != Traffic::Lease;
@@ -194,16 +191,16 @@ impl Lane {
             exchange.as_mut().poll(cx).map_err(failed)
         });
         let (timeout, flag) = self.deadline(kind);
-        let outcome = tokio::time::timeout(timeout, guarded)
-            .await
-            .unwrap_or_else(|_| {
-                // The idle connections may be as dead as this one, and the Lease has no time to
-                // try each of them.
-                if let Some(cluster) = &server.cluster {
-                    cluster.reconnect();
-                }
-                Err(SendError::TimedOut(server.host.clone(), timeout, flag))
-            });
+        let deadline = Deadline {
+            due: Instant::now() + timeout,
+            timeout,
+            flag,
+            server: self.server.clone(),
+        };
+        let mut outcome = deadline.wait(guarded).await.flatten();
+        if head.extensions.get::<Streamed>().is_some() {
+            outcome = outcome.map(|reply| deadline.cover_body(reply));
+        }
 
         let status = outcome.as_ref().ok().map(Response::status);
         let code = status.as_ref().map_or("<error>", StatusCode::as_str);
@@ -236,16 +233,51 @@ impl Lane {
         }
     }
 
-    /// Reads the whole body too, unless it has no end, so that the deadline and the slot cover it.
+    /// Reads the whole body too, unless it has no end or is streamed, so that the deadline and the slot cover it.
     async fn exchange(&self, kind: Kind, request: Request<Body>) -> Result<Reply, BoxError> {
+        let is_streamed = kind.is_endless() || request.extensions().get::<Streamed>().is_some();
         let sending = self.server.transport.clone().oneshot(request);
         let reply = sending.await?;
-        if kind.is_endless() && reply.status().as_u16() < 400 {
+        if is_streamed && reply.status().as_u16() < 400 {
             return Ok(reply);
         }
         let (head, body) = reply.into_parts();
         let body = body.collect().await?.map_err(BoxError::from);
         Ok(Response::from_parts(head, body.boxed_unsync()))
+    }
+}
+
+/// When the whole of one reply must have come.
+struct Deadline {
+    due: Instant,
+    timeout: Duration,
+    flag: &'static str,
+    server: Arc<Server>,
+}
+
+impl Deadline {
+    async fn wait<F: Future>(&self, part: F) -> Result<F::Output, SendError> {
+        timeout_at(self.due, part).await.map_err(|_| {
+            // The idle connections may be as dead as this one, and the Lease has no time to
+            // try each of them.
+            if let Some(cluster) = &self.server.cluster {
+                cluster.reconnect();
+            }
+            SendError::TimedOut(self.server.host.clone(), self.timeout, self.flag)
+        })
+    }
+
+    fn cover_body(self, reply: Reply) -> Reply {
+        reply.map(|body| {
+            let frames = unfold(Some((body, self)), async |state| {
+                let (mut body, deadline) = state?;
+                match deadline.wait(body.frame()).await {
+                    Ok(frame) => Some((frame?, Some((body, deadline)))),
+                    Err(late) => Some((Err(late.into()), None)),
+                }
+            });
+            StreamBody::new(frames.fuse()).boxed_unsync()
+        })
     }
 }
 

@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use futures::future::join_all;
-use http_body_util::StreamBody;
 use hyper::body::Frame;
 
-use super::*;
+use super::{super::admission::SHARED_SLOTS, *};
 
+const IN_FLIGHT: usize = SHARED_SLOTS + 1;
 const SECOND: Duration = Duration::from_secs(1);
 const PODS: &str = "/api/v1/pods";
 
@@ -86,6 +86,16 @@ async fn the_deadline_covers_the_body_but_not_the_limiter() {
         "{error}"
     );
     assert_eq!(send(&lane, "GET", PODS).await, Ok(200), "lists get longer");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_deadline_covers_a_streamed_body_too() {
+    let ((lane, _), start) = (lane(200, 45 * SECOND, 0.0), Instant::now());
+    let request = Request::get(PODS).extension(Streamed).body(Body::empty());
+    let reply = lane.send(request.unwrap()).await.unwrap();
+    assert_eq!(start.elapsed(), Duration::ZERO);
+    let error = reply.collect().await.unwrap_err().to_string();
+    assert!(error.contains("within 40s"), "{error}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,6 +2,7 @@
 //! what an answer proves.
 
 mod address;
+mod admission;
 mod answer;
 mod call;
 mod cause;
@@ -22,12 +23,14 @@ mod tls;
 mod transport;
 mod warnings;
 
+pub(crate) use admission::with_own_share;
 pub(crate) use answer::{ApiError, fetch, open};
 pub(crate) use cause::cause;
 pub(crate) use clients::{Clients, ConnectError, Settings};
 pub use connection::Connection;
 pub(crate) use connection::{Endpoint, ExtraLayer};
 pub(crate) use fence::Fence;
+pub(crate) use lane::Streamed;
 pub(crate) use objects::{Attempt, Objects};
 pub(crate) use silence::WatchLimit;
 pub(crate) use warnings::collect_warnings;

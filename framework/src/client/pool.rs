@@ -24,6 +24,8 @@ use super::transport::{Transport, boxed};
 use crate::BoxError;
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
+/// A connection keeps its buffer, which would otherwise grow to 400 KB with its first list.
+const LARGEST_BUFFER: usize = 64 << 10;
 
 /// Each call gives a new, empty pool.
 pub(super) type NewPool = Box<dyn Fn() -> Transport + Send + Sync>;
@@ -85,6 +87,7 @@ fn pools_of(connector: impl Connect + Clone + Send + Sync + 'static) -> NewPool 
     Box::new(move || {
         let pool: legacy::Client<_, Body> = legacy::Builder::new(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
+            .http1_max_buf_size(LARGEST_BUFFER)
             .build(connector.clone());
         Transport::new(pool.map_response(boxed).map_err(BoxError::from))
     })

@@ -5,7 +5,7 @@ use std::{any::Any, sync::Arc};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 
-use super::{cause::Cause, owner::AnyOwner, queue::Queue};
+use super::{cause::Cause, lines::Priority, owner::AnyOwner, queue::Queue};
 use crate::{
     Error, Meta, Selector, SelectorError, View, children::ChildKind, object::Key,
     ownership::Claimant, tracking::Wake,
@@ -77,7 +77,12 @@ impl<O: AnyOwner, V: View> AnyChildView<O> for ChildView<O, V> {
         claimant.cached_labels = self.kind.cache.objects().filter().labels.clone();
         let (queue, key, now) = (queue.clone(), identity.key.clone(), Instant::now());
         let wake: Wake = Arc::new(move |urgency, child| {
-            queue.wake_with(&key, urgency, Cause::change::<V::Resource>(child));
+            queue.wake_with(
+                &key,
+                urgency,
+                Priority::Children,
+                Cause::change::<V::Resource>(child),
+            );
         });
         (self.kind.cache).with(|_, owners| owners.begin_pass(&claimant, generation, &wake, now));
         Ok(claimant)

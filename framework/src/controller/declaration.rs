@@ -177,8 +177,11 @@ impl<O: AnyOwner> Controller<O> {
     /// when one that `concerns` it appears, changes or goes.
     ///
     /// `concerns` is asked for the owners in the object's namespace, or for all if either kind is
-    /// cluster-scoped. Prefer [`reads`](Self::reads) where an owner names the object. It runs in a task of its own and holds up no watch. If it falls over a
-    /// thousand changes behind, every owner is woken instead.
+    /// cluster-scoped. It runs in a task of its own and holds up no watch. If it falls over a thousand
+    /// changes behind, every owner is woken instead.
+    ///
+    /// Prefer [`reads`](Self::reads) where an owner names the object. That asks no owner, and so need not
+    /// keep them all decoded in memory.
     pub fn watches<V: View>(
         self,
         concerns: impl Fn(&O, &Child<V>) -> bool + Send + 'static,

@@ -57,6 +57,10 @@ impl Journal {
         }
     }
 
+    pub fn has_writes(&self) -> bool {
+        !self.writes.is_empty()
+    }
+
     pub fn notes(self) -> Vec<Note> {
         let mut notes = Vec::new();
         for (

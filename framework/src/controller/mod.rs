@@ -9,6 +9,7 @@ mod declaration;
 mod environment;
 mod error;
 mod journal;
+mod lines;
 mod next_run;
 mod owner;
 mod pass;

@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::cause::Cause;
 use crate::delay::{doubling, jittered};
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const REST_FOR_EACH_CHILD: Duration = Duration::from_micros(250);
+const FIRST_REST_AFTER_STATUS: Duration = Duration::from_millis(100);
+const STREAK_ENDS_AFTER: Duration = Duration::from_secs(1);
 const SHORTEST_REST: Duration = Duration::from_millis(25);
 const LONGEST_REST: Duration = Duration::from_millis(500);
 
@@ -43,16 +47,74 @@ pub(super) fn next_run(reasons: &Reasons, failures: &mut u32) -> Option<(Duratio
     delays.min_by_key(|it| it.0)
 }
 
-/// How long routine changes wait after a pass. A pass takes time for each child, so without this an
-/// owner whose children all turn ready would cost the square of their number. `None` below 100.
-pub(super) fn rest_after_pass(children: usize) -> Option<Duration> {
-    let rest = REST_FOR_EACH_CHILD.saturating_mul(children.try_into().unwrap_or(u32::MAX));
+/// What a pass has written.
+#[derive(Clone, Copy)]
+pub(super) enum Wrote {
+    Nothing,
+    OnlyStatus,
+    Children,
+}
+
+/// The passes in a row that have written nothing but the status, each soon after the one before.
+#[derive(Default)]
+pub(super) struct StatusWrites {
+    count: u32,
+    latest: Option<Instant>,
+}
+
+/// How long routine changes wait after a pass, if at all.
+///
+/// A pass takes time for each child, so without a rest an owner whose children all turn ready would cost
+/// the square of their number. And while such changes keep coming, each status is outdated at once.
+pub(super) fn rest_after_pass(
+    children: usize,
+    wrote: Wrote,
+    streak: &mut StatusWrites,
+    now: Instant,
+) -> Option<Duration> {
+    let mut rest = REST_FOR_EACH_CHILD.saturating_mul(children.try_into().unwrap_or(u32::MAX));
+    match wrote {
+        Wrote::Nothing => {}
+        Wrote::Children => *streak = StatusWrites::default(),
+        Wrote::OnlyStatus => {
+            let follows = streak
+                .latest
+                .replace(now)
+                .is_some_and(|it| now - it < STREAK_ENDS_AFTER);
+            streak.count = if follows {
+                streak.count.saturating_add(1)
+            } else {
+                0
+            };
+            rest = rest.max(doubling(FIRST_REST_AFTER_STATUS, streak.count));
+        }
+    }
     (rest >= SHORTEST_REST).then(|| rest.min(LONGEST_REST))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rest_grows_while_only_the_status_is_written() {
+        let (mut streak, mut now) = (StatusWrites::default(), Instant::now());
+        let mut rest = |children, wrote, millis_later| {
+            now += Duration::from_millis(millis_later);
+            rest_after_pass(children, wrote, &mut streak, now).map_or(0, |it| it.as_millis())
+        };
+        assert_eq!(
+            [600; 5].map(|later| rest(3, Wrote::OnlyStatus, later)),
+            [100, 200, 400, 500, 500]
+        );
+        assert_eq!(rest(3, Wrote::OnlyStatus, 1000), 100);
+        assert_eq!(rest(3, Wrote::Children, 0), 0);
+        assert_eq!(rest(3, Wrote::OnlyStatus, 0), 100);
+        assert_eq!(
+            [99, 100, 9000].map(|size| rest(size, Wrote::Nothing, 0)),
+            [0, 25, 500]
+        );
+    }
 
     #[test]
     fn retries_grow_to_a_minute_and_a_success_ends_them() {

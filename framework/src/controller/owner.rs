@@ -1,9 +1,10 @@
 //! An owner as its cache holds it. One that does not fit its type can still be told so.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube::Resource;
+use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
 use serde_json::{Value, value::RawValue};
 
@@ -11,7 +12,6 @@ use crate::{
     DecodeError, View,
     informer::Change,
     object::{Entry, decode},
-    tracking::Urgency,
 };
 
 /// Any namespaced kind that a controller can reconcile. Implemented for all of them. To admit
@@ -54,24 +54,64 @@ impl Sealed for ClusterResourceScope {}
 impl<S> ChildScope<S> for NamespaceResourceScope {}
 impl ChildScope<ClusterResourceScope> for ClusterResourceScope {}
 
+/// Decoded, an object takes several times the size of its JSON, and most owners are idle. So the JSON is
+/// kept compressed, and is decoded for a pass.
 pub(super) struct OwnerView<O> {
-    pub object: Result<Arc<O>, DecodeError>,
+    compressed: Box<[u8]>,
+    decoded: Mutex<Weak<O>>,
+    decoded_for_good: OnceLock<Option<Arc<O>>>,
     pub generation: i64,
     pub finalizers: Vec<String>,
-    /// As stored, with any fields that `O` does not know.
-    pub status: Value,
+    status: Option<Box<RawValue>>,
 }
 
-/// A new status is routine. It is nearly always the one that the last pass wrote.
-pub(super) fn urgency_of<O>(change: &Change<OwnerView<O>>) -> Urgency {
+impl<O: AnyOwner> OwnerView<O> {
+    /// This costs nothing while an earlier result is still held somewhere.
+    pub fn decode(&self) -> Result<Arc<O>, DecodeError> {
+        if let Some(object) = self.decoded.lock().upgrade() {
+            return Ok(object);
+        }
+        let json = lz4_flex::decompress_size_prepended(&self.compressed);
+        let json = json.map_err(|error| DecodeError::new(error.to_string()))?;
+        let object = Arc::new(decode(&String::from_utf8_lossy(&json))?);
+        *self.decoded.lock() = Arc::downgrade(&object);
+        Ok(object)
+    }
+
+    /// For a caller that goes through all the owners again and again. `None` if it does not decode.
+    pub fn decode_for_good(&self) -> Option<&O> {
+        self.decoded_for_good
+            .get_or_init(|| self.decode().ok())
+            .as_deref()
+    }
+}
+
+impl<O> OwnerView<O> {
+    fn status_json(&self) -> &str {
+        self.status.as_deref().map_or("null", RawValue::get)
+    }
+
+    /// As stored, with any fields that `O` does not know.
+    pub fn status(&self) -> Value {
+        serde_json::from_str(self.status_json()).unwrap_or_default()
+    }
+
+    pub fn status_mentions(&self, word: &str) -> bool {
+        self.status_json().contains(word)
+    }
+
+    pub fn has_same_status(&self, other: &Self) -> bool {
+        self.status_json() == other.status_json() || self.status() == other.status()
+    }
+}
+
+/// A new status is nearly always the one that the last pass wrote.
+pub(super) fn is_only_a_new_status<O>(change: &Change<OwnerView<O>>) -> bool {
     let [before, after] =
         [&change.before, &change.after].map(|it| it.as_ref().and_then(Entry::child));
     let is_new_status = (before.zip(after))
-        .is_some_and(|(a, b)| a.generation == b.generation && a.status != b.status);
-    match is_new_status && !change.identity_changed() {
-        true => Urgency::Routine,
-        false => Urgency::AtOnce,
-    }
+        .is_some_and(|(a, b)| a.generation == b.generation && a.status_json() != b.status_json());
+    is_new_status && !change.identity_changed()
 }
 
 impl<O: AnyOwner> View for OwnerView<O> {
@@ -83,8 +123,7 @@ impl<'de, O: AnyOwner> Deserialize<'de> for OwnerView<O> {
         #[derive(Deserialize)]
         struct Common {
             metadata: Metadata,
-            #[serde(default)]
-            status: Value,
+            status: Option<Box<RawValue>>,
         }
         #[derive(Deserialize)]
         struct Metadata {
@@ -94,7 +133,9 @@ impl<'de, O: AnyOwner> Deserialize<'de> for OwnerView<O> {
         let json = <&RawValue>::deserialize(deserializer)?.get();
         let Common { metadata, status } = serde_json::from_str(json).map_err(D::Error::custom)?;
         Ok(Self {
-            object: decode(json).map(Arc::new),
+            compressed: lz4_flex::compress_prepend_size(json.as_bytes())[..].into(),
+            decoded: Mutex::default(),
+            decoded_for_good: OnceLock::new(),
             generation: metadata.generation.unwrap_or_default(),
             finalizers: metadata.finalizers.unwrap_or_default(),
             status,

@@ -35,6 +35,7 @@ pub(super) struct Pass<O> {
     claimants: OnceLock<Vec<Claimant>>,
     journal: Mutex<Journal>,
     has_dependents: AtomicBool,
+    holds_back_removals: AtomicBool,
     ended: CancellationToken,
 }
 
@@ -48,6 +49,7 @@ impl<O: AnyOwner> Pass<O> {
             claimants: OnceLock::new(),
             journal: Mutex::default(),
             has_dependents: AtomicBool::new(false),
+            holds_back_removals: AtomicBool::new(false),
             ended: CancellationToken::new(),
         }
     }
@@ -126,6 +128,27 @@ impl<O: AnyOwner> children::Pass for Pass<O> {
     fn wake_after(&self, delay: Duration) {
         let soonest = &mut self.journal.lock().wake_after;
         *soonest = Some(soonest.map_or(delay, |soonest| soonest.min(delay)));
+    }
+
+    fn ask_to_go_on(&self, writes: usize) -> bool {
+        (self.controller.queue).ask_to_go_on(&self.owner().identity().key, writes)
+    }
+
+    fn gave_way_while_creating(&self, created: usize) {
+        let (queue, owner) = (&self.controller.queue, self.owner());
+        if !queue.completes_a_call(&owner.identity().key, created) {
+            self.holds_back_removals.store(true, Relaxed);
+        }
+    }
+
+    fn holds_back_removals(&self) -> bool {
+        self.holds_back_removals.load(Relaxed)
+    }
+
+    fn continue_later(&self) {
+        self.controller
+            .queue
+            .continue_later(&self.owner().identity().key);
     }
 
     fn is_current(&self) -> bool {

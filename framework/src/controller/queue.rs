@@ -1,106 +1,216 @@
-//! The work queue: first in, first out, one run at a time for each key, with timers.
+//! The work queue: one run at a time for each key, by priority, with timers.
+//!
+//! A *bulk* run is one that has many children to create or remove. Bulk runs leave one worker to the others,
+//! and take turns with whoever is waiting. Adoptions, and calls of an author's `retire`, do not count as bulk work.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, HashMap},
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::cause::Cause;
-use crate::{object::Key, telemetry::ControllerMetrics, tracking::Urgency};
+use super::{
+    cause::Cause,
+    lines::{Lines, Place, Priority},
+};
+use crate::{object::Key, plan::MAX_PER_CALL, telemetry::ControllerMetrics, tracking::Urgency};
 
 /// Longer delays are cut to this, so that adding one to the clock cannot overflow.
 const LONGEST_TIMER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+/// A delay up to this long continues the work of the run that set it, and keeps that run's priority.
+const SHORT_DELAY: Duration = Duration::from_secs(1);
+/// A bulk run makes this many writes before it gives way: the batches of 1, 2, 4 and so on up to 32 creates.
+/// Each turn costs a further write, of the status.
+const WRITES_IN_A_TURN: usize = 63;
 
 /// A key has one of these only while it waits, runs, has a timer or has had a rest.
 #[derive(Default)]
 struct Item {
-    woken: Option<Instant>,
+    woken: Option<Woken>,
+    /// A key that is woken while it runs joins a line only afterwards.
+    place: Option<Place>,
     running: Option<Instant>,
-    timer: Option<Instant>,
+    priority_of_run: Option<Priority>,
+    is_bulk_run: bool,
+    created_in_turns: usize,
+    /// Whether its present or last run has left bulk work over.
+    has_more_to_do: bool,
+    timer: Option<(Instant, Priority)>,
     /// Routine changes wait until then. `None` if the last run asked for no rest.
     rest_ends: Option<Instant>,
-    /// The first routine change that has come during this run.
-    routine_change: Option<Cause>,
+    /// The most urgent routine change that has come during this run.
+    routine_change: Option<(Priority, Cause)>,
     /// Why it is waiting, or else why it has its timer.
     cause: Option<Cause>,
+}
+
+struct Woken {
+    since: Instant,
+    /// The highest that it has been woken with.
+    priority: Priority,
+    /// Whether the owner, or something that it reads, has changed.
+    may_have_new_goal: bool,
 }
 
 #[derive(Default)]
 struct State {
     items: HashMap<Key, Item>,
-    ready: VecDeque<Key>,
+    ready: Lines,
     timers: BTreeSet<(Instant, Key)>,
+    bulk_runs: usize,
+}
+
+impl Item {
+    /// Puts a woken key that is not running in the line where it belongs.
+    fn join_line(&mut self, key: &Key, lines: &mut Lines) {
+        let Some(woken) = self.woken.as_ref().filter(|_| self.running.is_none()) else {
+            return;
+        };
+        // Bulk work changes children all the time, but a new spec may well call it off.
+        let priority = match self.has_more_to_do && !woken.may_have_new_goal {
+            true => Priority::Bulk,
+            false => woken.priority,
+        };
+        if self.place.is_none_or(|it| priority < it.priority) {
+            self.place.inspect(|it| lines.remove(*it));
+            self.place = Some(lines.push(key.clone(), priority));
+        }
+    }
+
+    /// Sets the timer, unless it is due sooner already.
+    fn set_timer(
+        &mut self,
+        key: &Key,
+        due: Instant,
+        why: (Priority, Cause),
+        timers: &mut BTreeSet<(Instant, Key)>,
+    ) {
+        let (sooner, priority) = self.timer.unwrap_or((due, why.0));
+        if self.timer.is_some() && sooner <= due && priority <= why.0 {
+            return;
+        }
+        timers.remove(&(sooner, key.clone()));
+        if self.timer.is_none() || due < sooner {
+            self.cause = Some(why.1);
+        }
+        self.timer = Some((sooner.min(due), priority.min(why.0)));
+        timers.insert((sooner.min(due), key.clone()));
+    }
 }
 
 pub(super) struct Queue {
     state: Mutex<State>,
     changed: Notify,
+    most_bulk_runs: usize,
     metrics: ControllerMetrics,
 }
 
 impl Queue {
-    pub fn new(metrics: ControllerMetrics) -> Self {
+    pub fn new(workers: usize, metrics: ControllerMetrics) -> Self {
         Self {
             state: Mutex::default(),
             changed: Notify::new(),
+            most_bulk_runs: workers.saturating_sub(1).max(1),
             metrics,
         }
     }
 
     /// Has `key` run, or run again if it is running.
-    pub fn wake(&self, key: &Key, cause: Cause) {
-        self.wake_locked(&mut self.state.lock(), key, Some(cause));
+    pub fn wake(&self, key: &Key, priority: Priority, cause: Cause) {
+        self.wake_locked(&mut self.state.lock(), key, priority, Some(cause));
     }
 
     /// Likewise, but a routine change waits for the end of the key's rest.
-    pub fn wake_with(&self, key: &Key, urgency: Urgency, cause: Cause) {
+    pub fn wake_with(&self, key: &Key, urgency: Urgency, priority: Priority, cause: Cause) {
         let state = &mut *self.state.lock();
         let item = state.items.get_mut(key);
-        let item = item.filter(|it| urgency == Urgency::Routine && it.woken.is_none());
-        match item.and_then(|it| Some((it.rest_ends?, it))) {
-            Some((_, item)) if item.running.is_some() => {
-                item.routine_change.get_or_insert(cause);
+        match item.filter(|it| urgency == Urgency::Routine && it.woken.is_none()) {
+            Some(item) if item.running.is_some() => {
+                item.routine_change
+                    .take_if(|(earlier, _)| priority < *earlier);
+                item.routine_change.get_or_insert((priority, cause));
             }
-            Some((rest_ends, item)) if rest_ends > Instant::now() => {
-                if item.timer.is_none_or(|due| due > rest_ends) {
-                    item.cause = Some(cause);
-                    if let Some(later) = item.timer.replace(rest_ends) {
-                        state.timers.remove(&(later, key.clone()));
-                    }
-                    state.timers.insert((rest_ends, key.clone()));
+            Some(item) if let Some(due) = item.rest_ends.filter(|it| *it > Instant::now()) => {
+                if item.timer.is_none_or(|(sooner, _)| due < sooner) {
                     self.changed.notify_one();
                 }
+                item.set_timer(key, due, (priority, cause), &mut state.timers);
             }
-            _ => self.wake_locked(state, key, Some(cause)),
+            _ => self.wake_locked(state, key, priority, Some(cause)),
         }
     }
 
     /// Without a `cause`, that of its timer stands.
-    fn wake_locked(&self, state: &mut State, key: &Key, cause: Option<Cause>) {
+    fn wake_locked(&self, state: &mut State, key: &Key, priority: Priority, cause: Option<Cause>) {
         let item = state.items.entry(key.clone()).or_default();
-        if item.woken.is_some() {
-            return;
-        }
-        item.woken = Some(Instant::now());
-        item.cause = cause.or(item.cause.take());
-        self.metrics.queue_adds.inc();
-        self.metrics.queue_depth.inc();
-        if let Some(due) = item.timer.take() {
+        let woken = item.woken.get_or_insert_with(|| {
+            item.cause = cause.or(item.cause.take());
+            self.metrics.queue_adds.inc();
+            self.metrics.queue_depth.inc();
+            Woken {
+                since: Instant::now(),
+                priority,
+                may_have_new_goal: false,
+            }
+        });
+        woken.priority = woken.priority.min(priority);
+        woken.may_have_new_goal |= priority == Priority::Owner;
+        if let Some((due, priority)) = item.timer.take() {
+            woken.priority = woken.priority.min(priority);
             state.timers.remove(&(due, key.clone()));
         }
         if item.running.is_none() {
-            state.ready.push_back(key.clone());
+            item.join_line(key, &mut state.ready);
             self.changed.notify_one();
         }
     }
 
-    /// Whether `key` is going to run, other than by a timer.
-    pub fn is_waiting(&self, key: &Key) -> bool {
+    /// Makes the run of `key` a bulk run, if there is room for one more. False if it is to stop after so many
+    /// `writes`. It always gets to make one.
+    pub fn ask_to_go_on(&self, key: &Key, writes: usize) -> bool {
+        let state = &mut *self.state.lock();
+        let Some(item) = state.items.get_mut(key).filter(|it| it.running.is_some()) else {
+            return true;
+        };
+        if !item.is_bulk_run {
+            if state.bulk_runs == self.most_bulk_runs {
+                return writes == 0;
+            }
+            item.is_bulk_run = true;
+            state.bulk_runs += 1;
+        }
+        writes < WRITES_IN_A_TURN || state.ready.is_empty()
+    }
+
+    /// Adds up what the turns of `key` have `created`. True each time that comes to as much as one call that
+    /// does not give way may create.
+    pub fn completes_a_call(&self, key: &Key, created: usize) -> bool {
+        let mut state = self.state.lock();
+        let Some(item) = state.items.get_mut(key) else {
+            return true;
+        };
+        let sum = item.created_in_turns + created;
+        item.created_in_turns = sum % MAX_PER_CALL;
+        sum >= MAX_PER_CALL
+    }
+
+    /// Has the running `key` go on with its bulk work when others have had their turn.
+    pub fn continue_later(&self, key: &Key) {
+        let (state, cause) = (
+            &mut *self.state.lock(),
+            Cause::Other("its last pass left work over"),
+        );
+        state.items.entry(key.clone()).or_default().has_more_to_do = true;
+        self.wake_locked(state, key, Priority::Bulk, Some(cause));
+    }
+
+    /// Whether `key` is going to run, other than by a timer, with this `priority` or a higher one.
+    pub fn is_waiting(&self, key: &Key, priority: Priority) -> bool {
         let state = self.state.lock();
-        state.items.get(key).is_some_and(|it| it.woken.is_some())
+        let woken = state.items.get(key).and_then(|it| it.woken.as_ref());
+        woken.is_some_and(|it| it.priority <= priority)
     }
 
     /// The next key to run. For one caller at a time; safe to cancel.
@@ -120,18 +230,23 @@ impl Queue {
         while state.timers.first().is_some_and(|&(due, _)| due <= now)
             && let Some((_, key)) = state.timers.pop_first()
         {
-            self.wake_locked(state, &key, None);
+            self.wake_locked(state, &key, Priority::Background, None);
         }
-        let key = state
-            .ready
-            .pop_front()
-            .ok_or(state.timers.first().map(|&(due, _)| due))?;
+        let lowest = match state.bulk_runs < self.most_bulk_runs {
+            true => Priority::Bulk,
+            false => Priority::Background,
+        };
+        let next_timer = state.timers.first().map(|&(due, _)| due);
+        let (key, priority) = state.ready.pop(lowest).ok_or(next_timer)?;
         let item = state.items.entry(key.clone()).or_default();
-        item.running = Some(now);
+        (item.running, item.place, item.has_more_to_do) = (Some(now), None, false);
+        item.priority_of_run = Some(priority);
+        item.is_bulk_run = priority == Priority::Bulk;
+        state.bulk_runs += usize::from(item.is_bulk_run);
         let waited = item
             .woken
             .take()
-            .map_or(Duration::ZERO, |woken| now - woken);
+            .map_or(Duration::ZERO, |it| now - it.since);
         self.metrics.queue_depth.dec();
         self.metrics.queue_duration.observe(waited.as_secs_f64());
         Ok((key, item.cause.take()))
@@ -149,21 +264,28 @@ impl Queue {
             .take()
             .map_or(Duration::ZERO, |since| now - since);
         self.metrics.work_duration.observe(ran.as_secs_f64());
+        state.bulk_runs -= usize::from(std::mem::take(&mut item.is_bulk_run));
+        if !item.has_more_to_do {
+            item.created_in_turns = 0;
+        }
         item.rest_ends = rest.map(|rest| now + rest);
-        let after_rest =
-            (item.routine_change.take()).map(|cause| (rest.unwrap_or_default(), cause));
-        let delay = delay.into_iter().chain(after_rest).min_by_key(|it| it.0);
-        if item.woken.is_some() {
-            state.ready.push_back(key.clone());
-        } else if let Some((delay, cause)) = delay {
-            item.cause = Some(cause);
-            let due = *item.timer.insert(now + delay.min(LONGEST_TIMER));
-            state.timers.insert((due, key.clone()));
+        let routine_change = item.routine_change.take();
+        if let Some(woken) = &mut item.woken {
+            woken.priority = routine_change.map_or(woken.priority, |it| it.0.min(woken.priority));
+            item.join_line(key, &mut state.ready);
         } else {
-            if rest.is_none() {
+            if let Some((delay, cause)) = delay {
+                let due = now + delay.min(LONGEST_TIMER);
+                let kept = item.priority_of_run.filter(|_| delay <= SHORT_DELAY);
+                let priority = kept.unwrap_or(Priority::Background);
+                item.set_timer(key, due, (priority, cause), &mut state.timers);
+            }
+            if let Some(why) = routine_change {
+                item.set_timer(key, item.rest_ends.unwrap_or(now), why, &mut state.timers);
+            }
+            if item.timer.is_none() && rest.is_none() {
                 state.items.remove(key);
             }
-            return;
         }
         self.changed.notify_one();
     }
@@ -185,88 +307,5 @@ impl Queue {
 }
 
 #[cfg(test)]
-mod tests {
-    use futures::FutureExt;
-
-    use super::*;
-    use crate::telemetry::Metrics;
-
-    const WHY: Cause = Cause::Other("test");
-
-    fn queue() -> Queue {
-        Queue::new(
-            Metrics::new(&prometheus::Registry::new())
-                .unwrap()
-                .controller("test"),
-        )
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn key_woken_while_running_runs_once_more_behind_the_others() {
-        let (queue, busy, other) = (queue(), Key::new("n", "busy"), Key::new("n", "other"));
-        queue.wake(&busy, WHY);
-        assert_eq!(queue.next().await.0, busy);
-        queue.wake(&busy, WHY);
-        queue.wake(&busy, WHY);
-        assert_eq!(queue.next().now_or_never(), None);
-        queue.wake(&other, WHY);
-        queue.done(&busy, None, None);
-        assert_eq!([queue.next().await.0, queue.next().await.0], [other, busy]);
-        assert_eq!(queue.next().now_or_never(), None);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn key_runs_again_after_its_delay_and_is_then_freed() {
-        let (queue, key, delay) = (queue(), Key::new("n", "k"), Duration::from_secs(3));
-        queue.wake(&key, WHY);
-        queue.next().await;
-        let done = Instant::now();
-        queue.done(&key, Some((delay, WHY)), None);
-        queue.next().await;
-        assert_eq!(done.elapsed(), delay);
-        queue.done(&key, None, None);
-        assert!(queue.state.lock().items.is_empty());
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn only_routine_changes_wait_for_the_rest() {
-        let (queue, key, rest) = (queue(), Key::new("n", "k"), Duration::from_secs(1));
-        let waits = async |urgency, during_run, idle| {
-            if during_run {
-                queue.wake_with(&key, urgency, WHY);
-            }
-            queue.done(&key, Some((rest * 60, WHY)), Some(rest));
-            tokio::time::sleep(idle).await;
-            if !during_run {
-                queue.wake_with(&key, urgency, WHY);
-            }
-            let woken = Instant::now();
-            queue.next().await;
-            woken.elapsed()
-        };
-        queue.wake(&key, WHY);
-        queue.next().await;
-        let zero = Duration::ZERO;
-        // Until a run has asked for a rest, nothing waits.
-        assert_eq!(waits(Urgency::Routine, true, zero).await, zero);
-        assert_eq!(waits(Urgency::Routine, true, zero).await, rest);
-        assert_eq!(waits(Urgency::Routine, false, rest / 4).await, rest * 3 / 4);
-        assert_eq!(waits(Urgency::Routine, false, rest).await, zero);
-        assert_eq!(waits(Urgency::AtOnce, true, zero).await, zero);
-        assert_eq!(waits(Urgency::AtOnce, false, zero).await, zero);
-        queue.done(&key, None, None);
-        let state = queue.state.lock();
-        assert!(state.items.is_empty() && state.timers.is_empty());
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn event_replaces_a_timer_of_any_length() {
-        let (queue, key) = (queue(), Key::new("n", "k"));
-        queue.wake(&key, WHY);
-        queue.next().await;
-        queue.done(&key, Some((Duration::MAX, Cause::Other("timer"))), None);
-        queue.wake(&key, WHY);
-        assert_eq!(queue.next().now_or_never(), Some((key, Some(WHY))));
-        assert!(queue.state.lock().timers.is_empty());
-    }
-}
+#[path = "queue_tests.rs"]
+mod tests;

@@ -14,7 +14,7 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::mpsc;
 
-use super::{cause::Cause, owner::AnyOwner, shared::Shared};
+use super::{cause::Cause, lines::Priority, owner::AnyOwner, shared::Shared};
 use crate::{
     Child, View,
     informer::Change,
@@ -73,16 +73,19 @@ fn wake_for<O: AnyOwner, V: View>(
         Some(object.identity().namespace()).filter(|it| !it.is_empty() && is_namespaced::<O>());
     for owner in controller.cached_owners(namespace) {
         let key = &owner.identity().key;
-        // An owner that is waiting in the queue will see the change anyway.
-        if let Ok(decoded) = &owner.object
-            && !controller.queue.is_waiting(key)
-        {
-            let ask = || versions.iter().any(|version| concerns(decoded, version));
+        // An owner that is waiting in the queue for a change will see this one too.
+        if !controller.queue.is_waiting(key, Priority::Owner) {
+            let ask = || {
+                let decoded = owner.decode_for_good();
+                decoded.is_some_and(|it| versions.iter().any(|version| concerns(it, version)))
+            };
             // One owner's panic must not end the task for all.
             if catch_unwind(AssertUnwindSafe(ask)).unwrap_or(true) {
-                controller
-                    .queue
-                    .wake(key, Cause::change::<V::Resource>(&object.identity().key));
+                controller.queue.wake(
+                    key,
+                    Priority::Owner,
+                    Cause::change::<V::Resource>(&object.identity().key),
+                );
             }
         }
     }

@@ -2,7 +2,8 @@
 
 use std::{
     any::{Any, TypeId},
-    collections::{BTreeMap, HashMap},
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -12,13 +13,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     cause::Cause,
     child_views::AnyChildView,
+    lines::Priority,
+    next_run::StatusWrites,
     owner::{AnyOwner, OwnerView},
     queue::Queue,
     quiet_writes::QuietWrites,
     readers::Readers,
 };
 use crate::{
-    Child, Error,
+    Child, DecodeError, Error,
     clock::Clock,
     dependents::AnyKind,
     informer::{Round, SyncGate},
@@ -26,6 +29,9 @@ use crate::{
     telemetry::{ControllerMetrics, Events},
     tracking::{Cache, Pauses},
 };
+
+/// One pass usually calls for another, so the owners of the latest are kept decoded.
+const KEPT_DECODED: usize = 16;
 
 pub(super) struct Shared<O> {
     pub name: String,
@@ -41,6 +47,8 @@ pub(super) struct Shared<O> {
     pub dependent_kinds: Vec<Arc<dyn AnyKind>>,
     /// For each owner that has been reconciled.
     pub records: Mutex<BTreeMap<Key, OwnerRecord>>,
+    /// The latest first.
+    pub recently_decoded: Mutex<VecDeque<Arc<O>>>,
     pub queue: Arc<Queue>,
     pub quiet_writes: Arc<QuietWrites>,
     pub gate: Arc<SyncGate>,
@@ -57,6 +65,7 @@ pub(super) struct OwnerRecord {
     pub generation: i64,
     /// How many passes in a row have failed.
     pub failures: u32,
+    pub status_writes: StatusWrites,
     /// After failed writes to the owner, by what they were for.
     pub write_pauses: Pauses<&'static str, Error>,
 }
@@ -87,11 +96,27 @@ impl<O: AnyOwner> Shared<O> {
 
     /// Also wakes the owners that have gone, so that what is remembered for them is freed.
     pub fn wake_all(&self, why: &'static str) {
-        for owner in self.cached_owners(None) {
-            self.queue.wake(&owner.identity().key, Cause::Other(why));
-        }
-        for key in self.records.lock().keys() {
-            self.queue.wake(key, Cause::Other(why));
-        }
+        let wake = |key: &Key| {
+            self.queue
+                .wake(key, Priority::Background, Cause::Other(why))
+        };
+        // The owner that was written last is the likeliest to have somebody waiting for it.
+        let mut owners = self.cached_owners(None);
+        owners.sort_by_key(|it| Reverse(it.identity().version));
+        owners.iter().for_each(|it| wake(&it.identity().key));
+        self.records.lock().keys().for_each(wake);
+    }
+
+    /// The owner as its reconciler gets it.
+    pub fn decode(&self, owner: &OwnerView<O>) -> Result<Arc<O>, DecodeError> {
+        let object = owner.decode()?;
+        let mut recent = self.recently_decoded.lock();
+        recent.retain(|it| !Arc::ptr_eq(it, &object));
+        recent.push_front(object.clone());
+        let oldest = (recent.len() > KEPT_DECODED).then(|| recent.pop_back());
+        // Dropping it may run an author's code, which must not be under the lock.
+        drop(recent);
+        drop(oldest);
+        Ok(object)
     }
 }

@@ -117,6 +117,9 @@ impl<O: AnyOwner> Pass<O> {
         stall: Option<(&str, &str)>,
         is_over: impl Fn(&Condition) -> bool,
     ) -> Option<Edit> {
+        if stall.is_none() && !owner.status_mentions(STALLED) {
+            return None;
+        }
         let (before, generation) = (conditions_of(owner)?, self.generation());
         let is_due = stall.is_some() || is_over(before.get(STALLED)?);
         if !is_due || owner.generation != generation {
@@ -125,7 +128,7 @@ impl<O: AnyOwner> Pass<O> {
         let after = with_stall(before.clone(), stall, &self.signer(), generation);
         let mut patch = json!({ "conditions": (!after.is_empty()).then_some(&after) });
         // The reconciler may have given up before it wrote its status.
-        if matches!(stall, Some((TERMINAL, _))) && owner.status.get(OBSERVED).is_some() {
+        if matches!(stall, Some((TERMINAL, _))) && owner.status().get(OBSERVED).is_some() {
             patch[OBSERVED] = generation.into();
         }
         (after != before).then(|| status_edit(patch))
@@ -151,7 +154,7 @@ impl<O: AnyOwner> Pass<O> {
 
 /// `None` for conditions of another shape, which are not ours to replace.
 fn conditions_of<O>(owner: &OwnerView<O>) -> Option<Conditions> {
-    match owner.status.get("conditions") {
+    match owner.status().get("conditions") {
         Some(stored) => Conditions::deserialize(stored).ok(),
         None => Some(Conditions::default()),
     }

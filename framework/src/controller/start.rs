@@ -13,7 +13,8 @@ use super::{
     cause::Cause,
     declaration::Controller,
     error::StartError,
-    owner::{AnyOwner, OwnerView, urgency_of},
+    lines::Priority,
+    owner::{AnyOwner, OwnerView, is_only_a_new_status},
     queue::Queue,
     quiet_writes::QuietWrites,
     run::Runnable,
@@ -24,6 +25,7 @@ use crate::{
     Filter,
     manifests::Permission,
     object::{Key, is_namespaced},
+    tracking::Urgency,
 };
 
 impl<O: AnyOwner> Controller<O> {
@@ -91,7 +93,7 @@ impl<O: AnyOwner> Runnable for Controller<O> {
         caches.add_controller(&self.name)?;
         let env = caches.env();
         let metrics = env.metrics.controller(&self.name);
-        let queue = Arc::new(Queue::new(metrics.clone()));
+        let queue = Arc::new(Queue::new(env.workers, metrics.clone()));
         let measured = Arc::downgrade(&queue);
         env.metrics.on_scrape(move || {
             if let Some(queue) = measured.upgrade() {
@@ -99,7 +101,7 @@ impl<O: AnyOwner> Runnable for Controller<O> {
             }
         });
 
-        let share = (env.owner_selector.iter().cloned()).fold(Filter::default(), Filter::labels);
+        let share = Filter::of_labels(env.owner_selector.clone());
         let (owners, woken) = (caches.get::<OwnerView<O>>(&share)?, queue.clone());
         let quiet_writes = Arc::new(QuietWrites::default());
         let quiet = quiet_writes.clone();
@@ -109,9 +111,14 @@ impl<O: AnyOwner> Runnable for Controller<O> {
             if let Some(owner) = after.or(before)
                 && !quiet.hold(&owner.key, versions)
             {
+                let (urgency, priority) = match is_only_a_new_status(change) {
+                    true => (Urgency::Routine, Priority::Background),
+                    false => (Urgency::AtOnce, Priority::Owner),
+                };
                 woken.wake_with(
                     &owner.key,
-                    urgency_of(change),
+                    urgency,
+                    priority,
                     Cause::change::<O>(&owner.key),
                 );
             }
@@ -126,6 +133,7 @@ impl<O: AnyOwner> Runnable for Controller<O> {
             readers: HashMap::new(),
             dependent_kinds: Vec::new(),
             records: Default::default(),
+            recently_decoded: Default::default(),
             queue,
             quiet_writes,
             gate: caches.gate().clone(),

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     cause::Cause,
+    lines::Priority,
     owner::{AnyOwner, OwnerView},
     pass::Pass,
 };
@@ -30,21 +31,23 @@ impl<O: AnyOwner> Pass<O> {
         status: &S,
     ) -> Result<(), Error> {
         let seen = self.owner();
+        let stored = seen.status();
         let mut wanted = serde_json::to_value(status).map_err(Error::other)?;
-        if wanted == seen.status {
+        if wanted == stored {
             return Ok(());
         }
         // Read through the status type, so that only fields which it knows are ever removed.
-        let known = S::deserialize(&seen.status).and_then(serde_json::to_value);
+        let known = S::deserialize(&stored).and_then(serde_json::to_value);
         let known = known.unwrap_or_default();
         if known["conditions"].is_array() {
-            carry_over_stall(&seen.status, &mut wanted);
+            carry_over_stall(&stored, &mut wanted);
         }
-        let Some(patch) = merge_patch(&seen.status, &known, &wanted) else {
+        let Some(patch) = merge_patch(&stored, &known, &wanted) else {
             return Ok(());
         };
         self.patch_owner(WRITE_STATUS, |now| {
-            (now.status == seen.status).then(|| status_edit(patch.clone()))
+            now.has_same_status(&seen)
+                .then(|| status_edit(patch.clone()))
         })
         .await
     }
@@ -121,7 +124,9 @@ impl<O: AnyOwner> Pass<O> {
             .iter()
             .any(|change| *change != (Some(from), Some(to)))
         {
-            self.controller.queue.wake(key, Cause::change::<O>(key));
+            self.controller
+                .queue
+                .wake(key, Priority::Owner, Cause::change::<O>(key));
         }
         result
     }

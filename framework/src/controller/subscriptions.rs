@@ -9,6 +9,7 @@ use super::{
     cause::Cause,
     child_views::{ChildView, Select},
     error::StartError,
+    lines::Priority,
     owner::AnyOwner,
     readers::Readers,
     related::{Task, wake_concerned_owners},
@@ -46,9 +47,16 @@ impl<O> Subscription<O> {
         Self {
             view: TypeId::of::<V>(),
             permission: Permission::on::<V::Resource>(verbs),
-            is_controlled: verbs == MANAGE,
+            is_controlled: false,
             dependent_kind: None,
             connect,
+        }
+    }
+
+    fn controlled<V: View>(connect: Connect<O>) -> Self {
+        Self {
+            is_controlled: true,
+            ..Self::new::<V>(MANAGE, connect)
         }
     }
 }
@@ -73,7 +81,7 @@ pub(super) fn children<O: AnyOwner, V: View>(
         }));
         Ok(None)
     });
-    Subscription::new::<V>(MANAGE, connect)
+    Subscription::controlled::<V>(connect)
 }
 
 pub(super) fn dependents<O: AnyOwner, K>() -> Subscription<O>
@@ -100,7 +108,7 @@ where
     });
     Subscription {
         dependent_kind: Some(format!("{}.{}", K::kind(&()), K::group(&()))),
-        ..Subscription::new::<Applied<K>>(MANAGE, connect)
+        ..Subscription::controlled::<Applied<K>>(connect)
     }
 }
 
@@ -131,7 +139,11 @@ pub(super) fn reads<O: AnyOwner, V: View>() -> Subscription<O> {
         cache.listen(move |change| {
             if let Some(object) = change.meta_after().or(change.meta_before()) {
                 for owner in readers.of(&object.key) {
-                    queue.wake(&owner, Cause::change::<V::Resource>(&object.key));
+                    queue.wake(
+                        &owner,
+                        Priority::Owner,
+                        Cause::change::<V::Resource>(&object.key),
+                    );
                 }
             }
         });

@@ -10,7 +10,8 @@ use super::{
     action::Action,
     cause::Cause,
     context::Context,
-    next_run::{Reasons, next_run, rest_after_pass},
+    lines::Priority,
+    next_run::{Reasons, Wrote, next_run, rest_after_pass},
     owner::{AnyOwner, OwnerView},
     pass::Pass,
     related::Task,
@@ -20,7 +21,7 @@ use super::{
 use crate::{
     BoxError, Child, Error,
     children::Pass as _,
-    client::collect_warnings,
+    client::{collect_warnings, with_own_share},
     clock,
     error::{Retry, describe},
     object::Key,
@@ -67,7 +68,7 @@ impl<O: AnyOwner> Workers<O> {
                 Some(key) = wake_ups.next(), if synced.is_some() => {
                     // Only known names are queued, so no stream can make the queue grow.
                     if controller.cached_owner(&key).is_some() {
-                        controller.queue.wake(&key, Cause::Other("a `wakes_on` stream named it"));
+                        controller.queue.wake(&key, Priority::Owner, Cause::Other("a `wakes_on` stream named it"));
                     }
                     tokio::task::coop::consume_budget().await;
                 }
@@ -97,18 +98,18 @@ impl<O: AnyOwner> Workers<O> {
             tracing::debug!(cause = cause.map(tracing::field::display), "reconciling")
         });
         let pass = Arc::new(Pass::new(controller.clone(), owner.clone(), round));
-        let reasons = self.run_pass(&pass).instrument(span).await;
+        let (reasons, wrote) = with_own_share(self.run_pass(&pass)).instrument(span).await;
         controller
             .metrics
             .queue_retries
             .inc_by(reasons.failed.into());
-        let delay = (controller.records.lock().get_mut(&key))
-            .and_then(|record| next_run(&reasons, &mut record.failures));
-        let children = controller
-            .child_views
-            .iter()
-            .map(|view| view.count(owner.identity()));
-        let rest = rest_after_pass(children.sum());
+        let views = controller.child_views.iter();
+        let children = views.map(|view| view.count(owner.identity())).sum();
+        let (mut delay, mut rest) = (None, None);
+        if let Some(record) = controller.records.lock().get_mut(&key) {
+            delay = next_run(&reasons, &mut record.failures);
+            rest = rest_after_pass(children, wrote, &mut record.status_writes, Instant::now());
+        }
         controller.queue.done(&key, delay, rest);
     }
 
@@ -125,6 +126,7 @@ impl<O: AnyOwner> Workers<O> {
                 uid: owner.identity().uid.clone(),
                 generation: owner.generation,
                 failures: 0,
+                status_writes: Default::default(),
                 write_pauses: Pauses::default(),
             });
             if std::mem::replace(&mut record.generation, owner.generation) != owner.generation {
@@ -144,7 +146,8 @@ impl<O: AnyOwner> Workers<O> {
         }
     }
 
-    async fn run_pass(&self, pass: &Arc<Pass<O>>) -> Reasons {
+    async fn run_pass(&self, pass: &Arc<Pass<O>>) -> (Reasons, Wrote) {
+        let found = pass.owner();
         let reconcile = async {
             let result = self.reconcile_within_limits(pass).await;
             if pass.has_claimants() {
@@ -167,6 +170,11 @@ impl<O: AnyOwner> Workers<O> {
             timer: journal.wake_after,
             live_read: next_read.map(|due| due.saturating_duration_since(Instant::now())),
         };
+        let wrote = match owner.identity().is_same_version(found.identity()) {
+            _ if journal.has_writes() => Wrote::Children,
+            true => Wrote::Nothing,
+            false => Wrote::OnlyStatus,
+        };
         for note in journal.notes() {
             // A warning may quote the object, so the log gets the error's safe form instead.
             if !note.warning {
@@ -177,7 +185,7 @@ impl<O: AnyOwner> Workers<O> {
         for warning in server_warnings {
             pass.publish(true, "ServerWarning", warning);
         }
-        reasons
+        (reasons, wrote)
     }
 
     /// Turns a panic or a time-out into an error of this owner alone.
@@ -234,14 +242,14 @@ impl<O: AnyOwner> Workers<O> {
         {
             return Err(Error::conflict("the owner has changed").into());
         }
-        let owner = decoded(&now).or_else(|_| decoded(&found))?;
+        let owner = self.decoded(&now).or_else(|_| self.decoded(&found))?;
         let context = Context::new(pass.clone(), owner.clone());
         (self.reconciler)(owner, context).await
     }
 
     /// Returns the owner as a claimant of each of the controller's child views.
     fn begin_pass(&self, owner: &Child<OwnerView<O>>) -> Result<Vec<Claimant>, Error> {
-        let object = decoded(owner)?;
+        let object = self.decoded(owner)?;
         let views = self.controller.child_views.iter();
         views
             .map(|view| {
@@ -253,6 +261,13 @@ impl<O: AnyOwner> Workers<O> {
                 )
             })
             .collect()
+    }
+
+    fn decoded(&self, owner: &OwnerView<O>) -> Result<Arc<O>, Error> {
+        self.controller.decode(owner).map_err(|error| {
+            let message = format!("the controller cannot read this object: {error}");
+            Error::invalid(UNDECODABLE, message)
+        })
     }
 
     /// Returns whether the result calls for a retry.
@@ -282,11 +297,4 @@ impl<O: AnyOwner> Workers<O> {
         tracing::error!(error, terminal, "reconcile failed");
         !terminal
     }
-}
-
-fn decoded<O>(owner: &OwnerView<O>) -> Result<Arc<O>, Error> {
-    owner.object.clone().map_err(|error| {
-        let message = format!("the controller cannot read this object: {error}");
-        Error::invalid(UNDECODABLE, message)
-    })
 }

@@ -20,7 +20,7 @@ use crate::{
     client::Attempt,
     informer::Source,
     object::{Digest, Edit, Entry, Key, Style, digest_of, noun},
-    ownership::{CONFLICT_RETRIES, MANAGED_BY, short_hash},
+    ownership::{CONFLICT_RETRIES, MANAGED_BY},
     tracking::{Intent, LastApplied, Purpose, Reservation, write_pause},
 };
 
@@ -52,7 +52,8 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
         manager: &'a str,
     ) -> Self {
         let request = digest_of(body.clone().into());
-        let declaration = (declared.replaces).then(|| short_hash(&format!("{request:?}")));
+        let in_hex = || request[..8].iter().map(|it| format!("{it:02x}")).collect();
+        let declaration = declared.replaces.then(in_hex);
         if let Some(declaration) = &declaration {
             body["metadata"]["annotations"][MADE_FROM] = json!(declaration);
         }
@@ -153,16 +154,14 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             found = self.read_live().await?;
         }
         for _ in 0..CONFLICT_RETRIES {
-            found = match found {
+            let attempt = match found {
                 Some(object) if self.is_settled(&object) => return Ok(()),
-                Some(object) => match self.update(&object).await? {
-                    Attempt::Applied(Some(result)) => return self.accept(&result),
-                    Attempt::Applied(now) | Attempt::Conflict(now) => now,
-                },
-                None => match self.create().await? {
-                    Attempt::Applied(Some(result)) => return self.accept(&result),
-                    Attempt::Applied(now) | Attempt::Conflict(now) => now,
-                },
+                Some(object) => self.update(&object).await?,
+                None => self.create().await?,
+            };
+            found = match attempt {
+                Attempt::Applied(Some(result)) => return self.accept(&result),
+                Attempt::Applied(now) | Attempt::Conflict(now) => now,
             };
         }
         Err(Error::conflict(format!(

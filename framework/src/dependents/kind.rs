@@ -36,8 +36,7 @@ impl ManagedBy {
     }
 
     pub fn filter(&self) -> Filter {
-        let selector = Selector::equals(MANAGED_BY, &self.0);
-        selector.into_iter().fold(Filter::default(), Filter::labels)
+        Filter::of_labels(Selector::equals(MANAGED_BY, &self.0).ok())
     }
 }
 

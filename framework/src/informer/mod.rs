@@ -9,6 +9,7 @@ mod ahead;
 mod error;
 mod feed;
 mod index;
+mod page;
 mod reflector;
 mod requests;
 mod shared;
@@ -22,6 +23,7 @@ mod wire_tests;
 
 pub(crate) use error::FirstListError;
 pub(crate) use reflector::Reflector;
+pub(crate) use requests::list_once;
 pub(crate) use shared::{Handler, Informer};
 pub(crate) use store::{Change, Source, Store};
 pub(crate) use sync::{Round, SyncGate, being_relisted};

@@ -84,8 +84,7 @@ pub(crate) struct Reflector<V, H> {
 
 impl<V: View, H: Handler<V>> Reflector<V, H> {
     pub fn new(informer: Arc<Informer<V, H>>, namespace: Name, relists: IntCounter) -> Self {
-        let within = Some(&*namespace).filter(|it| !it.is_empty());
-        let collection = Collection::new(informer.objects(), V::Resource::url_path(&(), within));
+        let collection = Collection::new(informer.objects(), &namespace);
         let (plural, version) = (V::Resource::plural(&()), V::Resource::api_version(&()));
         Self {
             informer,

@@ -5,27 +5,40 @@
 
 use std::{marker::PhantomData, time::Duration};
 
-use futures::future::OptionFuture;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use kube::{
-    Client,
+    Client, Resource,
     api::{ListParams, WatchParams},
     client::Body,
 };
 use tokio::time::timeout;
 
-use super::wire::{Frame, Frames, Page};
+use super::{
+    page::{ListMeta, Page},
+    wire::{Frame, Frames},
+};
 use crate::{
-    DecodeError, View,
-    client::{ApiError, Objects, WatchLimit, fetch, format::for_many, open},
-    object::Encoded,
+    DecodeError, Filter, View,
+    client::{ApiError, Objects, Streamed, WatchLimit, format::for_many, open},
+    object::{Encoded, Entry},
 };
 
 const PAGE_SIZE: u32 = 500;
 /// The server sends a bookmark about once a minute, so this much silence is a dead connection.
 /// On a real cluster, the connection finds that out sooner by itself.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+
+/// What the API server has in `namespace`, or in all if that is empty. It goes into no store.
+pub(crate) async fn list_once<V: View>(
+    client: &Client,
+    namespace: &str,
+    filter: Filter,
+) -> Result<Vec<Entry<V>>, ApiError> {
+    let objects = Objects::<V>::filtered(client.clone(), filter);
+    let decode = |it: &Encoded<'_>| Ok(Entry::new(objects.decode_meta(it)?, it));
+    Ok(Collection::new(&objects, namespace).list(decode).await?.0)
+}
 
 pub(super) struct Collection<V> {
     client: Client,
@@ -36,7 +49,9 @@ pub(super) struct Collection<V> {
 }
 
 impl<V: View> Collection<V> {
-    pub fn new(objects: &Objects<V>, path: String) -> Self {
+    /// The empty `namespace` stands for all.
+    pub fn new(objects: &Objects<V>, namespace: &str) -> Self {
+        let path = V::Resource::url_path(&(), Some(namespace).filter(|it| !it.is_empty()));
         Self {
             client: objects.client().clone(),
             requests: kube::core::Request::new(path),
@@ -46,47 +61,49 @@ impl<V: View> Collection<V> {
         }
     }
 
-    /// A consistent list and its version. The server prepares each page while the one before is
-    /// decoded, and the body of that one is then dropped.
+    /// A consistent list and its version.
     pub async fn list<T>(
         &self,
         decode: impl Fn(&Encoded<'_>) -> Result<T, DecodeError>,
     ) -> Result<(Vec<T>, u64), ApiError> {
-        let page = |params| async move {
-            let request = self.requests.list(&params)?;
-            fetch(
-                &self.client,
-                for_many::<V>(request, "PartialObjectMetadataList"),
-            )
-            .await
-        };
-        let params = ListParams {
+        let mut params = ListParams {
             label_selector: self.label_selector.clone(),
             field_selector: self.field_selector.clone(),
             ..ListParams::default().limit(PAGE_SIZE)
         };
         let mut objects = Vec::new();
-        let mut body = page(params.clone()).await?;
         loop {
-            let Page {
-                items,
-                version,
-                next,
-            } = Page::parse(&body)?;
-            let next = (!next.is_empty()).then(|| page(params.clone().continue_token(&next)));
-            let decode_page = async {
-                for item in items {
-                    objects.push(decode(&item)?);
-                    // Lets the request go out, and a lease be renewed, on a single thread too.
-                    tokio::task::yield_now().await;
-                }
-                Ok::<_, DecodeError>(())
-            };
-            let (next, decoded) = tokio::join!(OptionFuture::from(next), decode_page);
-            decoded?;
-            match next {
-                Some(next) => body = next?,
-                None => return Ok((objects, version)),
+            let request = for_many::<V>(self.requests.list(&params)?, "PartialObjectMetadataList");
+            let page = self.read_page(request, |item| decode(item).map(|it| objects.push(it)));
+            let page = page.await?;
+            if page.next_page.is_empty() {
+                return Ok((objects, page.version()?));
+            }
+            params.continue_token = Some(page.next_page);
+        }
+    }
+
+    async fn read_page(
+        &self,
+        mut request: http::Request<Vec<u8>>,
+        mut take: impl FnMut(&Encoded<'_>) -> Result<(), DecodeError>,
+    ) -> Result<ListMeta, ApiError> {
+        request.extensions_mut().insert(Streamed);
+        let (mut body, mut page) = (
+            open(&self.client, request).await?.into_body(),
+            Page::default(),
+        );
+        loop {
+            let received = body.frame().await.transpose()?;
+            let received = received.map(|it| it.into_data().unwrap_or_default());
+            page.push(received.as_deref());
+            while let Some(item) = page.pop()? {
+                take(&item.object()?)?;
+                // Lets a lease be renewed meanwhile, on a single thread too.
+                tokio::task::coop::consume_budget().await;
+            }
+            if received.is_none() {
+                return Ok(page.finish()?);
             }
         }
     }
@@ -94,8 +111,10 @@ impl<V: View> Collection<V> {
     /// The version that storage is at. Only a list tells: the server accepts a watch from a
     /// version in the future, and then stays silent.
     pub async fn current_version(&self) -> Result<u64, ApiError> {
-        let request = self.requests.list_metadata(&ListParams::default().limit(1));
-        Ok(Page::parse(&fetch(&self.client, request?).await?)?.version)
+        let request = self
+            .requests
+            .list_metadata(&ListParams::default().limit(1))?;
+        Ok(self.read_page(request, |_| Ok(())).await?.version()?)
     }
 
     /// Opens a watch that the server is to end after `seconds`, or sooner if the connection

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use kube::Resource;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    requests::Collection,
+    requests::list_once,
     store::{Change, Rejected, Source, Store, Ticket},
     sync::{SyncGate, being_relisted},
 };
@@ -69,12 +68,9 @@ impl<V: View, H: Handler<V>> Informer<V, H> {
         namespace: &str,
         selector: Option<Selector>,
     ) -> Result<Vec<Meta>, ApiError> {
-        let filter = selector.into_iter().fold(Filter::default(), Filter::labels);
-        let objects =
-            Objects::<MetadataView<V::Resource>>::filtered(self.objects.client().clone(), filter);
-        let path = V::Resource::url_path(&(), Some(namespace).filter(|it| !it.is_empty()));
-        let collection = Collection::new(&objects, path);
-        Ok(collection.list(|it| objects.decode_meta(it)).await?.0)
+        let (client, filter) = (self.objects.client(), Filter::of_labels(selector));
+        let listed = list_once::<MetadataView<V::Resource>>(client, namespace, filter).await?;
+        Ok(listed.iter().map(|it| it.meta().clone()).collect())
     }
 
     /// Calls `listener`, outside the lock, for each change that the view shows.

@@ -250,23 +250,24 @@ impl<V> Store<V> {
     }
 
     /// The whole list. It is compared with the store, so that a missed deletion is a change too.
-    pub(super) fn listed(&mut self, namespace: &str, entries: Vec<Entry<V>>, version: u64) {
-        let mut listed: BTreeMap<_, _> = entries
-            .into_iter()
-            .map(|entry| (entry.meta().key.clone(), entry))
-            .collect();
+    pub(super) fn listed(&mut self, namespace: &str, mut entries: Vec<Entry<V>>, version: u64) {
+        entries.sort_by(|a, b| a.meta().key.cmp(&b.meta().key));
+        let listed = |key: &Key| {
+            let found = entries.binary_search_by(|it| it.meta().key.cmp(key));
+            found.ok().map(|at| entries[at].meta())
+        };
         let feed = self.feeds.of_mut(namespace);
         feed.watch_version = version;
-        (feed.ahead).listed(version, |key| listed.get(key).map(Entry::meta));
+        feed.ahead.listed(version, listed);
         let ahead = &self.feeds.of(namespace).ahead;
         let held = self.within(Some(namespace).filter(|it| !it.is_empty()));
-        let has_vanished = |key: &&Key| !listed.contains_key(key) && !ahead.contains(key);
+        let has_vanished = |key: &&Key| listed(key).is_none() && !ahead.contains(key);
         let vanished: Vec<_> = held.map(|it| it.0).filter(has_vanished).cloned().collect();
-        listed.retain(|key, _| !ahead.contains(key));
+        entries.retain(|it| !ahead.contains(&it.meta().key));
         for key in vanished {
             self.remove(&key, Source::Other);
         }
-        for entry in listed.into_values() {
+        for entry in entries {
             self.put(entry, Source::Other);
         }
         let feed = self.feeds.of_mut(namespace);

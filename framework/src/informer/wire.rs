@@ -1,4 +1,4 @@
-//! The pages of a list and the events of a watch, in JSON and in protobuf.
+//! The events of a watch, in JSON and in protobuf.
 
 use bytes::{Buf, Bytes, BytesMut};
 use kube::core::Status;
@@ -16,75 +16,22 @@ use crate::{
 };
 
 /// Ten times the largest object that etcd stores by default, and client-go's limit too.
-const LONGEST_PROTOBUF_EVENT: usize = 16 << 20;
+pub(super) const LONGEST_MESSAGE: usize = 16 << 20;
 
-pub(super) struct Page<'a> {
-    pub items: Vec<Encoded<'a>>,
-    pub version: u64,
-    /// The token for the next page. Empty on the last.
-    pub next: String,
-}
-
-impl<'a> Page<'a> {
-    pub fn parse(body: &'a Bytes) -> Result<Self, DecodeError> {
-        match Encoded::of(body)? {
-            Encoded::Json(json) => {
-                let PageJson { metadata, items } = serde_json::from_str(json)?;
-                let items = items.into_iter().flatten();
-                Ok(Self {
-                    items: items.map(|it| Encoded::Json(it.get())).collect(),
-                    version: parse_version(&metadata.resource_version)?,
-                    next: metadata.next_page,
-                })
-            }
-            Encoded::Protobuf(message) => {
-                let PageMessage { metadata, items } = message.decode()?;
-                let items = items.into_iter().map(Protobuf);
-                Ok(Self {
-                    items: items.map(Encoded::Protobuf).collect(),
-                    version: parse_version(&text(&metadata.resource_version))?,
-                    next: text(&metadata.next_page).into(),
-                })
-            }
-        }
-    }
-}
-
-#[derive(Deserialize)]
-struct PageJson<'a> {
-    metadata: ListMetaJson,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ListMetaJson {
-    resource_version: String,
-    #[serde(rename = "continue", default)]
-    next_page: String,
-}
-
-#[derive(Message)]
-struct PageMessage {
-    #[prost(message, required, tag = "1")]
-    metadata: ListMetaMessage,
-    #[prost(bytes = "bytes", repeated, tag = "2")]
-    items: Vec<Bytes>,
-}
-
-#[derive(Message)]
-struct ListMetaMessage {
-    #[prost(bytes = "bytes", tag = "2")]
-    resource_version: Bytes,
-    #[prost(bytes = "bytes", tag = "3")]
-    next_page: Bytes,
-}
-
-/// One whole event of a watch, not yet read.
+/// One whole event of a watch or one item of a list, not yet read.
 pub(super) enum Frame {
     Json(Bytes),
     Protobuf(Bytes),
+}
+
+impl Frame {
+    /// For an item of a list.
+    pub fn object(&self) -> Result<Encoded<'_>, DecodeError> {
+        match self {
+            Self::Json(json) => Encoded::of(json),
+            Self::Protobuf(message) => Ok(Encoded::Protobuf(Protobuf(message.clone()))),
+        }
+    }
 }
 
 /// Cuts the body of a watch into events. In JSON each is a line, and in protobuf each follows its
@@ -127,7 +74,7 @@ impl Frames {
             return Ok(None);
         };
         let length = u32::from_be_bytes(*length) as usize;
-        if length > LONGEST_PROTOBUF_EVENT {
+        if length > LONGEST_MESSAGE {
             return Err(DecodeError::new(format!("an event of {length} bytes")));
         }
         if rest.len() < length {
@@ -176,7 +123,7 @@ impl<'a> Event<'a> {
 fn version_of_bookmark(object: &Encoded<'_>) -> Result<u64, DecodeError> {
     match object {
         Encoded::Json(json) => {
-            let PageJson { metadata, .. } = serde_json::from_str(json)?;
+            let BookmarkJson { metadata } = serde_json::from_str(json)?;
             parse_version(&metadata.resource_version)
         }
         Encoded::Protobuf(message) => {
@@ -191,6 +138,17 @@ struct EventJson<'a> {
     #[serde(rename = "type")]
     kind: &'a str,
     object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct BookmarkJson {
+    metadata: VersionJson,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct VersionJson {
+    resource_version: String,
 }
 
 #[derive(Message)]

@@ -2,7 +2,10 @@
 
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-use super::wire::{Event, Frames, Page};
+use super::{
+    page::Page,
+    wire::{Event, Frames},
+};
 use crate::{
     DecodeError, PodView,
     object::{Decoder, Encoded, Entry},
@@ -56,12 +59,51 @@ fn read_watch(bytes: &[u8], at_a_time: usize) -> Result<Vec<Entry<PodView>>, Dec
     Ok(pods)
 }
 
+fn read_list_in_parts(
+    bytes: &[u8],
+    at_a_time: usize,
+) -> Result<(Vec<Entry<PodView>>, u64), DecodeError> {
+    let (mut page, mut pods) = (Page::default(), Vec::new());
+    for received in bytes.chunks(at_a_time).map(Some).chain([None]) {
+        page.push(received);
+        while let Some(item) = page.pop()? {
+            pods.push(entry(&item.object()?)?);
+        }
+    }
+    Ok((pods, page.finish()?.version()?))
+}
+
 fn read_list(bytes: Vec<u8>) -> Result<Vec<Entry<PodView>>, DecodeError> {
-    Page::parse(&bytes.into())?
-        .items
-        .iter()
-        .map(entry)
-        .collect()
+    Ok(read_list_in_parts(&bytes, 64)?.0)
+}
+
+/// As for a custom resource, its metadata comes last.
+const JSON_LIST: &str = r#"{"apiVersion":"v1", "count": -1.5e+3, "items": [
+    {"metadata":{"name":"p","labels":{"app":"]}\",é"}},"extra":[-1.5e+3,true]}
+],"metadata":{"continue":"","resourceVersion":"9"}}"#;
+
+#[test]
+fn page_is_the_same_however_it_is_cut_and_fails_if_it_is_cut_short() {
+    for bytes in [list(), JSON_LIST.into()] {
+        for length in 1..=bytes.len() {
+            let (pods, version) = read_list_in_parts(&bytes, length).unwrap();
+            assert_eq!((pods.len(), pods[0].meta().name(), version), (1, "p", 9));
+            assert!(
+                read_list_in_parts(&bytes[..length - 1], 7).is_err(),
+                "{length}"
+            );
+        }
+    }
+}
+
+#[test]
+fn only_null_stands_for_no_items() {
+    let page = |items| format!(r#"{{"metadata":{{"resourceVersion":"9"}},"items":{items}}}"#);
+    let length = |items| read_list(page(items).into()).map(|it| it.len()).ok();
+    assert_eq!(
+        ["null", "[]", "{}", "7"].map(length),
+        [Some(0), Some(0), None, None]
+    );
 }
 
 #[test]
@@ -97,6 +139,12 @@ fn damaged_lists_and_events_cause_no_panic() {
         bytes
     };
     assert_eq!(read_list(list()).unwrap().len(), 1);
+    assert!(
+        (0..10_000)
+            .filter(|_| read_list(damage(JSON_LIST.into())).is_err())
+            .count()
+            > 5_000
+    );
     let outcomes =
         (0..10_000).flat_map(|_| [read_list(damage(list())), read_watch(&damage(watch()), 64)]);
     let refused = outcomes.filter(Result::is_err).count();

@@ -73,8 +73,7 @@ impl Permission {
     }
 
     /// Limits the verbs to this namespace, whichever the manager watches.
-    #[must_use]
-    pub fn in_namespace(mut self, namespace: impl Into<String>) -> Self {
+    pub(crate) fn in_namespace(mut self, namespace: impl Into<String>) -> Self {
         self.namespace = Some(namespace.into()).filter(|_| !self.cluster_scoped);
         self
     }

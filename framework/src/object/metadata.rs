@@ -3,9 +3,13 @@
 use std::{collections::BTreeMap, fmt, marker::PhantomData};
 
 use kube::Resource;
+use prost::Message;
 use serde::{Deserialize, Deserializer};
 
-use super::View;
+use super::{
+    DecodeError, FromProtobuf, View,
+    protobuf::{MapEntry, Protobuf, text},
+};
 
 /// It holds the whole object, and so a Secret's data too.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -36,6 +40,35 @@ impl<K: Resource<DynamicType = ()> + Send + Sync + 'static> View for MetadataVie
     type Resource = K;
 
     const METADATA_ONLY: bool = true;
+    const FROM_PROTOBUF: FromProtobuf<Self> = Some(Self::from_protobuf);
+}
+
+impl<K> MetadataView<K> {
+    fn from_protobuf(message: &Protobuf) -> Result<Self, DecodeError> {
+        #[derive(Message)]
+        struct Object {
+            #[prost(message, required, tag = "1")]
+            metadata: Fields,
+        }
+        #[derive(Message)]
+        struct Fields {
+            #[prost(int64, tag = "7")]
+            generation: i64,
+            #[prost(message, repeated, tag = "12")]
+            annotations: Vec<MapEntry>,
+        }
+        let Object { metadata } = message.decode()?;
+        let annotations = metadata
+            .annotations
+            .iter()
+            .filter(|it| it.key != LAST_APPLIED);
+        let pair = |it: &MapEntry| (text(&it.key).into(), text(&it.value).into());
+        Ok(Self {
+            annotations: annotations.map(pair).collect(),
+            generation: Some(metadata.generation).filter(|it| *it != 0),
+            kind: PhantomData,
+        })
+    }
 }
 
 impl<'de, K> Deserialize<'de> for MetadataView<K> {

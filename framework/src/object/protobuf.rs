@@ -12,7 +12,7 @@ use prost::Message;
 use super::DecodeError;
 
 /// What every reply, and the object of every watch event, starts with.
-const PREFIX: &[u8] = b"k8s\0";
+pub(crate) const PREFIX: &[u8] = b"k8s\0";
 
 /// One object's message, without its envelope. No other crate can name this type.
 #[derive(Clone, Debug)]

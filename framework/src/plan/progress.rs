@@ -42,6 +42,8 @@ pub(super) struct RemovalProgress<V> {
     /// Whether the removal of a victim of the latest ranking has failed.
     pub failed_since_ranking: bool,
     pub ranking_failed: bool,
+    /// Whether further removals are left to a later pass.
+    pub is_put_off: bool,
     /// The last outcome of each victim, unless that was `Changed`.
     pub outcomes: HashMap<Name, Outcome>,
     /// How often each victim's outcome has been `Changed` since the latest ranking.
@@ -74,6 +76,7 @@ impl<V> Default for Progress<V> {
                 repeated_rankings: 0,
                 failed_since_ranking: false,
                 ranking_failed: false,
+                is_put_off: false,
                 outcomes: HashMap::new(),
                 conflicts: HashMap::new(),
                 changed_after_ranking: HashSet::new(),
@@ -106,6 +109,11 @@ impl<V: View> Progress<V> {
 
     pub fn record_failed_ranking(&mut self) {
         self.removal.ranking_failed = true;
+    }
+
+    /// Leaves the removal of further active children to a later pass.
+    pub fn put_off_removals(&mut self) {
+        self.removal.is_put_off = true;
     }
 
     /// Records what came of one victim of a `Step::Remove` that was planned on `seen`.

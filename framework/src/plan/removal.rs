@@ -147,7 +147,16 @@ impl<'a, V: View> Pool<'a, V> {
         if count == 0 {
             return Some(Step::Requeue);
         }
-        let batch = self.next_batch(count);
+        let step = self.remove_within_limit(count)?;
+        Some(if progress.is_put_off {
+            Step::Requeue
+        } else {
+            step
+        })
+    }
+
+    fn remove_within_limit(&self, count: usize) -> Option<Step<V>> {
+        let (progress, batch) = (self.progress, self.next_batch(count));
         if !batch.is_empty() {
             return Some(Step::Remove(batch));
         }

@@ -4,7 +4,7 @@ use crate::{Child, object::Name, ranking::Victim};
 
 /// The most children that one call creates, the most that it tries to remove, and the most draining
 /// ones that it asks about. The owner then gives up its worker, and goes on in its next pass.
-pub(super) const MAX_PER_CALL: usize = 500;
+pub(crate) const MAX_PER_CALL: usize = 500;
 
 /// A *victim* is a child that has been chosen for removal.
 pub(crate) enum Step<V> {

@@ -33,6 +33,8 @@ impl<'a> From<&'a PodTemplateSpec> for Template<'a, Pod> {
 
 impl<O, V: PodFacts> Children<O, V> {
     /// The counts for a status. The owner is woken when time alone will make a Pod available.
+    ///
+    /// Readiness is that of the Pod's own `Ready` condition, whatever [`ready_by`](Self::ready_by) says.
     pub fn replica_counts(
         &self,
         template: &PodTemplateSpec,

@@ -14,6 +14,9 @@ use parking_lot::Mutex;
 
 use crate::{Child, clock};
 
+/// What the rules of one ranking have looked up, with one value of each type.
+pub(crate) type Lookups = Vec<Arc<dyn Any + Send + Sync>>;
+
 /// Asks which [`count`](Self::count) of an owner's [`candidates`](Self::candidates) should go.
 pub struct Request<'a, O, V> {
     owner: &'a O,
@@ -23,7 +26,7 @@ pub struct Request<'a, O, V> {
     cache: Option<&'a (dyn Fn() -> Vec<Child<V>> + Sync)>,
     now: Timestamp,
     failures: AtomicU64,
-    shared: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+    shared: Mutex<Lookups>,
 }
 
 impl<'a, O, V> Request<'a, O, V> {
@@ -107,6 +110,15 @@ impl<'a, O, V> Request<'a, O, V> {
             shared.push(new.clone());
             new
         })
+    }
+
+    pub(crate) fn with_lookups(self, lookups: Lookups) -> Self {
+        *self.shared.lock() = lookups;
+        self
+    }
+
+    pub(crate) fn lookups(&self) -> Lookups {
+        self.shared.lock().clone()
     }
 
     pub(super) fn count_failure(&self) {

@@ -66,6 +66,10 @@ impl Filter {
         self
     }
 
+    pub(crate) fn of_labels(selector: Option<Selector>) -> Self {
+        selector.into_iter().fold(Self::default(), Self::labels)
+    }
+
     pub(crate) fn has_fields(&self) -> bool {
         !self.fields.is_empty()
     }

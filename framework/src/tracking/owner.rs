@@ -24,6 +24,7 @@ use crate::{
     informer::{Source, Store},
     object::{Digest, Entry, Key, Name, Uid},
     ownership::Claimant,
+    ranking::Lookups,
 };
 
 /// Puts the owner in the work queue, because this object has changed.
@@ -34,7 +35,7 @@ pub(crate) type Wake = Arc<dyn Fn(Urgency, &Key) + Send + Sync>;
 pub(crate) enum Urgency {
     /// It may change how many children the owner has.
     AtOnce,
-    /// It does not, as when a Pod turns ready. An owner of many children takes these in batches.
+    /// It usually does not, as when a Pod turns ready. A busy owner takes these in batches.
     Routine,
 }
 
@@ -63,6 +64,8 @@ pub(crate) struct OwnerState<V> {
     /// For each dependent, by name.
     pub last_applied: HashMap<Name, LastApplied>,
     pub retiring: Retiring<V>,
+    /// For a ranking that ran out of time: when its first try began, and what it has looked up since.
+    pub unfinished_ranking: Option<(Instant, Lookups)>,
     pub rechecks: Rechecks,
     pub create_backoff: CreateBackoff,
     /// By the child's UID, or a dependent's name, and the verb that failed, such as `delete`.
@@ -83,6 +86,7 @@ impl<V> OwnerState<V> {
             maybe_hidden: BTreeSet::new(),
             last_applied: HashMap::new(),
             retiring: Retiring::default(),
+            unfinished_ranking: None,
             rechecks: Rechecks::default(),
             create_backoff: CreateBackoff::default(),
             write_pauses: Pauses::default(),

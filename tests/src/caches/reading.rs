@@ -188,3 +188,52 @@ async fn author_says_when_a_job_is_finished_or_ready() -> Result<()> {
     set_status("v1", json!({ "active": 0, "ready": 0, "succeeded": 1 })).await?;
     scene.shows(images, "v1 v1").await
 }
+
+#[tokio::test]
+async fn author_says_since_when_a_child_is_ready() -> Result<()> {
+    let controller = Controller::new(move |set: Set, cx: Cx| async move {
+        let settings = ConfigMap {
+            data: Some([("size".into(), set.spec.replicas.to_string())].into()),
+            ..Default::default()
+        };
+        let mut maps = (cx.claim::<ConfigMap>().await?)
+            .ready_by(|_| true)
+            .ready_since_by(|map| map.annotations().get("since")?.parse().ok());
+        let strategy = Strategy::rolling_update(Amount::Count(1), Amount::Count(0));
+        let ranker = ranking::oldest_first();
+        let rolled = maps.roll_to(1, Revision::of(&settings), &ranker);
+        let rolled = rolled.strategy(&strategy).min_ready_seconds(3600).await;
+        rolled.into_result()?;
+        report_count(&set, &cx, maps.count()).await
+    });
+    let scene = Scene::new("ready-since").await?;
+    let _controller = scene.run(manager(controller.owns::<ConfigMap>().stores_revisions()));
+    let sizes = "get configmaps -o jsonpath={.items[*].data.size}";
+    let long_ready = "annotate configmaps --all --overwrite since=2020-01-01T00:00:00Z";
+    scene.create_set(parked_set("web", 1)).await?;
+    scene.shows(sizes, "1").await?;
+    scene.kubectl(long_ready).await?;
+    scene.scale("web", 2).await?;
+    scene.status("web", |it| it.replicas == 2).await?;
+    scene.kubectl(long_ready).await?;
+    scene.shows(sizes, "2").await
+}
+
+#[tokio::test]
+async fn objects_of_another_namespace_are_listed() -> Result<()> {
+    let (scene, shared) = (Scene::new("lister").await?, Scene::new("listed").await?);
+    let elsewhere = shared.namespace.clone();
+    let controller = Controller::new(move |set: Set, cx: Cx| {
+        let listed = cx.list_in::<ConfigMap>(&elsewhere);
+        async move { report_count(&set, &cx, listed?.len()).await }
+    });
+    let both = Filter::default().namespaces([&scene.namespace, &shared.namespace]);
+    let controller = controller.watches::<ConfigMap>(|_, _| true);
+    scene.kubectl("create configmap here").await?;
+    shared.kubectl("create configmap a").await?;
+    shared.kubectl("create configmap b").await?;
+    let _controller = scene.run(manager(controller.filter::<ConfigMap>(both)));
+    scene.create_set(parked_set("web", 0)).await?;
+    assert_eq!(scene.status("web", |_| true).await?.replicas, 2);
+    Ok(())
+}

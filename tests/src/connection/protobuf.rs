@@ -1,14 +1,15 @@
-//! `PodView` is read from protobuf, and must come out as it does from the same Pod's JSON.
+//! `PodView` and `MetadataView` are read from protobuf, and must come out as they do from JSON.
 
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use fastrand::Rng;
 use http::{Response, header::CONTENT_TYPE};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{api::Patch, client::Body};
 use serde_json::{Value, json};
 use tower::util::MapResponseLayer;
-use workload_sdk::{Action, Child, Controller, Error, Manager, PodView};
+use workload_sdk::{Action, Child, Controller, Error, Manager, MetadataView, PodView, View};
 use workload_sdk_testkit::eventually;
 
 use crate::support::{self, Cx, Scene, Set, parked_pod, parked_set};
@@ -62,7 +63,7 @@ fn random_status(rng: &mut Rng) -> Value {
     } })
 }
 
-fn describe(pod: &Child<PodView>) -> String {
+fn describe<V>(pod: &Child<V>, content: fn(&V) -> String) -> String {
     // A change that the view does not show wakes nobody, so the version may be an earlier one.
     let it = pod.identity();
     let identity = (
@@ -72,11 +73,21 @@ fn describe(pod: &Child<PodView>) -> String {
         it.created(),
         it.is_deleting(),
     );
-    format!("{:?}", (identity, it.labels(), it.owners(), &**pod))
+    format!("{:?}", (identity, it.labels(), it.owners(), content(pod)))
 }
 
 #[tokio::test]
 async fn listed_and_watched_pods_decode_as_their_json_does() -> Result<()> {
+    decodes_as_json_does::<PodView>(|pod| format!("{pod:?}")).await
+}
+
+#[tokio::test]
+async fn listed_and_watched_metadata_decodes_as_its_json_does() -> Result<()> {
+    let content = |pod: &MetadataView<Pod>| format!("{:?}", (pod.annotations(), pod.generation()));
+    decodes_as_json_does(content).await
+}
+
+async fn decodes_as_json_does<V: View<Resource = Pod>>(content: fn(&V) -> String) -> Result<()> {
     let (scene, mut rng) = (
         Scene::new("protobuf").await?,
         Rng::with_seed(support::seed()?),
@@ -101,8 +112,8 @@ async fn listed_and_watched_pods_decode_as_their_json_does() -> Result<()> {
         running.get_or_insert_with(|| {
             let (seen, formats) = (seen.clone(), formats.clone());
             let controller = Controller::new(move |_: Set, cx: Cx| {
-                let pods = cx.list::<PodView>().unwrap_or_default();
-                *seen.lock().unwrap() = pods.iter().map(describe).collect();
+                let pods = cx.list::<V>().unwrap_or_default();
+                *seen.lock().unwrap() = pods.iter().map(|it| describe(it, content)).collect();
                 async { Ok::<_, Error>(Action::await_change()) }
             });
             let note_format = MapResponseLayer::new(move |reply: Response<Body>| {
@@ -110,12 +121,12 @@ async fn listed_and_watched_pods_decode_as_their_json_does() -> Result<()> {
                 reply
             });
             let manager = Manager::new("protobuf").layer(note_format);
-            scene.run(manager.controller(controller.watches::<PodView>(|_, _| true)))
+            scene.run(manager.controller(controller.watches::<V>(|_, _| true)))
         });
         let pods = scene.pods.list(&Default::default()).await?;
         let from_json = pods
             .iter()
-            .map(|pod| Ok(describe(&Child::from_resource(pod)?)));
+            .map(|pod| Ok(describe(&Child::from_resource(pod)?, content)));
         let from_json = from_json.collect::<Result<Vec<_>>>()?;
         let differences = || async {
             let seen = seen.lock().unwrap();

@@ -3,6 +3,7 @@
 mod altered;
 mod backoff;
 mod connection;
+mod fairness;
 mod isolation;
 mod lost_replies;
 mod owners;

@@ -10,8 +10,8 @@ use serde_json::json;
 use workload_sdk::{Child, PodView, View, ranking};
 use workload_sdk_testkit::{eventually, proxy::Verb};
 
-use super::trial::{COST, Trial, annotation, label, manager};
-use crate::support::{parked_pod, report_count};
+use super::trial::{COST, Trial, annotation, label, leap, manager};
+use crate::support::{parked_pod, parked_set, report_count};
 
 const RANKINGS: &str = "workload_ranker_duration_seconds_count";
 
@@ -163,5 +163,44 @@ async fn child_that_does_not_decode_counts_and_is_never_a_victim() -> Result<()>
     trial.another_pass().await?;
     assert_eq!(trial.active("web").await?, ["pod-0", "wide"]);
     assert_eq!(trial.proxy.count(Verb::Create, "pods"), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn ranking_that_timed_out_does_not_read_the_same_nodes_again() -> Result<()> {
+    let trial = Trial::new("resumed").await?;
+    for node in ["quick", "slow"] {
+        let mut pod = parked_pod(node, "web");
+        pod["spec"]["nodeName"] = node.into();
+        trial.create_pod(pod).await?;
+    }
+    let mut set = parked_set("web", 1);
+    set["spec"]["scaleDownPolicy"] = json!({ "rules": [{ "type": "CordonedFirst" }] });
+    trial.create_set(set).await?;
+    let _slow = trial
+        .proxy
+        .on(Verb::Get, "nodes")
+        .name("slow")
+        .once()
+        .stall();
+    let options = trial.options().request_timeout(Duration::from_secs(60));
+    let controller = trial.metered(options).await?;
+    trial.until_sent(2, Verb::Get, "nodes").await?;
+    eventually("the quick answer", || async {
+        anyhow::Ok(
+            controller
+                .running
+                .counter("rest_client_requests_total", &[("code", "404")]),
+        )
+    })
+    .is(1)
+    .await?;
+    leap(Duration::from_secs(31)).await;
+    trial.until_sent(1, Verb::Delete, "pods").await?;
+
+    let read = trial.sent(Verb::Get, "nodes").into_iter();
+    let mut read: Vec<_> = read.filter_map(|it| it.name).collect();
+    read.sort();
+    assert_eq!(read, ["quick", "slow", "slow"]);
     Ok(())
 }

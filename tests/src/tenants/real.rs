@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use serde_json::{Value, json};
 use workload_sdk::{Action, Context, Controller, Error, Manager, Options, PodView, Selector};
 use workload_sdk_testkit::{
@@ -11,7 +12,7 @@ use workload_sdk_testkit::{
     proxy::{Request, Verb},
 };
 
-use super::{Tenant, manager, tenant};
+use super::{Slot, Tenant, manager, tenant};
 use crate::support::{Cx, Running, Scene, Set, claiming, parked_pod, parked_set, report_count};
 
 /// The tenant is named as the scene's namespace is, and has two others to work in.
@@ -179,6 +180,32 @@ async fn one_namespace_for_each_installation_is_refused() -> Result<()> {
             .contains("--watch-namespaces")
     );
     Ok(())
+}
+
+#[tokio::test]
+async fn cluster_scoped_dependent_is_created_repaired_and_pruned() -> Result<()> {
+    let estate = Estate::new().await?;
+    let controller = Controller::new(|tenant: Arc<Tenant>, cx: Context<Tenant>| async move {
+        let name = tenant.name_any();
+        let slot = (tenant.spec.replicas > 0).then(|| {
+            json!({
+                "apiVersion": "test.example.com/v1", "kind": "Slot",
+                "metadata": { "name": name, "labels": { "tenant": name } },
+                "spec": { "image": tenant.spec.image },
+            })
+        });
+        cx.dependents().keep(slot).await?;
+        Ok::<_, Error>(Action::await_change())
+    });
+    let manager = Manager::new("slots").controller(controller.keeps::<Slot>());
+    let (_controller, name) = (estate.run(manager).await?, &estate.scene.namespace);
+    estate.apply(tenant(name, &[], 1)).await?;
+    estate.has_slots("v1").await?;
+    let drift = format!(r#"patch slot {name} --type=merge -p {{"spec":{{"image":"other"}}}}"#);
+    estate.scene.kubectl(&drift).await?;
+    estate.has_slots("v1").await?;
+    estate.apply(tenant(name, &[], 0)).await?;
+    estate.has_slots("").await
 }
 
 fn misplaced_pod() -> Pod {
