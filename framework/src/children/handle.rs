@@ -200,6 +200,16 @@ impl<O, V: View> Children<O, V> {
         self.listing().children.values().cloned().collect()
     }
 
+    /// Lends `read` the children that are active or are being deleted, which spares a copy of each.
+    pub(crate) fn with_active_and_deleting<T>(
+        &self,
+        read: impl FnOnce(&mut dyn Iterator<Item = &Child<V>>) -> T,
+    ) -> T {
+        let listing = self.listing();
+        let decoded = listing.children.values().filter_map(Entry::child);
+        read(&mut decoded.filter(|child| child.is_deleting() || self.is_active(child)))
+    }
+
     pub(crate) fn owner(&self) -> &O {
         &self.owner
     }

@@ -30,7 +30,8 @@ impl<O, V: View> Children<O, V> {
     ///
     /// One call creates or deletes at most 500, and the owner is woken for the rest. A call with more than 24
     /// to create or delete may stop sooner, to let other owners have a worker. If that leaves children
-    /// uncreated, later calls of the same pass choose no victims.
+    /// uncreated, later calls of the same reconcile choose no victims, until its turns add up to 500
+    /// creates. [`Scaled::has_work_left`] says that a call has stopped early.
     ///
     /// It does nothing for an owner that is being deleted. Write status before returning its error,
     /// which [`Conditions::report`](crate::Conditions::report) can show.

@@ -36,7 +36,7 @@ pub(super) fn next_run(reasons: &Reasons, failures: &mut u32) -> Option<(Duratio
         retry = Some(jittered(doubling(FIRST_RETRY, earlier_failures)));
     }
     let delays = [
-        (retry, "the last pass failed"),
+        (retry, "the last reconcile failed"),
         (reasons.requeue, "the reconciler asked for a requeue"),
         (reasons.timer, "a pause or a wait has ended"),
         (reasons.live_read, "a write is unconfirmed"),

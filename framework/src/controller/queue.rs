@@ -200,7 +200,7 @@ impl Queue {
     pub fn continue_later(&self, key: &Key) {
         let (state, cause) = (
             &mut *self.state.lock(),
-            Cause::Other("its last pass left work over"),
+            Cause::Other("its last reconcile left work over"),
         );
         state.items.entry(key.clone()).or_default().has_more_to_do = true;
         self.wake_locked(state, key, Priority::Bulk, Some(cause));

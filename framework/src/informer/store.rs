@@ -1,6 +1,9 @@
 //! One view's objects as best known, from lists, watch events and replies. No I/O.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, btree_map},
+    sync::Arc,
+};
 
 use tokio::time::Instant;
 
@@ -134,9 +137,16 @@ impl<V> Store<V> {
             namespace: namespace.clone(),
             name: namespace.clone(),
         };
+        // One owner's children are mostly neighbours in the order of names, which saves the search.
+        let mut following = btree_map::Range::default();
         names.filter_map(move |name| {
             key.name = name.clone();
-            self.objects.get(&key)
+            let is_wanted = |(found, _): &(&Key, _)| **found == key;
+            let found = following.next().filter(is_wanted).or_else(|| {
+                following = self.objects.range(&key..);
+                following.next().filter(is_wanted)
+            });
+            found.map(|(_, entry)| entry)
         })
     }
 

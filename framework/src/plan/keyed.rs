@@ -54,7 +54,7 @@ fn remove_each<'a, V: View>(
     untried.peek()?;
     Some(
         match MAX_PER_CALL.saturating_sub(progress.candidates_tried) {
-            0 => Step::Requeue,
+            left if left == 0 || progress.is_put_off => Step::Requeue,
             left => Step::Remove(untried.take(left.min(BATCH)).collect()),
         },
     )

@@ -46,9 +46,9 @@ impl<O, V: PodFacts> Children<O, V> {
             .as_ref()
             .and_then(|it| it.labels.as_ref())
             .unwrap_or(&none);
-        let mut pods = self.active();
-        pods.extend(self.all().into_iter().filter(|pod| pod.is_deleting()));
-        let mut counts = ReplicaCounts::of(&pods, labels, min_ready_seconds, clock::now());
+        let mut counts = self.with_active_and_deleting(|pods| {
+            ReplicaCounts::of(pods, labels, min_ready_seconds, clock::now())
+        });
         counts.replicas = self.count().try_into().unwrap_or(i32::MAX);
         if let Some(wait) = counts.next_available {
             self.wake_after(wait);

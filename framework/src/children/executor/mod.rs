@@ -119,7 +119,8 @@ where
         let pass = &*self.children.pass;
         let mut step = plan(&self.goal, &self.seen, &self.progress);
         if let Step::Rank(request) = &step {
-            self.turn.add_work(request.count);
+            self.turn
+                .plan_removals(self.progress.deleted_count() + request.count);
         }
         if matches!(step, Step::Rank(_) | Step::Remove(_))
             && (self.turn).ends_for_removals(pass, self.progress.deleted_count())
@@ -128,7 +129,7 @@ where
             step = plan(&self.goal, &self.seen, &self.progress);
         }
         if let Step::CheckBeforeCreating { missing } = step {
-            self.turn.add_work(missing);
+            self.turn.plan_creates(missing);
         }
         if self.turn.has_ended_for_creates() {
             pass.gave_way_while_creating(self.progress.created_count());

@@ -13,16 +13,22 @@ const SMALL_WORKLOAD: usize = 24;
 
 #[derive(Default)]
 pub(super) struct Turn {
-    /// How many children the call has set out to create or remove.
-    workload: usize,
+    /// How many children the call has set out to remove, and to create.
+    to_remove: usize,
+    to_create: usize,
     /// The next turn must rank again, so removals go on for at least as long as the ranking took.
     removals_last_until: Option<Instant>,
     has_ended_for_creates: AtomicBool,
 }
 
 impl Turn {
-    pub fn add_work(&mut self, children: usize) {
-        self.workload += children;
+    /// `total` includes the children that are gone already, so a repeated ranking adds nothing.
+    pub fn plan_removals(&mut self, total: usize) {
+        self.to_remove = self.to_remove.max(total);
+    }
+
+    pub fn plan_creates(&mut self, total: usize) {
+        self.to_create = total;
     }
 
     /// Records the end of a ranking.
@@ -48,6 +54,6 @@ impl Turn {
     }
 
     fn is_used_up(&self, pass: &dyn Pass, writes: usize) -> bool {
-        self.workload.max(writes) > SMALL_WORKLOAD && !pass.ask_to_go_on(writes)
+        (self.to_remove + self.to_create).max(writes) > SMALL_WORKLOAD && !pass.ask_to_go_on(writes)
     }
 }
