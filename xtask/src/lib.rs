@@ -1,5 +1,8 @@
 //! What the tasks share with the scenarios in `tests/`.
 
+pub mod e2e;
+pub mod installation;
+pub mod target;
 pub mod walkthrough;
 
 use std::path::Path;

@@ -5,11 +5,12 @@ mod cargo;
 mod cluster;
 mod demo;
 mod generate_crd;
+mod new;
 mod package_check;
 mod soak;
 
 use clap::Parser;
-use xtask::workspace_root;
+use xtask::{e2e, workspace_root};
 
 /// Development tasks of the workload-sdk workspace.
 #[derive(Parser)]
@@ -21,9 +22,13 @@ enum Task {
     Demo,
     /// Start the same cluster, and leave it up until Ctrl-C.
     Cluster(cluster::Options),
+    /// Install MyReplicaSet into a cluster of yours, try it on real containers, and remove it.
+    E2e(e2e::Options),
     /// Write each example's generated manifests into its deploy/ folder.
     GenerateCrd(generate_crd::Options),
-    /// Build the guide's crate, the packages and an installed myreplicaset as a user would.
+    /// Write the crate of a new controller.
+    New(new::Options),
+    /// Build the scaffolds, the guide's crate, the packages and an installed myreplicaset as a user would.
     PackageCheck,
     /// Run the seeded generators at length, or replay a seed.
     Soak(soak::Options),
@@ -34,6 +39,8 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(options) => bench::run(&options),
         Task::Demo => demo::run(),
         Task::Cluster(options) => cluster::run(&options),
+        Task::E2e(options) => e2e::run(&options),
+        Task::New(options) => new::run(&options),
         Task::GenerateCrd(options) => generate_crd::run(&options),
         Task::PackageCheck => package_check::run(),
         Task::Soak(options) => soak::run(&options),

@@ -7,8 +7,8 @@ metadata:
     tier: frontend
 spec:
   containers:
-    - name: httpd
-      image: httpd:2.4
+    - name: nginx
+      image: nginx:1.16.1
 ---
 apiVersion: v1
 kind: Pod
@@ -18,5 +18,5 @@ metadata:
     tier: frontend
 spec:
   containers:
-    - name: httpd
-      image: httpd:2.4
+    - name: nginx
+      image: nginx:1.16.1

@@ -158,7 +158,15 @@ impl Manager {
         manifests::merged_crds_yaml(&self.crds())
     }
 
-    fn crds(&self) -> Vec<CustomResourceDefinition> {
+    /// The name of the ServiceAccount and of the roles.
+    pub(super) fn account_name(&self, options: &Options) -> String {
+        match options.owner_selector {
+            Some(_) => options.lease_name_for(&self.name),
+            None => self.name.clone(),
+        }
+    }
+
+    pub(super) fn crds(&self) -> Vec<CustomResourceDefinition> {
         self.crds.iter().map(|crd| crd()).collect()
     }
 
@@ -191,11 +199,7 @@ impl Manager {
             permissions.push(Permission::on::<Event>(&["create", "patch"]).in_namespace("default"));
         }
         let lease_name = &options.lease_name_for(&self.name);
-        let name = if options.owner_selector.is_some() {
-            lease_name
-        } else {
-            &self.name
-        };
+        let name = &self.account_name(options);
         let mut lease = vec![
             Permission::on::<Lease>(&["create"]),
             Permission::on::<Lease>(&["get", "update"]).named(lease_name),

@@ -5,6 +5,7 @@ mod fleet;
 #[path = "guide/main.rs"]
 mod guide;
 mod pieces;
+mod scaffolds;
 mod sessionpool;
 mod volumepool;
 

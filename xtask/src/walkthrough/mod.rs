@@ -6,13 +6,14 @@ mod terminal;
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
-use workload_sdk_testkit::{Cluster, PodBehavior};
 
+use crate::target::Target;
 use observer::{Names, Observer};
 use terminal::Terminal;
 
 const APPLY_SET: &str = "apply -f examples/myreplicaset/samples/frontend.yaml";
 const APPLY_PODS: &str = "apply -f examples/myreplicaset/samples/pods.yaml";
+const APPLY_GATED_PODS: &str = "apply -f examples/myreplicaset/samples/gated-pods.yaml";
 const BARE_PODS: [&str; 2] = ["pod1", "pod2"];
 
 /// Plays the walk-through in an empty `namespace`, writing each command and its output to `out`.
@@ -20,7 +21,7 @@ const BARE_PODS: [&str; 2] = ["pod1", "pod2"];
 ///
 /// The cluster needs the MyReplicaSet CRD, the garbage collector, the scheduler and a node. The
 /// caller runs the controller.
-pub async fn play(cluster: &Cluster, namespace: &str, out: &mut (dyn Write + Send)) -> Result<()> {
+pub async fn play(cluster: &impl Target, namespace: &str, out: &mut (dyn Write + Send)) -> Result<()> {
     let mut walk = Walk {
         terminal: Terminal {
             cluster,
@@ -41,14 +42,14 @@ pub async fn play(cluster: &Cluster, namespace: &str, out: &mut (dyn Write + Sen
     walk.pods_first().await.context(failed(8))
 }
 
-struct Walk<'a> {
-    terminal: Terminal<'a>,
+struct Walk<'a, T> {
+    terminal: Terminal<'a, T>,
     observer: Observer,
     /// The set's Pods when they last settled.
     pods: Names,
 }
 
-impl Walk<'_> {
+impl<T: Target> Walk<'_, T> {
     async fn create(&mut self) -> Result<()> {
         self.terminal.heading("1. A set creates its Pods")?;
         self.terminal.kubectl(APPLY_SET).await?;
@@ -117,9 +118,8 @@ impl Walk<'_> {
         self.terminal
             .heading("4. Bare Pods with the label are adopted, then deleted as surplus")?;
         self.terminal
-            .say("The nodes hold these two Pending, as if their image were being pulled.")?;
-        self.behave(&BARE_PODS, PodBehavior::Pending);
-        self.terminal.kubectl(APPLY_PODS).await?;
+            .say("A scheduling gate keeps these two Pending.")?;
+        self.terminal.kubectl(APPLY_GATED_PODS).await?;
         for pod in BARE_PODS {
             self.observer
                 .event("Adopted", &format!("Adopted pod: {pod}"))
@@ -127,7 +127,6 @@ impl Walk<'_> {
             self.deciding_rule(pod).await?;
         }
         self.same_pods().await?;
-        self.behave(&BARE_PODS, PodBehavior::Ready);
         self.terminal.show_events("Adopted").await?;
         self.terminal
             .say("Pods that are not running go before those that are.")?;
@@ -139,22 +138,17 @@ impl Walk<'_> {
         self.terminal
             .heading("5. The Pod with the lowest deletion cost goes first")?;
         let cheap = self.any_pod()?;
+        let cost = "controller.kubernetes.io/pod-deletion-cost=-100";
+        self.terminal
+            .kubectl(&format!("annotate pod {cheap} {cost}"))
+            .await?;
+        // Pods and sets reach the controller on separate watches, and a script types faster than a
+        // person. A status that shows the new Pod as ready proves that the cost has arrived too.
         self.terminal
             .kubectl("scale mrs frontend --replicas=4")
             .await?;
         self.pods = self.observer.settled(4, &[]).await?;
         self.terminal.kubectl("get pods").await?;
-        let cost = "controller.kubernetes.io/pod-deletion-cost=-100";
-        self.terminal
-            .kubectl(&format!("annotate pod {cheap} {cost}"))
-            .await?;
-
-        // Pods and sets reach the controller on separate watches, and a script types faster than a
-        // person. A status that shows a later change of the Pod proves that the cost has arrived.
-        for (behavior, ready) in [(PodBehavior::Unready, 3), (PodBehavior::Ready, 4)] {
-            self.behave(&[&cheap], behavior);
-            self.observer.reports(4, ready).await?;
-        }
 
         self.terminal
             .kubectl("scale mrs frontend --replicas=3")
@@ -286,12 +280,5 @@ impl Walk<'_> {
 
     fn any_pod(&self) -> Result<String> {
         self.pods.first().cloned().context("the set has no Pod")
-    }
-
-    fn behave(&self, pods: &[&str], behavior: PodBehavior) {
-        let nodes = self.terminal.cluster.nodes();
-        for pod in pods {
-            nodes.set_pod(self.terminal.namespace, pod, behavior);
-        }
     }
 }

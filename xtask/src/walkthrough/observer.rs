@@ -56,7 +56,7 @@ impl Observer {
     }
 
     /// Waits for a status that answers the current spec with these counts.
-    pub async fn reports(&self, replicas: usize, ready: usize) -> Result<()> {
+    async fn reports(&self, replicas: usize, ready: usize) -> Result<()> {
         let counts = || async {
             let set = self.sets.get(SET).await?;
             let current = set

@@ -3,20 +3,21 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use workload_sdk_testkit::Cluster;
+
+use crate::target::Target;
 
 /// Shown once as a shell variable, to keep the commands short.
 const OWNERS: &str = "custom-columns=NAME:.metadata.name,STATUS:.status.phase,\
     TIER:.metadata.labels.tier,IMAGE:.spec.containers[0].image,\
     OWNER:.metadata.ownerReferences[0].name";
 
-pub(super) struct Terminal<'a> {
-    pub cluster: &'a Cluster,
+pub(super) struct Terminal<'a, T> {
+    pub cluster: &'a T,
     pub namespace: &'a str,
     pub out: &'a mut (dyn Write + Send),
 }
 
-impl Terminal<'_> {
+impl<T: Target> Terminal<'_, T> {
     pub fn heading(&mut self, text: &str) -> Result<()> {
         Ok(writeln!(self.out, "\n=== {text} ===")?)
     }
@@ -49,7 +50,7 @@ impl Terminal<'_> {
             _ => word.trim_matches('\'').to_owned(),
         });
         let words = words.chain([format!("--namespace={}", self.namespace)]);
-        let output = self.cluster.kubectl(words).output().await?;
+        let output = self.cluster.kubectl(words.collect()).await?;
         self.out.write_all(&output.stdout)?;
         self.out.write_all(&output.stderr)?;
         ensure!(

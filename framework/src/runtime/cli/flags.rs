@@ -13,6 +13,8 @@ pub(super) enum Command {
     Crd,
     /// Print a ServiceAccount, with the roles, bindings and FlowSchema that `run` needs
     Rbac(Rbac),
+    /// Print the whole installation, or write it as a kustomize folder or a Helm chart
+    Manifests(Box<Manifests>),
     /// Run the controller
     Run(Box<Run>),
 }
@@ -40,6 +42,30 @@ pub(super) struct Rbac {
     pub install_namespace: Option<String>,
     #[command(flatten)]
     pub scope: Scope,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Manifests {
+    /// Container image whose entry point is this program
+    #[arg(long)]
+    pub image: String,
+    /// Namespace that the controller runs in [default: the watched one, else NAME-system]
+    #[arg(long, value_name = "NAMESPACE")]
+    pub install_namespace: Option<String>,
+    #[command(flatten)]
+    pub scope: Scope,
+    /// Add a ServiceMonitor, alerts and a Grafana dashboard, which need the Prometheus Operator
+    #[arg(long)]
+    pub monitoring: bool,
+    /// Write a kustomize folder, and print nothing
+    #[arg(long, value_name = "FOLDER")]
+    pub kustomize: Option<PathBuf>,
+    /// Write a Helm chart, which runs the controller in the release's namespace, and print nothing
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["kustomize", "install_namespace"])]
+    pub helm: Option<PathBuf>,
+    /// Further flags for `run`, such as --workers=16 or the program's own
+    #[arg(last = true, value_name = "FLAGS")]
+    pub run_flags: Vec<String>,
 }
 
 // The last of a repeated flag wins, so that a kustomize patch can append to a container's `args`.
@@ -107,6 +133,27 @@ impl Scope {
         let advice =
             "--namespace takes one namespace; to watch several, use --watch-namespaces=A,B";
         (self.namespace.len() > 1).then_some(advice)
+    }
+
+    /// For a command that generates manifests, where a doubtful flag is an error.
+    pub fn checked_options(&self, manager: &str) -> Result<Options, String> {
+        if let Some(advice) = self.repeated_namespace() {
+            return Err(advice.into());
+        }
+        let options = self.options();
+        options.check(manager).map(|()| options)
+    }
+
+    /// These flags again, for `run`.
+    pub fn as_arguments(&self) -> Vec<String> {
+        let flags = [
+            ("namespace", self.namespace.last().cloned()),
+            ("watch-namespaces", self.watch_namespaces.clone()),
+            ("owner-selector", self.owner_selector.as_ref().map(Selector::to_string)),
+            ("leader-elect-resource-name", self.leader_elect_resource_name.clone()),
+        ];
+        let given = flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
+        given.collect()
     }
 
     pub fn options(&self) -> Options {

@@ -1,6 +1,7 @@
-//! The command line that every controller gets: `crd`, `rbac` and `run`.
+//! The command line that every controller gets: `crd`, `rbac`, `manifests` and `run`.
 
 mod flags;
+mod installation;
 mod kubeconfig;
 
 use std::{
@@ -45,7 +46,7 @@ pub struct Cli {
 }
 
 impl Manager {
-    /// The whole program: reads the command line, and prints manifests (`crd`, `rbac`) or runs
+    /// The whole program: reads the command line, and prints YAML (`crd`, `rbac`, `manifests`) or runs
     /// until SIGTERM or SIGINT (`run`), with [`Telemetry`]. To add flags, use [`Cli`].
     pub async fn main(self) -> ExitCode {
         let command = Cli::augment_args(clap::Command::new("controller"));
@@ -67,17 +68,14 @@ impl Cli {
             Command::Run(flags) => return run(manager, *flags).await,
             Command::Crd => print(manager.crd_yaml().map_err(Into::into)),
             Command::Rbac(flags) => print(rbac(&manager, flags)),
+            Command::Manifests(flags) => print(installation::generate(&manager, &flags)),
         };
         printed.map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS)
     }
 }
 
 fn rbac(manager: &Manager, flags: flags::Rbac) -> Result<String, BoxError> {
-    if let Some(advice) = flags.scope.repeated_namespace() {
-        return Err(advice.into());
-    }
-    let options = flags.scope.options();
-    options.check(&manager.name)?;
+    let options = flags.scope.checked_options(&manager.name)?;
     let install = flags.install_namespace.or(options.namespace.clone());
     let install = install.as_deref().unwrap_or("default");
     check_name("install namespace", install, false)?;

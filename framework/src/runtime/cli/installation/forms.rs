@@ -1,0 +1,85 @@
+//! The three forms of an installation: YAML documents, a kustomize folder and a Helm chart.
+
+use super::{
+    folder::File,
+    parts::{PROMETHEUS_RULE, Parts, SERVICE_MONITOR, Settings},
+    text::nested,
+};
+use crate::BoxError;
+
+/// Stands for the namespace in a chart. It has no spaces, so that no line is broken inside it.
+pub(super) const RELEASE_NAMESPACE: &str = "{{.Release.Namespace}}";
+const DEPTH_OF_RESOURCES: usize = 10;
+
+pub(super) struct Installation<'a> {
+    pub parts: Parts<'a>,
+    pub image: &'a str,
+    pub arguments: Vec<String>,
+    pub monitoring: bool,
+}
+
+impl Installation<'_> {
+    /// In an order in which they can be applied.
+    fn objects(&self) -> Result<Vec<(&'static str, String)>, BoxError> {
+        let settings = Settings::new(self.image, &self.arguments, DEPTH_OF_RESOURCES);
+        let mut objects = Vec::from_iter(self.parts.namespace().map(|it| ("namespace.yaml", it)));
+        objects.extend(self.parts.crds()?.map(|it| ("crd.yaml", it)));
+        objects.extend(self.parts.controller(&settings)?);
+        Ok(objects)
+    }
+
+    fn yaml_file(&self, path: &str, text: &str) -> File {
+        (path.into(), format!("# {}\n{text}", self.parts.generated()))
+    }
+
+    pub fn documents(&self) -> Result<String, BoxError> {
+        let mut documents = Vec::from_iter(self.objects()?.into_iter().map(|(_, text)| text));
+        documents.extend(self.monitoring.then(|| self.parts.monitoring(|text| text)));
+        Ok(documents.join("---\n"))
+    }
+
+    pub fn kustomize_folder(&self) -> Result<Vec<File>, BoxError> {
+        let (parts, mut files) = (&self.parts, self.objects()?);
+        let resources: String = files.iter().map(|(path, _)| format!("- {path}\n")).collect();
+        let header = "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization";
+        files.push(("kustomization.yaml", format!("{header}\nresources:\n{resources}")));
+        if self.monitoring {
+            let filled = |template| parts.fill(template, &[("ALERTS", nested(&parts.alerts(), 2))]);
+            let kustomization = include_str!("templates/monitoring-kustomization.yaml");
+            files.extend([
+                ("monitoring/kustomization.yaml", filled(kustomization)),
+                ("monitoring/servicemonitor.yaml", filled(SERVICE_MONITOR)),
+                ("monitoring/prometheusrule.yaml", filled(PROMETHEUS_RULE)),
+                ("monitoring/alerts.yaml", parts.alerts()),
+            ]);
+        }
+        let files = files.iter().map(|(path, text)| self.yaml_file(path, text));
+        let dashboard = || ("monitoring/dashboard.json".into(), parts.dashboard());
+        Ok(files.chain(self.monitoring.then(dashboard)).collect())
+    }
+
+    /// What the user has typed goes only into the values, which Helm does not read as a template.
+    pub fn helm_chart(&self) -> Result<Vec<File>, BoxError> {
+        let parts = &self.parts;
+        let mut values = Settings::new(self.image, &self.arguments, 2).values().to_vec();
+        values.push(("MONITORING", self.monitoring.to_string()));
+        let monitoring = parts.monitoring(|text| text.replace("{{", "{{`{{`}}"));
+        let monitoring = ["{{- if .Values.monitoring }}\n", &monitoring, "{{- end }}\n"].concat();
+        let mut files = vec![
+            self.yaml_file("Chart.yaml", &parts.fill(include_str!("templates/chart.yaml"), &[])),
+            self.yaml_file("values.yaml", &parts.fill(include_str!("templates/values.yaml"), &values)),
+            self.yaml_file("templates/monitoring.yaml", &monitoring),
+        ];
+        files.extend(parts.crds()?.map(|it| self.yaml_file("crds/crd.yaml", &it)));
+        let from_values = Settings {
+            image: "{{ toJson .Values.image }}".into(),
+            arguments: "{{ toJson .Values.args }}".into(),
+            replicas: "{{ int .Values.replicas }}".into(),
+            resources: " {{ toJson .Values.resources }}".into(),
+        };
+        for (name, text) in parts.controller(&from_values)? {
+            files.push(self.yaml_file(&format!("templates/{name}"), &text));
+        }
+        Ok(files)
+    }
+}

@@ -1,0 +1,69 @@
+//! The command `manifests`: everything that runs the controller in a cluster.
+
+mod folder;
+mod forms;
+mod parts;
+mod text;
+
+use super::flags::Manifests;
+use crate::{BoxError, object::check_name, runtime::manager::Manager};
+use forms::{Installation, RELEASE_NAMESPACE};
+use parts::{Parts, own_namespace};
+
+/// The roles depend on these flags, so `manifests` must be given them itself.
+const SCOPE_FLAGS: [&str; 5] = [
+    "-n",
+    "--namespace",
+    "--watch-namespaces",
+    "--owner-selector",
+    "--leader-elect-resource-name",
+];
+/// The Deployment, the Service and the roles rely on the defaults of these.
+const FIXED_FLAGS: [&str; 3] = [
+    "--metrics-bind-address",
+    "--health-probe-bind-address",
+    "--leader-elect-resource-namespace",
+];
+
+/// Returns what is to be printed, which is nothing if a folder has been written.
+pub(super) fn generate(manager: &Manager, flags: &Manifests) -> Result<String, BoxError> {
+    let options = flags.scope.checked_options(&manager.name)?;
+    if flags.image.is_empty() || flags.image.contains(|it: char| it.is_whitespace() || it.is_control()) {
+        let why = "must be a name without spaces, such as registry.example.com/pool:1.0";
+        return Err(format!("the image {:?} {why}", flags.image).into());
+    }
+    let namespace = match (&flags.helm, flags.install_namespace.as_ref().or(options.namespace.as_ref())) {
+        (Some(_), _) => RELEASE_NAMESPACE.to_owned(),
+        (None, given) => {
+            let namespace = given.cloned().unwrap_or_else(|| own_namespace(manager));
+            check_name("install namespace", &namespace, false)?;
+            namespace
+        }
+    };
+    let installation = Installation {
+        parts: Parts::new(manager, &options, &namespace)?,
+        image: &flags.image,
+        arguments: arguments(flags)?,
+        monitoring: flags.monitoring,
+    };
+    match (&flags.kustomize, &flags.helm) {
+        (Some(path), _) => folder::write(path, &installation.kustomize_folder()?)?,
+        (_, Some(path)) => folder::write(path, &installation.helm_chart()?)?,
+        (None, None) => return installation.documents(),
+    }
+    Ok(String::new())
+}
+
+fn arguments(flags: &Manifests) -> Result<Vec<String>, String> {
+    for argument in &flags.run_flags {
+        let flag = argument.split('=').next().unwrap_or_default();
+        if SCOPE_FLAGS.contains(&flag) {
+            return Err(format!("put {flag} before the `--`, so that the roles are made to fit it"));
+        }
+        if FIXED_FLAGS.contains(&flag) {
+            return Err(format!("{flag} cannot be set here, because the manifests rely on its default"));
+        }
+    }
+    let always = ["run", "--leader-elect", "--log-format=json"].map(String::from);
+    Ok([&always[..], &flags.scope.as_arguments(), &flags.run_flags].concat())
+}

@@ -1,0 +1,51 @@
+//! The whole controller: under simulated faults, and on a real API server.
+
+use workload_sdk::BoxError;
+use workload_sdk_testkit::simulation::{Simulation, Step, World};
+
+use super::controller::manager;
+
+const SAMPLE: &str = include_str!("../sample.yaml");
+
+fn active_pods(world: &World) -> usize {
+    world.pods().iter().filter(|pod| pod.is_active()).count()
+}
+
+/// Each seed is one schedule of these steps, among lagging watches, lost replies and restarts.
+#[test]
+fn faults_cause_no_surplus_and_the_count_is_reached() -> Result<(), BoxError> {
+    let scale = Step::scale("RunnerPool", "sample", 0..=5);
+    Simulation::new(manager)
+        .apply(SAMPLE)
+        .steps([scale, Step::delete_a_pod()])
+        .always("at most 5 Pods", |world| active_pods(world) <= 5)
+        .when_settled("the count is exact", |world| {
+            let sample = world.get("RunnerPool", "sample").unwrap();
+            assert_eq!(sample["spec"]["replicas"], active_pods(world));
+        })
+        .run(0..20)?;
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn sample_gets_its_pods_and_can_be_scaled() -> Result<(), BoxError> {
+    use workload_sdk::{Options, manifests};
+    use workload_sdk_testkit::{Cluster, eventually};
+
+    let crd = manifests::crd::<super::api::RunnerPool>();
+    let cluster = Cluster::builder().crd(crd).start().await?;
+    let namespace = cluster.namespace("sample").await?;
+    tokio::spawn(manager().run(cluster.config(), Options::default(), std::future::pending()));
+    let on_sample = |command: &str| {
+        let words = command.split(' ').chain(["-f", "-", "-n", &namespace]);
+        cluster.kubectl(words).stdin(SAMPLE).into_future()
+    };
+    let ready = || on_sample("get -o jsonpath={.status.readyReplicas}");
+
+    on_sample("apply").await?;
+    eventually("three Pods are ready", ready).is("3").await?;
+    on_sample("scale --replicas=1").await?;
+    eventually("one Pod is left", ready).is("1").await?;
+    Ok(())
+}
