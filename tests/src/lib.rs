@@ -2,6 +2,15 @@
 
 #![cfg(doctest)]
 
+#[doc = include_str!("../../docs/guide.md")]
+struct GuidePage;
+
+#[doc = include_str!("../../docs/metrics.md")]
+struct MetricsPage;
+
+#[doc = include_str!("../../docs/testing.md")]
+struct TestingPage;
+
 #[doc = include_str!("../../docs/ranking.md")]
 struct RankingPage;
 

@@ -57,7 +57,11 @@ pub async fn check(
     let (manifests, namespace) = (manifests.as_str(), &*format!("namespace/{NAMESPACE}"));
     let mut present = String::new();
     for objects in [manifests, namespace] {
-        present += &kubectl(cluster, &["get", objects, "--ignore-not-found", "--output=name"]).await?;
+        present += &kubectl(
+            cluster,
+            &["get", objects, "--ignore-not-found", "--output=name"],
+        )
+        .await?;
     }
     ensure!(
         present.is_empty(),
@@ -75,7 +79,11 @@ pub async fn check(
     let _ = writeln!(out, "\n=== Removing the namespace and the installation ===");
     let mut removed = Ok(());
     for objects in [namespace, manifests] {
-        let deleted = kubectl(cluster, &["delete", objects, "--ignore-not-found", "--timeout=3m"]).await;
+        let deleted = kubectl(
+            cluster,
+            &["delete", objects, "--ignore-not-found", "--timeout=3m"],
+        )
+        .await;
         removed = removed.and(deleted.map(drop));
     }
     match (tried, removed) {
@@ -84,21 +92,38 @@ pub async fn check(
     }
 }
 
-async fn install_and_try(cluster: &impl Target, manifests: &str, out: &mut (dyn Write + Send)) -> Result<()> {
+async fn install_and_try(
+    cluster: &impl Target,
+    manifests: &str,
+    out: &mut (dyn Write + Send),
+) -> Result<()> {
     writeln!(out, "\n=== Installing the controller ===")?;
     write!(out, "{}", kubectl(cluster, &["apply", manifests]).await?)?;
     rolled_out(cluster)
         .await
         .context("the controller did not start; can the cluster get its image?")?;
-    write!(out, "{}", kubectl(cluster, &["get", "pods", IN_SYSTEM]).await?)?;
+    write!(
+        out,
+        "{}",
+        kubectl(cluster, &["get", "pods", IN_SYSTEM]).await?
+    )?;
 
     kubectl(cluster, &["create", "namespace", NAMESPACE]).await?;
     walkthrough::play(cluster, NAMESPACE, out).await?;
-    hand_over(cluster, out).await.context("the handover of leadership went wrong")
+    hand_over(cluster, out)
+        .await
+        .context("the handover of leadership went wrong")
 }
 
 async fn rolled_out(cluster: &impl Target) -> Result<()> {
-    let words = ["rollout", "status", "deployment", NAME, IN_SYSTEM, "--timeout=3m"];
+    let words = [
+        "rollout",
+        "status",
+        "deployment",
+        NAME,
+        IN_SYSTEM,
+        "--timeout=3m",
+    ];
     kubectl(cluster, &words).await.map(drop)
 }
 
@@ -108,15 +133,31 @@ async fn hand_over(cluster: &impl Target, out: &mut (dyn Write + Send)) -> Resul
     let in_namespace = &*format!("--namespace={NAMESPACE}");
     let pods = async || kubectl(cluster, &["get", "pods", in_namespace, "--output=name"]).await;
     let (before, old_leader) = (pods().await?, leader(cluster).await?);
-    write!(out, "{}", kubectl(cluster, &["delete", "pod", &old_leader, IN_SYSTEM]).await?)?;
+    write!(
+        out,
+        "{}",
+        kubectl(cluster, &["delete", "pod", &old_leader, IN_SYSTEM]).await?
+    )?;
     let new_leader = eventually("another Pod holds the Lease", || leader(cluster))
         .satisfies(|it| *it != old_leader)
         .await?;
     writeln!(out, "{new_leader} has taken over from {old_leader}.")?;
 
-    kubectl(cluster, &["scale", "mrs", "frontend", "--replicas=4", in_namespace]).await?;
-    let ready = ["get", "mrs", "frontend", in_namespace, "--output=jsonpath={.status.readyReplicas}"];
-    eventually("the new leader adds a Pod", || kubectl(cluster, &ready)).is("4").await?;
+    kubectl(
+        cluster,
+        &["scale", "mrs", "frontend", "--replicas=4", in_namespace],
+    )
+    .await?;
+    let ready = [
+        "get",
+        "mrs",
+        "frontend",
+        in_namespace,
+        "--output=jsonpath={.status.readyReplicas}",
+    ];
+    eventually("the new leader adds a Pod", || kubectl(cluster, &ready))
+        .is("4")
+        .await?;
     let after = pods().await?;
     ensure!(
         after.lines().count() == 4 && before.lines().all(|pod| after.contains(pod)),
@@ -128,7 +169,13 @@ async fn hand_over(cluster: &impl Target, out: &mut (dyn Write + Send)) -> Resul
 
 /// The name of the Pod that holds the Lease.
 async fn leader(cluster: &impl Target) -> Result<String> {
-    let words = ["get", "lease", NAME, IN_SYSTEM, "--output=jsonpath={.spec.holderIdentity}"];
+    let words = [
+        "get",
+        "lease",
+        NAME,
+        IN_SYSTEM,
+        "--output=jsonpath={.spec.holderIdentity}",
+    ];
     let holder = kubectl(cluster, &words).await?;
     let (pod, _) = holder.split_once('_').context("nobody holds the Lease")?;
     Ok(pod.to_owned())
@@ -141,7 +188,9 @@ async fn state_of_controller(cluster: &impl Target) -> String {
         &["get", "pods,events", IN_SYSTEM][..],
         &["logs", &selector, "--prefix", "--tail=40", IN_SYSTEM],
     ] {
-        report += &kubectl(cluster, words).await.unwrap_or_else(|error| format!("{error:#}\n"));
+        report += &kubectl(cluster, words)
+            .await
+            .unwrap_or_else(|error| format!("{error:#}\n"));
     }
     report
 }

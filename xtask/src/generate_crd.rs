@@ -65,7 +65,9 @@ fn managed(manager: Manager, namespace: &str) -> Result<Manifests> {
 
 fn two_files(crd: &str, rbac: &str) -> Manifests {
     let files = [("crd.yaml", crd), ("rbac.yaml", rbac)];
-    files.map(|(name, yaml)| (name.into(), HEADER.to_owned() + yaml)).into()
+    files
+        .map(|(name, yaml)| (name.into(), HEADER.to_owned() + yaml))
+        .into()
 }
 
 /// What the program's own `manifests` command writes.

@@ -4,6 +4,7 @@
 //! lockfile, so that they share their dependencies.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -12,8 +13,14 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use workload_sdk_testkit::{Cluster, Process, eventually};
 
-/// What the guide has in place of the reader's own clone.
-const GUIDE_URL: &str = "file:///path/to/workload-sdk";
+use crate::new::{self, Shape};
+
+/// The names differ in length, which moves rustfmt's line breaks.
+const SCAFFOLDS: [(&str, Shape); 3] = [
+    ("db", Shape::Pool),
+    ("rollout", Shape::Rollout),
+    ("sharded-message-broker_cluster", Shape::Ordinals),
+];
 /// The kit depends on the SDK. Packaged in one command, it is verified against the SDK's package.
 const LIBRARIES: [&str; 2] = ["workload-sdk", "workload-sdk-testkit"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -40,21 +47,31 @@ pub fn run() -> Result<()> {
     let outside = tempfile::tempdir()?;
     let check = Check {
         root,
-        url: format!("file://{}", root.display()),
+        url: new::file_url(root),
         target: root.join("target/package-check"),
         outside: outside.path().to_owned(),
     };
 
-    eprintln!(
-        "== The guide's crate, with the SDK and the test kit from {}",
-        check.url
-    );
+    let mut scaffolds = Vec::new();
+    for (name, shape) in SCAFFOLDS {
+        eprintln!("== The scaffold {name}, with the SDK from {}", check.url);
+        let folder = check.scaffold(name, shape, None)?;
+        check.lint(&folder)?;
+        check.test(&folder)?;
+        scaffolds.push(folder);
+    }
+    eprintln!("== The guide's crate");
     check.guide()?;
     eprintln!("== myreplicaset, installed from git");
     let from_git = check.install("from-git", &["--git", &check.url, "myreplicaset"])?;
     reconciles(root, &from_git)?;
     eprintln!("== The packaged libraries");
     check.package()?;
+    for folder in scaffolds {
+        eprintln!("== {}, with the packaged libraries", folder.display());
+        check.switch_to_packages(&folder)?;
+        check.test(&folder)?;
+    }
     eprintln!("== myreplicaset, installed from its package");
     reconciles(root, &check.install_packaged()?)?;
     eprintln!("== All passed");
@@ -79,20 +96,52 @@ impl Check {
         Ok(())
     }
 
-    fn guide(&self) -> Result<()> {
-        let folder = self.outside.join("guide");
-        fs::create_dir_all(folder.join("src"))?;
-        for (name, text) in files(&fs::read_to_string(self.root.join("docs/guide.md"))?) {
-            fs::write(folder.join(name), text.replace(GUIDE_URL, &self.url))
-                .with_context(|| format!("cannot write the guide's {name}"))?;
-        }
-        self.seed_lockfile(&folder)?;
-        let report = output(&mut self.cargo(&folder, &["test"]))?;
+    fn scaffold(&self, name: &str, shape: Shape, kind: Option<&str>) -> Result<PathBuf> {
+        let options = new::Options {
+            folder: self.outside.join(name),
+            kind: kind.map(String::from),
+            group: "ci.example.com".into(),
+            shape,
+            git: Some(self.url.clone()),
+        };
+        new::write(&options)?;
+        Ok(options.folder)
+    }
+
+    fn lint(&self, folder: &Path) -> Result<()> {
+        output(&mut self.cargo(folder, &["fmt", "--check"]))?;
+        let clippy = ["clippy", "--all-targets", "--", "--deny=warnings"];
+        output(&mut self.cargo(folder, &clippy)).map(drop)
+    }
+
+    fn test(&self, folder: &Path) -> Result<()> {
+        let report = output(&mut self.cargo(folder, &["test"]))?;
         ensure!(
-            report.contains("ok. 1 passed"),
-            "the guide's test did not run:\n{report}"
+            report.contains("ok. 3 passed"),
+            "not all three tests ran:\n{report}"
         );
         Ok(())
+    }
+
+    fn guide(&self) -> Result<()> {
+        let folder = self.scaffold("runnerpool", Shape::Pool, Some("RunnerPool"))?;
+        for (name, text) in files(&fs::read_to_string(self.root.join("docs/guide.md"))?) {
+            fs::write(folder.join(name), text)
+                .with_context(|| format!("cannot write the guide's {name}"))?;
+        }
+        self.test(&folder)
+    }
+
+    /// Has a scaffold depend on the packages, as if they had been published.
+    fn switch_to_packages(&self, folder: &Path) -> Result<()> {
+        let (path, from_git) = (folder.join("Cargo.toml"), format!("git = \"{}\"", self.url));
+        let manifest = fs::read_to_string(&path)?;
+        ensure!(
+            manifest.matches(&from_git).count() == LIBRARIES.len(),
+            "no {from_git} in\n{manifest}"
+        );
+        let manifest = manifest.replace(&from_git, &format!("version = \"{VERSION}\""));
+        Ok(fs::write(path, manifest + &patch(&LIBRARIES))?)
     }
 
     fn package(&self) -> Result<()> {
@@ -127,9 +176,10 @@ impl Check {
     fn install_packaged(&self) -> Result<PathBuf> {
         let folder = self.unpack("myreplicaset")?;
         let manifest = folder.join("Cargo.toml");
-        let patch =
-            format!("\n[patch.crates-io]\nworkload-sdk.path = '../workload-sdk-{VERSION}'\n");
-        fs::write(&manifest, fs::read_to_string(&manifest)? + &patch)?;
+        fs::write(
+            &manifest,
+            fs::read_to_string(&manifest)? + &patch(&["workload-sdk"]),
+        )?;
         self.seed_lockfile(&folder)?;
         output(&mut self.cargo(&folder, &["update", "--quiet", "--workspace"]))?;
         self.install(
@@ -144,6 +194,14 @@ impl Check {
         output(self.cargo(&self.outside, &args).args(source))?;
         Ok(self.outside.join(root).join("bin/myreplicaset"))
     }
+}
+
+/// The end of a Cargo.toml that gets these libraries from their unpacked packages.
+fn patch(libraries: &[&str]) -> String {
+    let lines = libraries
+        .iter()
+        .map(|name| format!("{name}.path = '../{name}-{VERSION}'\n"));
+    format!("\n[patch.crates-io]\n{}", String::from_iter(lines))
 }
 
 /// Has `program` install its own CRD in a new cluster and fill the sample set.
@@ -189,15 +247,21 @@ fn output(command: &mut Command) -> Result<String> {
     Ok(text)
 }
 
-/// The code blocks that follow a line such as `` `src/main.rs`: ``, each with that name.
-fn files(markdown: &str) -> Vec<(&str, String)> {
-    let (mut files, mut lines) = (Vec::new(), markdown.lines());
+/// The files that the guide shows. A code block follows a line such as `` `src/api.rs`: `` or
+/// `` At the end of `src/api.rs`: ``.
+fn files(markdown: &str) -> BTreeMap<&str, String> {
+    let (mut files, mut lines) = (BTreeMap::<_, String>::new(), markdown.lines());
     while let Some(line) = lines.next() {
+        let line = line.trim_start_matches("At the end of ");
         if let Some(name) = line.strip_prefix('`').and_then(|it| it.strip_suffix("`:")) {
             let fence = |line: &&str| line.starts_with("```");
             lines.find(fence);
             let block = lines.by_ref().take_while(|line| !fence(line));
-            files.push((name, block.flat_map(|line| [line, "\n"]).collect()));
+            let file = files
+                .entry(name)
+                .and_modify(|it| it.push('\n'))
+                .or_default();
+            file.extend(block.flat_map(|line| [line, "\n"]));
         }
     }
     files
@@ -212,14 +276,9 @@ mod tests {
         let root = crate::workspace_root();
         let guide = fs::read_to_string(root.join("docs/guide.md"))?;
         let (shown, folder) = (files(&guide), root.join("tests/src/examples/guide"));
-        let ((name, manifest), sources) = shown.split_first().context("no files")?;
-        assert_eq!(
-            (*name, manifest.matches(GUIDE_URL).count()),
-            ("Cargo.toml", 2)
-        );
-        assert_eq!(sources.len(), fs::read_dir(&folder)?.count());
-        for (name, text) in sources {
-            let file = fs::read_to_string(folder.join(name.trim_start_matches("src/")))?;
+        assert_eq!(shown.len(), fs::read_dir(folder.join("src"))?.count());
+        for (name, text) in shown {
+            let file = fs::read_to_string(folder.join(name))?;
             assert!(file.lines().eq(text.lines()), "the guide's {name} differs");
         }
         Ok(())

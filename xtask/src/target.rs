@@ -24,7 +24,9 @@ pub trait Target: Sync {
 
 /// Runs kubectl, which must succeed, and returns what it printed.
 pub async fn kubectl(target: &impl Target, words: &[&str]) -> Result<String> {
-    let output = target.kubectl(words.iter().map(|it| it.to_string()).collect()).await?;
+    let output = target
+        .kubectl(words.iter().map(|it| it.to_string()).collect())
+        .await?;
     ensure!(
         output.status.success(),
         "`kubectl {}` failed: {}",
@@ -57,7 +59,8 @@ impl UsersCluster {
         let file = Kubeconfig::read_from(kubeconfig).with_context(cannot_use)?;
         // The context is fixed now, so that a switch in another terminal cannot redirect the clean-up.
         let context = context.map(String::from).or(file.current_context.clone());
-        let context = context.context("the kubeconfig has no current context; name one with --context")?;
+        let context =
+            context.context("the kubeconfig has no current context; name one with --context")?;
         let flags = vec![
             "--kubeconfig".into(),
             kubeconfig.into(),

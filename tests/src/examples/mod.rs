@@ -1,12 +1,15 @@
 //! The example controllers and the guide's, as their users run them.
 
 mod fleet;
-#[expect(dead_code, reason = "its `main` is compiled and not called")]
-#[path = "guide/main.rs"]
-mod guide;
+#[path = "guide/src"]
+mod guide {
+    mod api;
+    mod controller;
+}
 mod pieces;
 mod scaffolds;
 mod sessionpool;
+mod snippets;
 mod volumepool;
 
 use std::{fs, path::PathBuf};

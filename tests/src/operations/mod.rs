@@ -3,6 +3,7 @@
 mod collector;
 mod deployment;
 mod election;
+mod installation;
 mod manners;
 mod metrics;
 mod probes;

@@ -2,11 +2,7 @@
 //!
 //! The Rust templates are a working controller for the kind `RunnerPool`. The scenarios compile and run them.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    process::Command,
-};
+use std::{collections::BTreeSet, fs, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -17,7 +13,8 @@ const PROGRAM: &str = "runnerpool";
 const GROUP: &str = "ci.example.com";
 const GIT_URL: &str = "\"file:///path/to/workload-sdk\"";
 /// Names that the derive macros rely on, or that no type can have.
-const TAKEN_IN_RUST: &str = "Box Default Err From Into Iterator None Ok Option Result Self Send Sized Some String Sync Vec";
+const TAKEN_IN_RUST: &str =
+    "Box Default Err From Into Iterator None Ok Option Result Self Send Sized Some String Sync Vec";
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
 pub enum Shape {
@@ -31,15 +28,23 @@ pub enum Shape {
 }
 
 macro_rules! template {
-    ($path:literal) => { include_str!(concat!("../../templates/", $path)) };
+    ($path:literal) => {
+        include_str!(concat!("../../templates/", $path))
+    };
 }
 
 impl Shape {
     fn sources(self) -> [(&'static str, &'static str); 4] {
         let (api, controller) = match self {
             Self::Pool => (template!("pool/api.rs"), template!("pool/controller.rs")),
-            Self::Rollout => (template!("rollout/api.rs"), template!("rollout/controller.rs")),
-            Self::Ordinals => (template!("ordinals/api.rs"), template!("ordinals/controller.rs")),
+            Self::Rollout => (
+                template!("rollout/api.rs"),
+                template!("rollout/controller.rs"),
+            ),
+            Self::Ordinals => (
+                template!("ordinals/api.rs"),
+                template!("ordinals/controller.rs"),
+            ),
         };
         [
             ("src/main.rs", template!("pool/main.rs")),
@@ -89,7 +94,9 @@ fn ensure_no_clash(source: &str, kind: &str) -> Result<()> {
     let lines = source.lines().filter(|line| !line.trim().starts_with("//"));
     let outside_strings = lines.flat_map(|line| line.split('"').step_by(2));
     let words = outside_strings.flat_map(|code| code.split(|it: char| !it.is_ascii_alphanumeric()));
-    let (ours, others): (BTreeSet<_>, _) = words.chain(TAKEN_IN_RUST.split(' ')).partition(|it| it.starts_with(KIND));
+    let (ours, others): (BTreeSet<_>, _) = words
+        .chain(TAKEN_IN_RUST.split(' '))
+        .partition(|it| it.starts_with(KIND));
     for name in ours.iter().map(|it| it.replacen(KIND, kind, 1)) {
         ensure!(
             !others.contains(&*name),
@@ -108,11 +115,14 @@ fn formatted(sources: &[(&'static str, String)]) -> Result<Vec<(&'static str, St
     for (path, text) in sources {
         fs::write(folder.path().join(path), text)?;
     }
-    let status = Command::new("rustfmt").arg(folder.path().join("src/main.rs")).status();
+    let status = Command::new("rustfmt")
+        .arg(folder.path().join("src/main.rs"))
+        .status();
     ensure!(
         status.context("cannot run rustfmt")?.success(),
         "rustfmt failed; if it is missing, run `rustup component add rustfmt`"
     );
-    let read = |(path, _): &(&'static str, _)| Ok((*path, fs::read_to_string(folder.path().join(path))?));
+    let read =
+        |(path, _): &(&'static str, _)| Ok((*path, fs::read_to_string(folder.path().join(path))?));
     sources.iter().map(read).collect()
 }

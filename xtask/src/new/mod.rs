@@ -16,7 +16,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 pub use files::Shape;
 use names::Names;
 
-const ESCAPED_IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
+const ESCAPED_IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.');
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -78,7 +82,10 @@ pub fn write(options: &Options) -> Result<Names> {
 fn default_git_url() -> String {
     let root = crate::workspace_root();
     let mut git = Command::new("git");
-    let origin = git.args(["remote", "get-url", "origin"]).current_dir(root).output();
+    let origin = git
+        .args(["remote", "get-url", "origin"])
+        .current_dir(root)
+        .output();
     let origin = origin.ok().and_then(|it| String::from_utf8(it.stdout).ok());
     let origin = origin.filter(|it| it.starts_with("https://") && !it.contains('@'));
     origin.map_or_else(|| file_url(root), |it| it.trim().to_owned())
@@ -112,11 +119,17 @@ mod tests {
             (Shape::Ordinals, "a b/ShardSet2", "shardset2", "ShardSet2"),
         ] {
             let folder = outside.path().join(name);
-            let names = write(&Options { shape, ..options(folder.clone()) })?;
+            let names = write(&Options {
+                shape,
+                ..options(folder.clone())
+            })?;
             assert_eq!((&*names.program, &*names.kind), (program, kind));
             for (file, _) in files::generate(shape, &names, "")? {
                 let text = fs::read_to_string(folder.join(file))?.to_lowercase();
-                assert!(!text.contains("runnerpool") && !text.contains("ci.example"), "{file}");
+                assert!(
+                    !text.contains("runnerpool") && !text.contains("ci.example"),
+                    "{file}"
+                );
             }
         }
         Ok(())
@@ -150,7 +163,12 @@ mod tests {
             ("pool", Some("pool"), group, "capital letter"),
             ("pool", Some("My-Pool"), group, "capital letter"),
             ("pool", Some("Self"), group, "uses the name Self"),
-            ("pool", Some("PodTemplate"), group, "uses the name PodTemplateSpec"),
+            (
+                "pool",
+                Some("PodTemplate"),
+                group,
+                "uses the name PodTemplateSpec",
+            ),
             ("pool", None, "apps", "a dot"),
             ("pool", None, "Example.com", "lower-case"),
             ("pool", None, "a\".com", "lower-case"),

@@ -28,7 +28,9 @@ pub struct Names {
 
 impl Names {
     pub fn new(folder: &Path, kind: Option<&str>, group: &str) -> Result<Self> {
-        let name = folder.file_name().context("name the folder without `..` at its end")?;
+        let name = folder
+            .file_name()
+            .context("name the folder without `..` at its end")?;
         let name = &*name.to_string_lossy();
         let words = Vec::from_iter(name.split(['-', '_']));
         ensure!(
@@ -43,7 +45,9 @@ impl Names {
             !TAKEN_IN_CARGO.split(' ').any(|it| it == program),
             "Cargo cannot give this crate the name {program:?}; choose another folder"
         );
-        let capitalized = words.iter().map(|word| word[..1].to_uppercase() + &word[1..]);
+        let capitalized = words
+            .iter()
+            .map(|word| word[..1].to_uppercase() + &word[1..]);
         let kind = kind.map_or_else(|| capitalized.collect(), String::from);
         check_kind(&kind)?;
         check_group(group)?;
@@ -61,12 +65,16 @@ fn is_alphanumeric(word: &str) -> bool {
 
 fn check_kind(kind: &str) -> Result<()> {
     ensure!(
-        is_alphanumeric(kind) && kind.starts_with(|it: char| it.is_ascii_uppercase()) && kind.len() <= LONGEST_KIND,
+        is_alphanumeric(kind)
+            && kind.starts_with(|it: char| it.is_ascii_uppercase())
+            && kind.len() <= LONGEST_KIND,
         "the kind {kind:?} must begin with a capital letter and have at most {LONGEST_KIND} letters and digits, \
          as in RunnerPool"
     );
     ensure!(
-        !BUILT_IN_KINDS.split(' ').any(|it| it.eq_ignore_ascii_case(kind)),
+        !BUILT_IN_KINDS
+            .split(' ')
+            .any(|it| it.eq_ignore_ascii_case(kind)),
         "{kind} is a built-in kind; choose another with --kind"
     );
     Ok(())
@@ -75,7 +83,9 @@ fn check_kind(kind: &str) -> Result<()> {
 fn check_group(group: &str) -> Result<()> {
     let is_label = |label: &str| {
         let is_plain = |it| matches!(it, 'a'..='z' | '0'..='9' | '-');
-        (1..=63).contains(&label.len()) && label.trim_matches('-') == label && label.chars().all(is_plain)
+        (1..=63).contains(&label.len())
+            && label.trim_matches('-') == label
+            && label.chars().all(is_plain)
     };
     ensure!(
         group.contains('.') && group.split('.').all(is_label) && group.len() <= LONGEST_GROUP,

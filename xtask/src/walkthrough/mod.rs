@@ -21,7 +21,11 @@ const BARE_PODS: [&str; 2] = ["pod1", "pod2"];
 ///
 /// The cluster needs the MyReplicaSet CRD, the garbage collector, the scheduler and a node. The
 /// caller runs the controller.
-pub async fn play(cluster: &impl Target, namespace: &str, out: &mut (dyn Write + Send)) -> Result<()> {
+pub async fn play(
+    cluster: &impl Target,
+    namespace: &str,
+    out: &mut (dyn Write + Send),
+) -> Result<()> {
     let mut walk = Walk {
         terminal: Terminal {
             cluster,

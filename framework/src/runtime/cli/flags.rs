@@ -149,10 +149,18 @@ impl Scope {
         let flags = [
             ("namespace", self.namespace.last().cloned()),
             ("watch-namespaces", self.watch_namespaces.clone()),
-            ("owner-selector", self.owner_selector.as_ref().map(Selector::to_string)),
-            ("leader-elect-resource-name", self.leader_elect_resource_name.clone()),
+            (
+                "owner-selector",
+                self.owner_selector.as_ref().map(Selector::to_string),
+            ),
+            (
+                "leader-elect-resource-name",
+                self.leader_elect_resource_name.clone(),
+            ),
         ];
-        let given = flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
+        let given = flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
         given.collect()
     }
 

@@ -16,7 +16,8 @@ pub(super) fn write(folder: &Path, files: &[File]) -> Result<(), BoxError> {
         match fs::read_to_string(&path) {
             Ok(text) if text.lines().take(2).any(|it| it.contains(GENERATED)) => {}
             Ok(_) => {
-                let why = "was not generated, so nothing is written; move it, or choose another folder";
+                let why =
+                    "was not generated, so nothing is written; move it, or choose another folder";
                 return Err(format!("{} {why}", path.display()).into());
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {}

@@ -40,9 +40,15 @@ impl Installation<'_> {
 
     pub fn kustomize_folder(&self) -> Result<Vec<File>, BoxError> {
         let (parts, mut files) = (&self.parts, self.objects()?);
-        let resources: String = files.iter().map(|(path, _)| format!("- {path}\n")).collect();
+        let resources: String = files
+            .iter()
+            .map(|(path, _)| format!("- {path}\n"))
+            .collect();
         let header = "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization";
-        files.push(("kustomization.yaml", format!("{header}\nresources:\n{resources}")));
+        files.push((
+            "kustomization.yaml",
+            format!("{header}\nresources:\n{resources}"),
+        ));
         if self.monitoring {
             let filled = |template| parts.fill(template, &[("ALERTS", nested(&parts.alerts(), 2))]);
             let kustomization = include_str!("templates/monitoring-kustomization.yaml");
@@ -61,13 +67,26 @@ impl Installation<'_> {
     /// What the user has typed goes only into the values, which Helm does not read as a template.
     pub fn helm_chart(&self) -> Result<Vec<File>, BoxError> {
         let parts = &self.parts;
-        let mut values = Settings::new(self.image, &self.arguments, 2).values().to_vec();
+        let mut values = Settings::new(self.image, &self.arguments, 2)
+            .values()
+            .to_vec();
         values.push(("MONITORING", self.monitoring.to_string()));
         let monitoring = parts.monitoring(|text| text.replace("{{", "{{`{{`}}"));
-        let monitoring = ["{{- if .Values.monitoring }}\n", &monitoring, "{{- end }}\n"].concat();
+        let monitoring = [
+            "{{- if .Values.monitoring }}\n",
+            &monitoring,
+            "{{- end }}\n",
+        ]
+        .concat();
         let mut files = vec![
-            self.yaml_file("Chart.yaml", &parts.fill(include_str!("templates/chart.yaml"), &[])),
-            self.yaml_file("values.yaml", &parts.fill(include_str!("templates/values.yaml"), &values)),
+            self.yaml_file(
+                "Chart.yaml",
+                &parts.fill(include_str!("templates/chart.yaml"), &[]),
+            ),
+            self.yaml_file(
+                "values.yaml",
+                &parts.fill(include_str!("templates/values.yaml"), &values),
+            ),
             self.yaml_file("templates/monitoring.yaml", &monitoring),
         ];
         files.extend(parts.crds()?.map(|it| self.yaml_file("crds/crd.yaml", &it)));

@@ -28,11 +28,21 @@ const FIXED_FLAGS: [&str; 3] = [
 /// Returns what is to be printed, which is nothing if a folder has been written.
 pub(super) fn generate(manager: &Manager, flags: &Manifests) -> Result<String, BoxError> {
     let options = flags.scope.checked_options(&manager.name)?;
-    if flags.image.is_empty() || flags.image.contains(|it: char| it.is_whitespace() || it.is_control()) {
+    if flags.image.is_empty()
+        || flags
+            .image
+            .contains(|it: char| it.is_whitespace() || it.is_control())
+    {
         let why = "must be a name without spaces, such as registry.example.com/pool:1.0";
         return Err(format!("the image {:?} {why}", flags.image).into());
     }
-    let namespace = match (&flags.helm, flags.install_namespace.as_ref().or(options.namespace.as_ref())) {
+    let namespace = match (
+        &flags.helm,
+        flags
+            .install_namespace
+            .as_ref()
+            .or(options.namespace.as_ref()),
+    ) {
         (Some(_), _) => RELEASE_NAMESPACE.to_owned(),
         (None, given) => {
             let namespace = given.cloned().unwrap_or_else(|| own_namespace(manager));
@@ -58,10 +68,14 @@ fn arguments(flags: &Manifests) -> Result<Vec<String>, String> {
     for argument in &flags.run_flags {
         let flag = argument.split('=').next().unwrap_or_default();
         if SCOPE_FLAGS.contains(&flag) {
-            return Err(format!("put {flag} before the `--`, so that the roles are made to fit it"));
+            return Err(format!(
+                "put {flag} before the `--`, so that the roles are made to fit it"
+            ));
         }
         if FIXED_FLAGS.contains(&flag) {
-            return Err(format!("{flag} cannot be set here, because the manifests rely on its default"));
+            return Err(format!(
+                "{flag} cannot be set here, because the manifests rely on its default"
+            ));
         }
     }
     let always = ["run", "--leader-elect", "--log-format=json"].map(String::from);

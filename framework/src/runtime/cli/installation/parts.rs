@@ -65,11 +65,17 @@ pub(super) fn own_namespace(manager: &Manager) -> String {
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(manager: &'a Manager, options: &'a Options, namespace: &str) -> Result<Self, BoxError> {
+    pub fn new(
+        manager: &'a Manager,
+        options: &'a Options,
+        namespace: &str,
+    ) -> Result<Self, BoxError> {
         let name = manager.account_name(options).replace('.', "-");
         check_name("name of the Service", &name, false)?;
         if name.starts_with(|it: char| it.is_ascii_digit()) {
-            return Err(format!("the name of the Service, {name:?}, must begin with a letter").into());
+            return Err(
+                format!("the name of the Service, {name:?}, must begin with a letter").into(),
+            );
         }
         Ok(Self {
             manager,
@@ -116,10 +122,22 @@ impl<'a> Parts<'a> {
     pub fn controller(&self, settings: &Settings) -> Result<[(&'static str, String); 4], BoxError> {
         let filled = |template| self.fill(template, &settings.values());
         Ok([
-            ("rbac.yaml", self.manager.rbac_yaml(&self.namespace, self.options)?),
-            ("deployment.yaml", filled(include_str!("templates/deployment.yaml"))),
-            ("poddisruptionbudget.yaml", filled(include_str!("templates/poddisruptionbudget.yaml"))),
-            ("service.yaml", filled(include_str!("templates/service.yaml"))),
+            (
+                "rbac.yaml",
+                self.manager.rbac_yaml(&self.namespace, self.options)?,
+            ),
+            (
+                "deployment.yaml",
+                filled(include_str!("templates/deployment.yaml")),
+            ),
+            (
+                "poddisruptionbudget.yaml",
+                filled(include_str!("templates/poddisruptionbudget.yaml")),
+            ),
+            (
+                "service.yaml",
+                filled(include_str!("templates/service.yaml")),
+            ),
         ])
     }
 
@@ -135,7 +153,11 @@ impl<'a> Parts<'a> {
 
     pub fn dashboard(&self) -> String {
         let is_short = self.name.len() <= LONGEST_GRAFANA_UID;
-        let uid = if is_short { self.name.clone() } else { short_hash(&self.name) };
+        let uid = if is_short {
+            self.name.clone()
+        } else {
+            short_hash(&self.name)
+        };
         let values = [("UID", uid), ("GENERATED", self.generated())];
         self.fill(include_str!("templates/dashboard.json"), &values)
     }

@@ -4,7 +4,9 @@
 pub(super) fn fill(template: &str, values: &[(&str, String)]) -> String {
     let parts = template.split('@').enumerate();
     let parts = parts.map(|(index, part)| {
-        let value = values.iter().find(|(key, _)| index % 2 == 1 && *key == part);
+        let value = values
+            .iter()
+            .find(|(key, _)| index % 2 == 1 && *key == part);
         value.map_or(part, |(_, value)| value)
     });
     parts.collect()

@@ -1,0 +1,1 @@
+../../../../xtask/templates/sample.yaml
