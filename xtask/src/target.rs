@@ -38,11 +38,11 @@ pub async fn kubectl(target: &impl Target, words: &[&str]) -> Result<String> {
 
 impl Target for Cluster {
     fn client(&self) -> Result<Client> {
-        Ok((**self).client()?)
+        Ok(Cluster::client(self)?)
     }
 
     async fn kubectl(&self, words: Vec<String>) -> Result<Output> {
-        Ok((**self).kubectl(words).output().await?)
+        Ok(Cluster::kubectl(self, words).output().await?)
     }
 }
 

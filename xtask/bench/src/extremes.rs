@@ -82,11 +82,15 @@ async fn large_pods(figures: &mut Figures) -> Result<()> {
         pod
     };
     plane.create_pods((0..2000).map(pod)).await?;
-    let peak = start(&plane).await?.peak_mib()?;
+    let controller = start(&plane).await?;
     figures.add_with_limit(
         "Peak memory while listing 2,000 foreign Pods of 100 KB (MiB)",
-        peak,
+        controller.peak_mib()?,
         48.0,
+    );
+    figures.add(
+        "The same: memory that stays (MiB)",
+        controller.resident_mib()?,
     );
     Ok(())
 }

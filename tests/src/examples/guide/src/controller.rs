@@ -54,7 +54,8 @@ mod tests {
         let edit_template = Step::new("edit the template", |world| {
             let labels = json!({ "version": world.number(1..=9).to_string() });
             let patch = json!({ "spec": { "template": { "metadata": { "labels": labels } } } });
-            world.patch("RunnerPool", "sample", patch).map(drop)
+            world.patch("RunnerPool", "sample", patch)?;
+            Ok(())
         });
         Simulation::new(super::manager)
             .apply(include_str!("../sample.yaml"))
