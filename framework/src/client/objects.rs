@@ -14,7 +14,7 @@ use super::{
 use crate::{
     DecodeError, Filter, Meta, View,
     error::status::exceeds_quota,
-    object::{Decoder, Edit, Encoded, Entry, Key, Style},
+    object::{Decoder, Edit, Encoded, Entry, Key, Style, json_as_yaml},
 };
 
 /// What came of a write that was meant for one version of an object.
@@ -143,9 +143,15 @@ impl<V: View> Objects<V> {
             ),
         };
         let collection = Self::collection(key);
-        Ok(match &edit.subresource {
+        let request = match &edit.subresource {
             Some(path) => collection.patch_subresource(path, &key.name, &params, &patch)?,
             None => collection.patch(&key.name, &params, &patch)?,
+        };
+        Ok(match patch {
+            Patch::Apply(_) => {
+                request.map(|json| json_as_yaml(&String::from_utf8_lossy(&json)).into())
+            }
+            _ => request,
         })
     }
 

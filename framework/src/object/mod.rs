@@ -11,6 +11,7 @@ mod metadata;
 mod name;
 pub(crate) mod protobuf;
 mod view;
+mod yaml;
 
 pub use child::Child;
 pub(crate) use decode::{Decoder, Encoded, decode, parse_version};
@@ -25,3 +26,4 @@ pub use metadata::MetadataView;
 pub(crate) use name::check_name;
 pub(crate) use view::{FromProtobuf, is_namespaced, noun};
 pub use view::{State, View};
+pub(crate) use yaml::json_as_yaml;

@@ -87,6 +87,21 @@ async fn drift_is_repaired_and_other_managers_fields_stay() -> Result<()> {
     yard.assert_settled().await
 }
 
+/// The API server reads the JSON of a server-side apply as YAML.
+#[tokio::test]
+async fn characters_that_yaml_treats_specially_arrive_unchanged() -> Result<()> {
+    let yard = Yard::start().await?;
+    for text in [
+        "a\u{85}b \u{2028} c \u{2029} 🦀",
+        "\u{7f}\u{9f}\u{feff}\u{fffe}\u{ffff}",
+    ] {
+        yard.declare(json!([config_map("web", json!({ "a": text }))]))
+            .await?;
+        assert_eq!(yard.get("configmap/web").await?["data"]["a"], text);
+    }
+    yard.assert_settled().await
+}
+
 #[tokio::test]
 async fn key_that_is_dropped_from_string_data_goes() -> Result<()> {
     let yard = Yard::start().await?;
