@@ -68,6 +68,9 @@ pub async fn check(
         "nothing was changed, because the clean-up would remove these, which the cluster has already:\n{present}"
     );
 
+    // If two runs start together, only one can create it, and the other ends before it cleans up.
+    kubectl(cluster, &["create", "namespace", NAMESPACE]).await?;
+
     let tried = tokio::select! {
         tried = install_and_try(cluster, manifests, out) => tried,
         () = interrupted => Err(anyhow!("interrupted")),
@@ -108,7 +111,6 @@ async fn install_and_try(
         kubectl(cluster, &["get", "pods", IN_SYSTEM]).await?
     )?;
 
-    kubectl(cluster, &["create", "namespace", NAMESPACE]).await?;
     walkthrough::play(cluster, NAMESPACE, out).await?;
     hand_over(cluster, out)
         .await

@@ -1,5 +1,5 @@
 apiVersion: ci.example.com/v1
-kind: RunnerPool
+kind: "RunnerPool"
 metadata:
   name: sample
 spec:

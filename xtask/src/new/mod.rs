@@ -45,6 +45,11 @@ pub fn run(options: &Options) -> Result<()> {
     let names = write(options)?;
     let (folder, kind) = (options.folder.display(), &names.kind);
     println!("Wrote a controller for the kind {kind} to {folder}.");
+    if kind.ends_with('s') {
+        println!(
+            "Its resource name gets another plural ending. If {kind} is a plural, start again with a singular --kind."
+        );
+    }
     println!("Run `cargo test` there. Its README.md says how to go on.");
     Ok(())
 }
@@ -54,8 +59,10 @@ pub fn write(options: &Options) -> Result<Names> {
     let folder = std::path::absolute(&options.folder).context("the folder has no name")?;
     let names = Names::new(&folder, options.kind.as_deref(), &options.group)?;
     let git = options.git.clone().unwrap_or_else(default_git_url);
+    let url = git.split_once("://");
     ensure!(
-        git.contains("://") && git.chars().all(|it| it.is_ascii_graphic()),
+        url.is_some_and(|(scheme, rest)| !scheme.is_empty() && !rest.is_empty())
+            && git.chars().all(|it| it.is_ascii_graphic()),
         "--git needs a URL without spaces, such as https://HOST/PATH, ssh://git@HOST/PATH or file:///PATH, not {git:?}"
     );
     let files = files::generate(options.shape, &names, &git)?;
@@ -159,6 +166,8 @@ mod tests {
             (&long, None, group, "at most 56"),
             ("tokio", None, group, "Cargo"),
             ("controller", None, group, "uses the name Controller"),
+            ("admin", None, group, "objects of its own"),
+            ("y", None, group, "2 to 59"),
             ("job", None, group, "built-in kind"),
             ("pool", Some("pool"), group, "capital letter"),
             ("pool", Some("My-Pool"), group, "capital letter"),

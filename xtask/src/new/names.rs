@@ -13,6 +13,8 @@ const LONGEST_GROUP: usize = 190;
 /// Cargo's own folders, and the crates that the new one depends on.
 const TAKEN_IN_CARGO: &str = "build deps examples incremental k8s-openapi serde serde-json tokio \
     workload-sdk workload-sdk-testkit";
+/// `manifests` refuses these, because the cluster has roles, a namespace or a Service that they would replace.
+const TAKEN_IN_KUBERNETES: &str = "admin cluster-admin edit view kube kubernetes";
 /// kubectl and the simulation would take these for the built-in kinds.
 const BUILT_IN_KINDS: &str = "ConfigMap ControllerRevision CronJob DaemonSet Deployment Event Job Lease List \
     Namespace Node PersistentVolumeClaim Pod PodDisruptionBudget ReplicaSet Secret Service ServiceAccount \
@@ -45,6 +47,10 @@ impl Names {
             !TAKEN_IN_CARGO.split(' ').any(|it| it == program),
             "Cargo cannot give this crate the name {program:?}; choose another folder"
         );
+        ensure!(
+            !TAKEN_IN_KUBERNETES.split(' ').any(|it| it == program),
+            "Kubernetes uses the name {program:?} for objects of its own; choose another folder"
+        );
         let capitalized = words
             .iter()
             .map(|word| word[..1].to_uppercase() + &word[1..]);
@@ -67,8 +73,8 @@ fn check_kind(kind: &str) -> Result<()> {
     ensure!(
         is_alphanumeric(kind)
             && kind.starts_with(|it: char| it.is_ascii_uppercase())
-            && kind.len() <= LONGEST_KIND,
-        "the kind {kind:?} must begin with a capital letter and have at most {LONGEST_KIND} letters and digits, \
+            && (2..=LONGEST_KIND).contains(&kind.len()),
+        "the kind {kind:?} must begin with a capital letter and have 2 to {LONGEST_KIND} letters and digits, \
          as in RunnerPool"
     );
     ensure!(

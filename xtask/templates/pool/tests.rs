@@ -36,12 +36,13 @@ async fn sample_gets_its_pods_and_can_be_scaled() -> Result<(), BoxError> {
     let crd = manifests::crd::<super::api::RunnerPool>();
     let cluster = Cluster::builder().crd(crd).start().await?;
     let namespace = cluster.namespace("sample").await?;
-    tokio::spawn(manager().run(cluster.config(), Options::default(), std::future::pending()));
+    let running = manager().run(cluster.config(), Options::default(), std::future::pending());
+    tokio::spawn(async { running.await.expect("the controller has stopped") });
     let on_sample = |command: &str| {
         let words = command.split(' ').chain(["-f", "-", "-n", &namespace]);
         cluster.kubectl(words).stdin(SAMPLE).into_future()
     };
-    let ready = || on_sample("get -o jsonpath={.status.readyReplicas}");
+    let ready = || on_sample("get -o jsonpath={.items[0].status.readyReplicas}");
 
     on_sample("apply").await?;
     eventually("three Pods are ready", ready).is("3").await?;

@@ -11,14 +11,14 @@ spec:
   - name: "myreplicaset"
     rules:
     - alert: MyReplicaSetControllerDown
-      expr: absent(up{job="myreplicaset"} == 1)
+      expr: absent(up{job="myreplicaset", namespace="myreplicaset-system"} == 1)
       for: 5m
       labels: {severity: critical}
       annotations:
         summary: No replica of the controller can be scraped.
         description: Lost Pods may not be replaced. Check the controller's Deployment.
     - alert: MyReplicaSetNoLeader
-      expr: max by (name) (leader_election_master_status{job="myreplicaset"}) == 0
+      expr: max by (name) (leader_election_master_status{job="myreplicaset", namespace="myreplicaset-system"}) == 0
       for: 2m
       labels: {severity: critical}
       annotations:
@@ -26,37 +26,37 @@ spec:
         description: Nothing is reconciled. The standbys' logs say why they cannot take it.
     - alert: MyReplicaSetReconcilesFailing
       expr: |
-        sum by (controller) (rate(controller_runtime_reconcile_errors_total{job="myreplicaset"}[10m]))
-          / sum by (controller) (rate(controller_runtime_reconcile_total{job="myreplicaset"}[10m])) > 0.25
+        sum by (controller) (rate(controller_runtime_reconcile_errors_total{job="myreplicaset", namespace="myreplicaset-system"}[10m]))
+          / sum by (controller) (rate(controller_runtime_reconcile_total{job="myreplicaset", namespace="myreplicaset-system"}[10m])) > 0.25
       for: 15m
       labels: {severity: warning}
       annotations:
         summary: Over a quarter of the reconciles of {{ $labels.controller }} fail.
         description: The log names the objects, and their conditions give the cause.
     - alert: MyReplicaSetReconcilePanics
-      expr: sum by (controller) (increase(controller_runtime_reconcile_panics_total{job="myreplicaset"}[10m])) > 0
+      expr: sum by (controller) (increase(controller_runtime_reconcile_panics_total{job="myreplicaset", namespace="myreplicaset-system"}[10m])) > 0
       labels: {severity: warning}
       annotations:
         summary: A reconcile of {{ $labels.controller }} panicked.
         description: This is a bug in the controller. Its log has the panic's message.
     - alert: MyReplicaSetQueueSlow
       expr: |
-        sum by (controller) (rate(workqueue_queue_duration_seconds_sum{job="myreplicaset"}[5m]))
-          / sum by (controller) (rate(workqueue_queue_duration_seconds_count{job="myreplicaset"}[5m])) > 30
+        sum by (controller) (rate(workqueue_queue_duration_seconds_sum{job="myreplicaset", namespace="myreplicaset-system"}[5m]))
+          / sum by (controller) (rate(workqueue_queue_duration_seconds_count{job="myreplicaset", namespace="myreplicaset-system"}[5m])) > 30
       for: 15m
       labels: {severity: warning}
       annotations:
         summary: Objects wait over 30 s for a worker of {{ $labels.controller }}.
         description: Raise --workers or --kube-api-qps, or look for a slow API server.
     - alert: MyReplicaSetWritesUnconfirmed
-      expr: max by (kind) (workload_oldest_pending_write_seconds{job="myreplicaset"}) > 300
+      expr: max by (kind) (workload_oldest_pending_write_seconds{job="myreplicaset", namespace="myreplicaset-system"}) > 300
       for: 5m
       labels: {severity: warning}
       annotations:
         summary: A write to a {{ $labels.kind }} has not been seen on the watch for five minutes.
         description: The watch lags, or the write's outcome is unknown. Check the API server.
     - alert: MyReplicaSetCacheStale
-      expr: max by (kind) (workload_cache_stale_seconds{job="myreplicaset"}) > 15
+      expr: max by (kind) (workload_cache_stale_seconds{job="myreplicaset", namespace="myreplicaset-system"}) > 15
       for: 2m
       labels: {severity: warning}
       annotations:
@@ -64,15 +64,15 @@ spec:
         description: It sees changes late or not at all. Its log has the cause, such as a missing watch permission.
     - alert: MyReplicaSetReplicasMissing
       expr: |
-        sum by (controller, kind) (workload_replicas_current{job="myreplicaset"})
-          < sum by (controller, kind) (workload_replicas_desired{job="myreplicaset"})
+        sum by (controller, kind) (workload_replicas_current{job="myreplicaset", namespace="myreplicaset-system"})
+          < sum by (controller, kind) (workload_replicas_desired{job="myreplicaset", namespace="myreplicaset-system"})
       for: 15m
       labels: {severity: warning}
       annotations:
         summary: Fewer {{ $labels.kind }} objects exist than their owners ask for.
         description: Look for a ReplicaFailure condition, such as an exceeded quota.
     - alert: MyReplicaSetRankerFailing
-      expr: sum by (controller) (increase(workload_ranker_failures_total{job="myreplicaset"}[5m])) > 0
+      expr: sum by (controller) (increase(workload_ranker_failures_total{job="myreplicaset", namespace="myreplicaset-system"}[5m])) > 0
       for: 15m
       labels: {severity: warning}
       annotations:
@@ -80,8 +80,8 @@ spec:
         description: Scale-down may be held up. Look for FailedRank events.
     - alert: MyReplicaSetApiErrors
       expr: |
-        sum(rate(rest_client_requests_total{job="myreplicaset", code=~"429|5..|<error>"}[5m]))
-          / sum(rate(rest_client_requests_total{job="myreplicaset"}[5m])) > 0.1
+        sum(rate(rest_client_requests_total{job="myreplicaset", namespace="myreplicaset-system", code=~"429|5..|<error>"}[5m]))
+          / sum(rate(rest_client_requests_total{job="myreplicaset", namespace="myreplicaset-system"}[5m])) > 0.1
       for: 10m
       labels: {severity: warning}
       annotations:

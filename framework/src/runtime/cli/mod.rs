@@ -19,6 +19,10 @@ use flags::{Command, Run};
 /// The framework's subcommands and flags, for a program that has flags of its own. Without any,
 /// [`Manager::main`] is enough.
 ///
+/// `manifests` passes the flags after `--` on to the Deployment, and does not read them. So a flag that
+/// changes the manager's name, controllers or permissions, as this one does, is needed on both sides:
+/// `manifests --image IMAGE --queue=fast -- --queue=fast`.
+///
 /// ```no_run
 /// use workload_sdk::{Cli, Manager};
 ///

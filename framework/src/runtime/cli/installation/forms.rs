@@ -2,15 +2,15 @@
 
 use super::{
     folder::File,
-    parts::{PROMETHEUS_RULE, Parts, SERVICE_MONITOR, Settings},
-    text::nested,
+    parts::{DeploymentValues, PROMETHEUS_RULE, Parts, SERVICE_MONITOR},
 };
 use crate::BoxError;
 
 /// Stands for the namespace in a chart. It has no spaces, so that no line is broken inside it.
 pub(super) const RELEASE_NAMESPACE: &str = "{{.Release.Namespace}}";
-const DEPTH_OF_RESOURCES: usize = 10;
+const INDENT_OF_RESOURCES: usize = 10;
 
+/// Arranges the objects that [`Parts`] writes in one of the three forms.
 pub(super) struct Installation<'a> {
     pub parts: Parts<'a>,
     pub image: &'a str,
@@ -21,10 +21,10 @@ pub(super) struct Installation<'a> {
 impl Installation<'_> {
     /// In an order in which they can be applied.
     fn objects(&self) -> Result<Vec<(&'static str, String)>, BoxError> {
-        let settings = Settings::new(self.image, &self.arguments, DEPTH_OF_RESOURCES);
+        let values = DeploymentValues::new(self.image, &self.arguments, INDENT_OF_RESOURCES);
         let mut objects = Vec::from_iter(self.parts.namespace().map(|it| ("namespace.yaml", it)));
         objects.extend(self.parts.crds()?.map(|it| ("crd.yaml", it)));
-        objects.extend(self.parts.controller(&settings)?);
+        objects.extend(self.parts.controller(&values)?);
         Ok(objects)
     }
 
@@ -50,7 +50,8 @@ impl Installation<'_> {
             format!("{header}\nresources:\n{resources}"),
         ));
         if self.monitoring {
-            let filled = |template| parts.fill(template, &[("ALERTS", nested(&parts.alerts(), 2))]);
+            let rules = [("ALERTS", parts.rules_for_operator(&parts.alerts()))];
+            let filled = |template| parts.fill(template, &rules);
             let kustomization = include_str!("templates/monitoring-kustomization.yaml");
             files.extend([
                 ("monitoring/kustomization.yaml", filled(kustomization)),
@@ -67,7 +68,7 @@ impl Installation<'_> {
     /// What the user has typed goes only into the values, which Helm does not read as a template.
     pub fn helm_chart(&self) -> Result<Vec<File>, BoxError> {
         let parts = &self.parts;
-        let mut values = Settings::new(self.image, &self.arguments, 2)
+        let mut values = DeploymentValues::new(self.image, &self.arguments, 2)
             .values()
             .to_vec();
         values.push(("MONITORING", self.monitoring.to_string()));
@@ -90,9 +91,10 @@ impl Installation<'_> {
             self.yaml_file("templates/monitoring.yaml", &monitoring),
         ];
         files.extend(parts.crds()?.map(|it| self.yaml_file("crds/crd.yaml", &it)));
-        let from_values = Settings {
-            image: "{{ toJson .Values.image }}".into(),
-            arguments: "{{ toJson .Values.args }}".into(),
+        let from_values = DeploymentValues {
+            // `toJson` would leave characters unescaped that YAML takes for the end of a line.
+            image: "{{ quote .Values.image }}".into(),
+            arguments: "[{{ range .Values.args }}{{ quote . }}, {{ end }}]".into(),
             replicas: "{{ int .Values.replicas }}".into(),
             resources: " {{ toJson .Values.resources }}".into(),
         };

@@ -11,15 +11,16 @@ use forms::{Installation, RELEASE_NAMESPACE};
 use parts::{Parts, own_namespace};
 
 /// The roles depend on these flags, so `manifests` must be given them itself.
-const SCOPE_FLAGS: [&str; 5] = [
-    "-n",
+const SCOPE_FLAGS: [&str; 4] = [
     "--namespace",
     "--watch-namespaces",
     "--owner-selector",
     "--leader-elect-resource-name",
 ];
-/// The Deployment, the Service and the roles rely on the defaults of these.
-const FIXED_FLAGS: [&str; 3] = [
+/// The Deployment, the Service and the roles rely on the values that these have.
+const FIXED_FLAGS: [&str; 5] = [
+    "--leader-elect",
+    "--shutdown-timeout",
     "--metrics-bind-address",
     "--health-probe-bind-address",
     "--leader-elect-resource-namespace",
@@ -56,9 +57,10 @@ pub(super) fn generate(manager: &Manager, flags: &Manifests) -> Result<String, B
         arguments: arguments(flags)?,
         monitoring: flags.monitoring,
     };
+    let generated = installation.parts.generated();
     match (&flags.kustomize, &flags.helm) {
-        (Some(path), _) => folder::write(path, &installation.kustomize_folder()?)?,
-        (_, Some(path)) => folder::write(path, &installation.helm_chart()?)?,
+        (Some(path), _) => folder::write(path, &installation.kustomize_folder()?, &generated)?,
+        (_, Some(path)) => folder::write(path, &installation.helm_chart()?, &generated)?,
         (None, None) => return installation.documents(),
     }
     Ok(String::new())
@@ -66,15 +68,21 @@ pub(super) fn generate(manager: &Manager, flags: &Manifests) -> Result<String, B
 
 fn arguments(flags: &Manifests) -> Result<Vec<String>, String> {
     for argument in &flags.run_flags {
+        // Helm sends these unescaped in a server-side apply, which the API server reads as YAML.
+        if argument.contains(|it| matches!(it, '\u{7f}'..='\u{9f}')) {
+            return Err(format!(
+                "the flag {argument:?} has a control character that would not reach the Pod"
+            ));
+        }
         let flag = argument.split('=').next().unwrap_or_default();
-        if SCOPE_FLAGS.contains(&flag) {
+        if SCOPE_FLAGS.contains(&flag) || flag.starts_with("-n") {
             return Err(format!(
                 "put {flag} before the `--`, so that the roles are made to fit it"
             ));
         }
         if FIXED_FLAGS.contains(&flag) {
             return Err(format!(
-                "{flag} cannot be set here, because the manifests rely on its default"
+                "{flag} cannot be set here, because the manifests rely on the value that it has"
             ));
         }
     }

@@ -1,5 +1,7 @@
 //! Puts values into the templates of the manifests.
 
+use crate::object::json_as_yaml;
+
 /// Replaces each `@KEY@`. A value is never searched for further keys.
 pub(super) fn fill(template: &str, values: &[(&str, String)]) -> String {
     let parts = template.split('@').enumerate();
@@ -20,10 +22,5 @@ pub(super) fn nested(text: &str, spaces: usize) -> String {
 
 /// `value` as YAML on one line.
 pub(super) fn inline(value: impl Into<serde_json::Value>) -> String {
-    // JSON is YAML, except that YAML refuses some characters and takes others for the end of a line.
-    let escaped = |character: char| match character {
-        '\u{7f}'..='\u{ffff}' => format!("\\u{:04x}", u32::from(character)),
-        _ => character.to_string(),
-    };
-    value.into().to_string().chars().map(escaped).collect()
+    json_as_yaml(&value.into().to_string())
 }
