@@ -13,6 +13,7 @@ mod report;
 mod rollout;
 mod secrets;
 mod subject;
+mod watch;
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Instant};
 

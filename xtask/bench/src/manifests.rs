@@ -63,7 +63,7 @@ pub fn small_spec() -> Value {
 /// A set of no Pods, which takes about 17 KB once it is stored, as `kubectl apply` leaves it.
 pub fn applied_set(resource: &ApiResource, name: &str) -> Value {
     let mut set = set(resource, name, 0);
-    set["spec"]["template"] = template(name, 42);
+    set["spec"]["template"] = template(name, 48);
     let copy = set.to_string();
     set["metadata"]["annotations"] =
         json!({ "kubectl.kubernetes.io/last-applied-configuration": copy });

@@ -6,16 +6,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use futures::{
-    AsyncBufReadExt, Stream, StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Api, Client, Resource,
-    api::{
-        ApiResource, DynamicObject, ListParams, PartialObjectMeta, Patch, WatchEvent, WatchParams,
-    },
+    Client, Resource,
+    api::{ApiResource, DynamicObject, ListParams, Patch, WatchEvent, WatchParams},
     core::Request,
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -25,6 +20,7 @@ use workload_sdk_testkit::Cluster;
 use crate::{
     manifests,
     subject::{Kind, Subject},
+    watch,
 };
 
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -37,7 +33,6 @@ pub struct Plane {
     client: Client,
     sets: Request,
     pods: Request,
-    namespace: String,
 }
 
 #[derive(Clone, Deserialize)]
@@ -51,6 +46,8 @@ pub struct Metadata {
     pub name: String,
     #[serde(default)]
     generation: u64,
+    #[serde(default)]
+    resource_version: String,
 }
 
 #[derive(Clone, Deserialize)]
@@ -67,17 +64,18 @@ impl Set {
     }
 }
 
-pub struct PodEvents(BoxStream<'static, kube::Result<WatchEvent<PartialObjectMeta<Pod>>>>);
+pub struct PodEvents(watch::Events<Named>);
 
 impl PodEvents {
     /// Waits for a new Pod. Returns its name, and how long after the first event of any kind it came.
     pub async fn next_new(&mut self) -> Result<(String, Duration)> {
         let mut first = None;
         loop {
-            let event = self.0.try_next().await?.context("no Pod was created")?;
+            let event = tokio::time::timeout(PATIENCE, self.0.try_next()).await??;
+            let event = event.context("no Pod was created")?;
             let first = *first.get_or_insert_with(Instant::now);
             if let WatchEvent::Added(pod) = event {
-                return Ok((pod.metadata.name.unwrap_or_default(), first.elapsed()));
+                return Ok((pod.metadata.name, first.elapsed()));
             }
         }
     }
@@ -145,7 +143,6 @@ impl Plane {
             cluster,
             subject,
             resource,
-            namespace,
         };
         let served = || async { plane.version(&plane.sets).await.map(|_| true) };
         workload_sdk_testkit::eventually("the sets are served", served)
@@ -308,14 +305,12 @@ impl Plane {
         let (sets, version) = self
             .list::<Set>(self.sets.list(&ListParams::default())?)
             .await?;
-        // kube allows no longer time limit than five minutes.
-        let mut watch = self.sets.watch(&WatchParams::default(), &version)?;
-        *watch.uri_mut() = (watch.uri().to_string())
-            .replace("timeoutSeconds=290", "timeoutSeconds=3600")
-            .parse()?;
-        let lines = self.client.request_stream(watch).await?.lines();
-        let changes = lines.err_into().try_filter_map(async |line| {
-            anyhow::Ok(match serde_json::from_str(&line)? {
+        let collection = self.sets.clone();
+        let request = move |version: &str| Ok(collection.watch(&WatchParams::default(), version)?);
+        let version_of: fn(&Set) -> &str = |set| &set.metadata.resource_version;
+        let events = watch::after(self.client.clone(), version, version_of, request).await?;
+        let changes = events.try_filter_map(async |event| {
+            anyhow::Ok(match event {
                 WatchEvent::Added(set) | WatchEvent::Modified(set) => Some(set),
                 _ => None,
             })
@@ -357,12 +352,13 @@ impl Plane {
 
     /// From now on, the events of the Pods that match `selector`.
     pub async fn watch_pods(&self, selector: &str) -> Result<PodEvents> {
-        let pods = Api::<PartialObjectMeta<Pod>>::namespaced(self.client.clone(), &self.namespace);
-        let params = WatchParams::default().labels(selector).disable_bookmarks();
-        let events = pods
-            .watch(&params, &self.version(&self.pods).await?)
-            .await?;
-        Ok(PodEvents(events.boxed()))
+        let (pods, version) = (self.pods.clone(), self.version(&self.pods).await?);
+        let params = WatchParams::default().labels(selector);
+        let request = move |version: &str| Ok(pods.watch_metadata(&params, version)?);
+        let version_of: fn(&Named) -> &str = |pod| &pod.metadata.resource_version;
+        Ok(PodEvents(
+            watch::after(self.client.clone(), version, version_of, request).await?,
+        ))
     }
 
     pub async fn requests(&self) -> Result<Requests> {
