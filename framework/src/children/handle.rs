@@ -66,7 +66,10 @@ impl<V: View> ChildKind<V> {
 
 /// One owner's children of one kind, from [`Context::claim`](crate::Context::claim).
 ///
-/// It shows them as of the claim, plus what was done through it since. It belongs to one
+/// It shows them as of the claim, plus what was done through it since. A scaling or rollout reads the
+/// cache again between its writes, so it can act on a change that [`all`](Self::all) did not show.
+///
+/// It belongs to one
 /// reconcile: in a task that outlives that, [`scale_to`](Self::scale_to) and a
 /// [`create`](Self::create) with a generated name fail, because the next reconcile counts for itself.
 pub struct Children<O, V> {

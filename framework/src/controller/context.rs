@@ -186,8 +186,9 @@ impl<O: AnyOwner> Context<O> {
     /// status type does not have are left as they are.
     ///
     /// If someone else has written the status since the owner was read, this writes nothing, and
-    /// the owner is reconciled again. After a failure, later reconciles get the same error without
-    /// a request until a growing pause has passed.
+    /// the owner is reconciled again. So `Ok` does not prove that the status was stored: only the
+    /// owner that a later reconcile gets does. After a failure, later reconciles get the same error
+    /// without a request until a growing pause has passed.
     pub async fn set_status(&self, status: &O::Status) -> Result<(), Error>
     where
         O: HasStatus<Status: Serialize + DeserializeOwned>,

@@ -7,6 +7,7 @@ mod guide {
     mod controller;
 }
 mod pieces;
+mod run_once;
 mod scaffolds;
 mod sessionpool;
 mod snippets;

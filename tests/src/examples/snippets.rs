@@ -8,11 +8,12 @@ use std::fs;
 use anyhow::Result;
 use xtask::workspace_root;
 
-const EXCERPTED: [&str; 4] = [
+const EXCERPTED: [&str; 5] = [
     "examples/myreplicaset/src/controller.rs",
     "xtask/templates/pool/controller.rs",
     "tests/src/examples/guide/src/api.rs",
     "tests/src/examples/guide/src/controller.rs",
+    "tests/src/examples/run_once.rs",
 ];
 
 #[test]

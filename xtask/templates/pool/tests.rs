@@ -36,7 +36,12 @@ async fn sample_gets_its_pods_and_can_be_scaled() -> Result<(), BoxError> {
     let crd = manifests::crd::<super::api::RunnerPool>();
     let cluster = Cluster::builder().crd(crd).start().await?;
     let namespace = cluster.namespace("sample").await?;
-    let running = manager().run(cluster.config(), Options::default(), std::future::pending());
+
+    // The controller gets only the roles that it generates, so a missing permission fails the test.
+    let roles = manager().rbac_yaml(&namespace, &Options::default())?;
+    cluster.kubectl(["apply", "-f", "-"]).stdin(roles).await?;
+    let account = cluster.service_account(&namespace, "runnerpool").await?;
+    let running = manager().run(account.config(), Options::default(), std::future::pending());
     tokio::spawn(async { running.await.expect("the controller has stopped") });
     let on_sample = |command: &str| {
         let words = command.split(' ').chain(["-f", "-", "-n", &namespace]);
