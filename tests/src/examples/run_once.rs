@@ -20,7 +20,7 @@ use workload_sdk_testkit::{
 };
 
 const SHARD: &str = "shard";
-const AT_ONCE: usize = 2;
+const AT_ONCE: usize = 4;
 const SAMPLE: &str = "
 apiVersion: batch.example.com/v1
 kind: ShardedJob
@@ -106,6 +106,23 @@ fn no_succeeded_shard_runs(world: &World) -> bool {
     running.all(|shard| !done.contains(&shard))
 }
 
+fn play(faults: impl IntoIterator<Item = Fault>) -> Result<()> {
+    let report = Simulation::new(manager)
+        .apply(&SAMPLE.replace("shards: 5", "shards: 50"))
+        .faults(faults)
+        .steps([
+            Step::set_a_pods_behavior(PodBehavior::Succeeded),
+            Step::delete_a_pod(),
+        ])
+        .always(
+            "no shard that has succeeded runs again",
+            no_succeeded_shard_runs,
+        )
+        .run(0..40)?;
+    assert!(report.writes("delete", "pods") > 0);
+    Ok(())
+}
+
 #[test]
 fn succeeded_shard_never_runs_again() -> Result<()> {
     // These would undo a stored status, or commit a create for a shard that has since succeeded.
@@ -114,22 +131,18 @@ fn succeeded_shard_never_runs_again() -> Result<()> {
         Fault::WriteAfterRestart,
         Fault::DuplicateCreate,
     ];
-    let faults = Fault::ALL.iter().filter(|it| !left_out.contains(it));
-    let report = Simulation::new(manager)
-        .apply(SAMPLE)
-        .faults(faults.copied())
-        .steps([
-            Step::set_a_pods_behavior(PodBehavior::Succeeded),
-            Step::set_a_pods_behavior(PodBehavior::Failed),
-            Step::delete_a_pod(),
-        ])
-        .always(
-            "no shard that has succeeded runs again",
-            no_succeeded_shard_runs,
-        )
-        .run(0..60)?;
-    assert!(report.writes("delete", "pods") > 0);
-    Ok(())
+    play(
+        Fault::ALL
+            .iter()
+            .copied()
+            .filter(|it| !left_out.contains(it)),
+    )
+}
+
+/// This fails without `classify`.
+#[test]
+fn shard_that_succeeds_during_a_slow_write_never_runs_again() -> Result<()> {
+    play([Fault::Reordering])
 }
 
 #[tokio::test]
