@@ -106,10 +106,9 @@ fn no_succeeded_shard_runs(world: &World) -> bool {
     running.all(|shard| !done.contains(&shard))
 }
 
-fn play(faults: impl IntoIterator<Item = Fault>) -> Result<()> {
-    let report = Simulation::new(manager)
-        .apply(&SAMPLE.replace("shards: 5", "shards: 50"))
-        .faults(faults)
+fn play(simulation: Simulation) -> Result<()> {
+    let report = simulation
+        .apply(SAMPLE.replace("shards: 5", "shards: 50"))
         .steps([
             Step::set_a_pods_behavior(PodBehavior::Succeeded),
             Step::delete_a_pod(),
@@ -120,6 +119,7 @@ fn play(faults: impl IntoIterator<Item = Fault>) -> Result<()> {
         )
         .run(0..40)?;
     assert!(report.writes("delete", "pods") > 0);
+    assert_eq!(report.faults(Fault::StorageRestore), 0);
     Ok(())
 }
 
@@ -131,18 +131,13 @@ fn succeeded_shard_never_runs_again() -> Result<()> {
         Fault::WriteAfterRestart,
         Fault::DuplicateCreate,
     ];
-    play(
-        Fault::ALL
-            .iter()
-            .copied()
-            .filter(|it| !left_out.contains(it)),
-    )
+    play(Simulation::new(manager).without_faults(left_out))
 }
 
 /// This fails without `classify`.
 #[test]
 fn shard_that_succeeds_during_a_slow_write_never_runs_again() -> Result<()> {
-    play([Fault::Reordering])
+    play(Simulation::new(manager).faults([Fault::Reordering]))
 }
 
 #[tokio::test]

@@ -92,6 +92,14 @@ impl Simulation {
         self
     }
 
+    /// Leaves these out of the faults that are allowed.
+    pub fn without_faults(mut self, faults: impl IntoIterator<Item = Fault>) -> Self {
+        for fault in faults {
+            self.settings.faults.retain(|it| *it != fault);
+        }
+        self
+    }
+
     /// How long nothing must be written before the controller counts as settled. The default of
     /// 150 s outlasts the framework's own pauses. Raise it above any `requeue` that leads to a
     /// write. It can be at most a year.

@@ -47,7 +47,7 @@ fn service(pool: &RunnerPool) -> serde_json::Value {
 mod tests {
     use serde_json::json;
     use workload_sdk_testkit::Result;
-    use workload_sdk_testkit::simulation::{Simulation, Step};
+    use workload_sdk_testkit::simulation::{Fault, Simulation, Step};
 
     #[test]
     fn rollout_keeps_its_limit_and_ends_on_the_latest_template() -> Result<()> {
@@ -59,6 +59,7 @@ mod tests {
         });
         Simulation::new(super::manager)
             .apply(include_str!("../sample.yaml"))
+            .without_faults([Fault::AlteredCreate])
             .steps([edit_template, Step::delete_a_pod()])
             .always("at most one Pod more than the three replicas", |world| {
                 world.pods().iter().filter(|pod| pod.is_active()).count() <= 4
