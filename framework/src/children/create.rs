@@ -177,6 +177,7 @@ impl<O, V: View> Children<O, V> {
                 cache.reply(&ticket, Some(entry.clone()), Source::Creation, |owners| {
                     if let Some(state) = owners.get_mut(owner) {
                         state.child_appeared(entry.meta(), Source::Creation, Instant::now());
+                        state.wake_after_create(&key);
                     }
                 })?;
                 self.ensure_unaltered(entry, &purpose, expected, &wording)

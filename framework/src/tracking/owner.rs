@@ -171,6 +171,12 @@ impl<V> OwnerState<V> {
             .report(Some(ConfirmedWrite::Created), reservation.name());
     }
 
+    /// The reply to a create has come. A list may have skipped the time in which the new object was the
+    /// owner's, and then no change in the store would tell the owner that it is missing again.
+    pub fn wake_after_create(&self, created: &Key) {
+        (self.registration.wake)(Urgency::AtOnce, created);
+    }
+
     /// One of the owner's children has a new version. `after` is `None` if that child is gone.
     pub(super) fn child_changed(&mut self, before: &Entry<V>, after: Option<&Meta>, now: Instant) {
         let claimant = &self.registration.claimant;

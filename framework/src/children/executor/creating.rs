@@ -76,6 +76,12 @@ where
     /// Sends no more after the first failure.
     async fn create_all(&mut self, batch: Vec<(Reservation, &'a Blueprint<'b, V::Resource>)>) {
         let children = self.children;
+        // A child may have been orphaned since the last batch, and must be adopted and not replaced.
+        if let Err(error) = children.ensure_count_is_whole() {
+            self.progress.record_creates(0, true);
+            self.creation_error = Some(error);
+            return;
+        }
         let (this, any_failed) = (&*self, &AtomicBool::new(false));
         let begun = &AtomicUsize::new(self.progress.created_count());
         let create = |(reservation, blueprint): (Reservation, &'a Blueprint<'b, _>)| async move {

@@ -254,6 +254,8 @@ fn apparent_members<'a>(
         .writes()
         .iter()
         .filter(|it| Effect::of(it) == Some(Effect::Delete));
+    // An earlier delete has been shown by now, unless a storage restore has undone it.
+    let deletes = deletes.filter(|it| it.sent_at() >= world.settled_at());
     // A Pod that has moved to another owner or group may have been deleted as a member of that one.
     let deleted = deletes.filter_map(Write::before);
     let deleted = deleted.filter(|it| is_controlled_by(it, basis.born) && is_in(group, it));
