@@ -69,8 +69,7 @@ impl<V: View> ChildKind<V> {
 /// It shows them as of the claim, plus what was done through it since. A scaling or rollout reads the
 /// cache again between its writes, so it can act on a change that [`all`](Self::all) did not show.
 ///
-/// It belongs to one
-/// reconcile: in a task that outlives that, [`scale_to`](Self::scale_to) and a
+/// It belongs to one reconcile: in a task that outlives that, [`scale_to`](Self::scale_to) and a
 /// [`create`](Self::create) with a generated name fail, because the next reconcile counts for itself.
 pub struct Children<O, V> {
     pub(crate) kind: Arc<ChildKind<V>>,
