@@ -209,13 +209,20 @@ async fn author_says_since_when_a_child_is_ready() -> Result<()> {
     let scene = Scene::new("ready-since").await?;
     let _controller = scene.run(manager(controller.owns::<ConfigMap>().stores_revisions()));
     let sizes = "get configmaps -o jsonpath={.items[*].data.size}";
-    let long_ready = "annotate configmaps --all --overwrite since=2020-01-01T00:00:00Z";
+    // The old child goes as soon as the new one is marked, so only one is marked at a time.
+    let mark_long_ready = async |size: &str| {
+        let of_size = format!("{{.items[?(@.data.size==\"{size}\")].metadata.name}}");
+        let find = format!("get configmaps -o jsonpath={of_size}");
+        let name = scene.kubectl(&find).await?;
+        let mark = format!("annotate configmap {name} since=2020-01-01T00:00:00Z");
+        scene.kubectl(&mark).await
+    };
     scene.create_set(parked_set("web", 1)).await?;
     scene.shows(sizes, "1").await?;
-    scene.kubectl(long_ready).await?;
+    mark_long_ready("1").await?;
     scene.scale("web", 2).await?;
     scene.status("web", |it| it.replicas == 2).await?;
-    scene.kubectl(long_ready).await?;
+    mark_long_ready("2").await?;
     scene.shows(sizes, "2").await
 }
 
