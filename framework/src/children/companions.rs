@@ -264,7 +264,13 @@ impl<'a, O: Send + Sync, W: View<Resource: Serialize>> Companions<'a, O, W> {
         let ticket = cache.with(|store, _| store.ticket(&key));
         let found = match cache.objects().create(&key, body).await {
             Ok(entry) => {
-                cache.reply(&ticket, Some(entry.clone()), Source::Creation, |_| {})?;
+                cache.reply(
+                    &ticket,
+                    owner.uid(),
+                    Some(entry.clone()),
+                    Source::Creation,
+                    |_| {},
+                )?;
                 objects.report_created(&key.name);
                 Ok(entry.meta().clone())
             }

@@ -174,17 +174,25 @@ impl<O, V: View> Children<O, V> {
             Ok(entry) => {
                 // The store tells the owner of a new child by itself, but not if a list has skipped
                 // the child's whole life, or admission has taken our reference off it.
-                cache.reply(&ticket, Some(entry.clone()), Source::Creation, |owners| {
-                    if let Some(state) = owners.get_mut(owner) {
-                        state.child_appeared(entry.meta(), Source::Creation, Instant::now());
-                        state.wake_after_create(&key);
-                    }
-                })?;
+                cache.reply(
+                    &ticket,
+                    owner.uid(),
+                    Some(entry.clone()),
+                    Source::Creation,
+                    |owners| {
+                        if let Some(state) = owners.get_mut(owner) {
+                            state.child_appeared(entry.meta(), Source::Creation, Instant::now());
+                            state.wake_after_create(&key);
+                        }
+                    },
+                )?;
                 self.ensure_unaltered(entry, &purpose, expected, &wording)
                     .await
             }
             Err(error) if error.has_reason("AlreadyExists") => {
-                let read = self.kind.read_live(&key, FAILED_CREATE, &wording.action);
+                let read = self
+                    .kind
+                    .read_live(owner.uid(), &key, FAILED_CREATE, &wording.action);
                 self.name_was_taken(read.await?, &wording)
             }
             Err(error) => {

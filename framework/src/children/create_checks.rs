@@ -117,7 +117,7 @@ impl<O, V: View> Children<O, V> {
         let action = "read an earlier owner's children";
         if let Some(live) = self
             .kind
-            .read_live(&child.key, "FailedCreate", action)
+            .read_live(self.claimant.uid(), &child.key, "FailedCreate", action)
             .await?
             && (live.meta().controller()).is_none_or(|it| it.uid == self.claimant.uid())
         {

@@ -271,7 +271,9 @@ impl<O, V: View> Children<O, V> {
     ) -> Result<Option<Entry<V>>, Error> {
         let key = self.claimant.key.sibling(name);
         let action = format!("read {} {name}", noun::<V>());
-        self.kind.read_live(&key, reason, &action).await
+        self.kind
+            .read_live(self.claimant.uid(), &key, reason, &action)
+            .await
     }
 
     pub(super) fn listing(&self) -> Arc<Listing<V>> {

@@ -57,11 +57,12 @@ impl<V: View> ChildKind<V> {
             .with(|_, owners| owners.get_mut(owner).map(action))
     }
 
-    /// Reads one object from the API server, and puts what it finds in the store.
+    /// Reads one object from the API server for the owner with the UID `asker`, and puts what it finds in the store.
     ///
     /// `reason` and `action` are for the error, which reads "cannot {action}".
     pub async fn read_live(
         &self,
+        asker: &str,
         key: &Key,
         reason: &'static str,
         action: &str,
@@ -70,7 +71,7 @@ impl<V: View> ChildKind<V> {
         let found = self.cache.objects().get(key).await;
         let found = found.map_err(|error| error.into_error(reason, action))?;
         self.cache
-            .reply(&ticket, found.clone(), Source::Other, |_| {})?;
+            .reply(&ticket, asker, found.clone(), Source::Other, |_| {})?;
         Ok(found)
     }
 
@@ -162,7 +163,9 @@ impl<V: View> ChildKind<V> {
             });
         }
         concurrently(REQUESTS_AT_ONCE, due, |key| async move {
-            let read = self.read_live(&key, "FailedRead", "read a child").await;
+            let read = self
+                .read_live(owner.uid(), &key, "FailedRead", "read a child")
+                .await;
             self.cache.with(|_, owners| {
                 if let Some(state) = owners.get_in(&key.namespace, owner.uid()) {
                     (state.unconfirmed).was_read(&key.name, read.is_ok(), Instant::now());

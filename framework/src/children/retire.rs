@@ -124,7 +124,9 @@ impl<O, V: View> Children<O, V> {
     ) -> Result<Option<Child<V>>, Error> {
         let meta = planned.identity();
         let action = format!("read {} {}", noun::<V>(), meta.name());
-        let live = self.kind.read_live(&meta.key, "FailedDelete", &action);
+        let live = self
+            .kind
+            .read_live(self.claimant.uid(), &meta.key, "FailedDelete", &action);
         let Some(live) = live.await?.filter(|it| self.may_go(policy, it, planned)) else {
             return Ok(None);
         };

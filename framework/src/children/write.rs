@@ -89,7 +89,7 @@ impl<O, V: View> Children<O, V> {
         })?;
 
         let found = attempt.found().cloned();
-        cache.reply(&ticket, found, Source::Other, |owners| {
+        cache.reply(&ticket, owner.uid(), found, Source::Other, |owners| {
             let Some(state) = owners.get_mut(owner) else {
                 return;
             };

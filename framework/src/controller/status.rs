@@ -97,7 +97,13 @@ impl<O: AnyOwner> Pass<O> {
                 self.pauses(|it| it.start(action, error.clone(), Instant::now(), write_pause));
                 error
             })?;
-            owners.reply(&ticket, attempt.found().cloned(), Source::Other, |_| {})?;
+            owners.reply(
+                &ticket,
+                seen.uid(),
+                attempt.found().cloned(),
+                Source::Other,
+                |_| {},
+            )?;
             if let Attempt::Applied(written) = attempt {
                 self.pauses(|it| it.end(&action));
                 if let Some(Entry::Decoded(written)) = written {

@@ -191,11 +191,17 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             .await
         {
             Ok(created) => {
-                cache.reply(&ticket, Some(created.clone()), Source::Creation, |owners| {
-                    if let Some(state) = owners.get_mut(&objects.claimant) {
-                        state.wake_after_create(&self.key);
-                    }
-                })?;
+                cache.reply(
+                    &ticket,
+                    objects.claimant.uid(),
+                    Some(created.clone()),
+                    Source::Creation,
+                    |owners| {
+                        if let Some(state) = owners.get_mut(&objects.claimant) {
+                            state.wake_after_create(&self.key);
+                        }
+                    },
+                )?;
                 return Ok(Attempt::Applied(Some(created)));
             }
             Err(refusal) => refusal,

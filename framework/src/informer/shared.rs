@@ -22,8 +22,8 @@ pub(crate) trait Handler<V>: Send + 'static {
     /// Called for every new version.
     fn on_change(&mut self, change: &Change<V>, now: Instant);
 
-    /// A reply has shown an object that exists outside the filter.
-    fn on_hidden(&mut self, object: &Meta);
+    /// A reply to the owner with the UID `asker` has shown an object that exists outside the filter.
+    fn on_hidden(&mut self, asker: &str, object: &Meta);
 
     /// Everything has been listed again, perhaps from restored storage.
     fn on_reset(&mut self);
@@ -87,12 +87,14 @@ impl<V: View, H: Handler<V>> Informer<V, H> {
         action(store, handler)
     }
 
-    /// Takes in what a write or a live read found, and calls `accepted` under the same lock.
+    /// Takes in what a write or a live read for the owner with the UID `asker` found, and calls `accepted`
+    /// under the same lock.
     ///
     /// Fails with a conflict if the reply cannot be trusted because of a storage restore.
     pub fn reply(
         &self,
         ticket: &Ticket,
+        asker: &str,
         found: Option<Entry<V>>,
         source: Source,
         accepted: impl FnOnce(&mut H),
@@ -100,7 +102,7 @@ impl<V: View, H: Handler<V>> Informer<V, H> {
         let (outcome, changes) = self.modify(|store, handler| {
             let hidden = found.clone().filter(|it| it.meta().hidden);
             store.reply(ticket, found, source, Instant::now())?;
-            hidden.inspect(|it| handler.on_hidden(it.meta()));
+            hidden.inspect(|it| handler.on_hidden(asker, it.meta()));
             accepted(handler);
             Ok(())
         });

@@ -224,10 +224,12 @@ impl<V: View> Handler<V> for Owners<V> {
         }
     }
 
-    fn on_hidden(&mut self, object: &Meta) {
-        if let Some(state) = self
-            .owner_state_of(object)
-            .filter(|_| !object.is_deleting())
+    fn on_hidden(&mut self, asker: &str, object: &Meta) {
+        // Another owner may never have had this object in its care, and would prune it as a dependent
+        // that has lost its label.
+        if object.is_controlled_by(asker)
+            && !object.is_deleting()
+            && let Some(state) = self.owner_state_of(object)
         {
             state.maybe_hidden.insert(object.key.name.clone());
         }

@@ -71,6 +71,11 @@ async fn adoption_takes_a_replaced_or_orphaned_object_but_not_anothers() -> Resu
         message.contains("belongs to MyReplicaSet rival"),
         "{message}"
     );
+
+    // The rival never kept this object, so it does not prune what `web` has come across.
+    yard.scale("rival", 1).await?;
+    yard.status("rival", |_| true).await?;
+    assert_eq!(yard.proxy.count(Verb::Delete, "configmaps"), 0);
     yard.has_data("web", r#"{"a":"the rival's"}"#).await
 }
 
