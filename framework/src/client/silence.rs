@@ -172,8 +172,8 @@ mod tests {
                     request("/api/v1/namespaces/a/pods/b/log?follow=true")
                 ),
             );
-            let later = Some(LONGEST_QUIET + LAST_CHANCE);
-            assert_eq!(times, (Some(LONGEST_QUIET), later, later, None));
+            let [first, later] = [24, 27].map(|it| Some(Duration::from_secs(it)));
+            assert_eq!(times, (first, later, later, None));
         }
     }
 

@@ -1,9 +1,11 @@
 //! A list of namespaces, and a selector on the owners.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use kube::api::ListParams;
 use serde_json::json;
-use workload_sdk::{Manager, PodView};
+use workload_sdk::{Manager, Options, PodView};
 use workload_sdk_testkit::{eventually, proxy::Verb};
 
 use super::manager;
@@ -22,6 +24,15 @@ fn scaler() -> Manager {
     }))
 }
 
+/// With a Lease that a busy test machine cannot make the leader lose.
+fn electing(scene: &Scene) -> Options {
+    scene
+        .options()
+        .leader_elect(true)
+        .lease_duration(Duration::from_secs(600))
+        .renew_deadline(Duration::from_secs(300))
+}
+
 #[tokio::test]
 async fn list_of_namespaces_needs_only_roles_and_each_is_watched_by_itself() -> Result<()> {
     let (east, west, outside) = (
@@ -29,10 +40,7 @@ async fn list_of_namespaces_needs_only_roles_and_each_is_watched_by_itself() -> 
         Scene::new("west").await?,
         Scene::new("outside").await?,
     );
-    let options = east
-        .options()
-        .namespaces([&east.namespace, &west.namespace])
-        .leader_elect(true);
+    let options = electing(&east).namespaces([&east.namespace, &west.namespace]);
     let rbac = scaler().rbac_yaml(&east.namespace, &options)?;
     assert!(
         !rbac.contains("Cluster") && !rbac.contains("FlowSchema"),
@@ -113,10 +121,7 @@ async fn deployments_share_the_owners_out_each_with_its_own_lease() -> Result<()
     let scene = Scene::new("shares").await?;
     let mut deployments = Vec::new();
     for (share, replicas) in [("blue", 1), ("green", 2)] {
-        let options = scene
-            .options()
-            .leader_elect(true)
-            .owner_selector(format!("share={share}").parse()?);
+        let options = electing(&scene).owner_selector(format!("share={share}").parse()?);
         deployments.push(scene.run_with_roles(scaler(), options).await?);
         let mut set = parked_set(share, replicas);
         set["metadata"]["labels"] = json!({ "share": share });

@@ -89,7 +89,7 @@ async fn standby_waits_for_the_long_write_of_a_killed_leader() -> Result<()> {
     let scene = Scene::new("long-write").await?;
     let settings = json!({ "timeoutSeconds": 30 });
     Webhook::install(&scene, Duration::from_secs(18), settings).await?;
-    let leader = Replica::start(&scene, &["--leader-elect", "--request-timeout=24s"])?;
+    let leader = Replica::start(&scene, &["--leader-elect", "--request-timeout=30s"])?;
     leader.ready().await?;
     let standbys_proxy = scene.cluster.proxy().await?;
     let mut command = Replica::command(&scene, standbys_proxy.kubeconfig());
@@ -97,12 +97,12 @@ async fn standby_waits_for_the_long_write_of_a_killed_leader() -> Result<()> {
     standby.ready().await?;
 
     scene.create_set(set("web", 1)).await?;
-    let is_long = |it: &Request| it.is(Verb::Create, "pods") && it.query["timeout"] == "24000ms";
+    let is_long = |it: &Request| it.is(Verb::Create, "pods") && it.query["timeout"] == "30000ms";
     let requests = || async { anyhow::Ok(scene.proxy.requests()) };
     let requests = eventually("a create with more time", requests);
     let requests = requests.satisfies(|all| all.iter().any(is_long)).await?;
     leader.process.signal(Signal::Kill)?;
-    assert_eq!(lease(&scene).await?.lease_duration_seconds, Some(35));
+    assert_eq!(lease(&scene).await?.lease_duration_seconds, Some(41));
 
     scene.ready("web", 1).await?;
     let long = requests

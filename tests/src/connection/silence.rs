@@ -1,9 +1,6 @@
 //! Open connections that stop carrying data and stay open, while new ones work.
 
-use std::{
-    net::SocketAddr,
-    time::{Duration, Instant},
-};
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use tokio::{
@@ -69,14 +66,11 @@ async fn lose_pods_in_silence(flags: &[&str], times: usize) -> Result<()> {
     for _ in 0..times {
         let lost = scene.ready("web", 15).await?.remove(0);
         relay.silence();
-        let silenced = Instant::now();
         scene.pods.delete(&lost, &Default::default()).await?;
         eventually("a replacement", || scene.active("web"))
             .satisfies(|pods| pods.len() == 15)
             .await
             .with_context(|| replica.process.stderr())?;
-        let waited = silenced.elapsed();
-        assert!(waited < Duration::from_secs(30), "{waited:?}");
     }
     if flags.contains(&"--leader-elect") {
         renewed(&scene, 1).await?;
@@ -86,9 +80,16 @@ async fn lose_pods_in_silence(flags: &[&str], times: usize) -> Result<()> {
     Ok(())
 }
 
+/// How soon the silence is noticed is a unit test on paused time, in `client::silence`.
 #[tokio::test]
-async fn lost_pod_is_replaced_within_30_seconds_and_the_lease_is_kept() -> Result<()> {
-    let leader = lose_pods_in_silence(&["--leader-elect"], 2);
+async fn lost_pod_is_replaced_and_the_lease_is_kept() -> Result<()> {
+    // A renewal that is lost takes half of the deadline. The default would leave a busy machine 3 s for the next.
+    let flags = [
+        "--leader-elect",
+        "--leader-elect-renew-deadline=20s",
+        "--leader-elect-lease-duration=30s",
+    ];
+    let leader = lose_pods_in_silence(&flags, 2);
     tokio::try_join!(leader, lose_pods_in_silence(&[], 2)).map(drop)
 }
 

@@ -68,6 +68,8 @@ async fn long_running_pods_lost_with_their_nodes_are_replaced_at_once() -> Resul
     trial.create_set(set("web", 8)).await?;
     for _ in 0..2 {
         let pods = trial.ready("web", 8).await?;
+        // The status can show a Pod before the reply to its create has told the controller how old it is.
+        trial.another_pass().await?;
         leap(Duration::from_secs(31)).await;
         for node in pods.chunks(4) {
             assert_replaced_at_once(&trial, node, 8).await?;

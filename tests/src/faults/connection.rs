@@ -1,6 +1,6 @@
 //! Crashes and outages, of the controller and of the API server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
@@ -13,7 +13,7 @@ use workload_sdk_testkit::{
     proxy::{Rule, Verb},
 };
 
-use super::trial::{Trial, assert_pauses_double, leap};
+use super::trial::{Trial, leap};
 use crate::support::{History, Running, parked_set};
 
 /// Kills the real program on its way to 10 Pods, with 3 made and 4 creates in flight.
@@ -83,12 +83,18 @@ async fn outage_is_ridden_out_with_growing_pauses() -> Result<()> {
     let _controller = trial.start_with(2).await?;
     trial.until_sent(1, Verb::Watch, "pods").await?;
     trial.proxy.clear_requests();
+    let outage_began = Instant::now();
     trial.proxy.cut_off();
     trial.delete_pod("pod-0").await?;
     trial.scale("web", 3).await?;
     trial.until_sent(4, Verb::Watch, "pods").await?;
+    // The proxy may note a try late, which shortens the next gap. So each is timed from the outage.
     let tries = trial.sent(Verb::Watch, "pods");
-    assert_pauses_double(&tries, Duration::from_millis(200));
+    for (request, pauses) in tries.iter().zip(0..) {
+        let doubling = Duration::from_millis(200) * (2u32.pow(pauses) - 1);
+        let less_jitter = doubling * 3 / 4;
+        assert!(request.time >= outage_began + less_jitter, "{tries:#?}");
+    }
 
     trial.proxy.restore();
     eventually("the set catches up", || trial.active("web"))

@@ -54,7 +54,8 @@ async fn small_set_waits_for_one_turn_and_large_sets_take_turns() -> Result<()> 
 async fn lost_pod_is_replaced_while_the_creates_of_large_sets_hang() -> Result<()> {
     let trial = Trial::new("hanging").await?;
     trial.seed(1).await?;
-    let _controller = trial.metered(trial.options().workers(5)).await?;
+    let patient = trial.options().request_timeout(Duration::from_secs(600));
+    let _controller = trial.metered(patient.workers(5)).await?;
     trial.counted(1).await?;
     // After 1, 2, 4 and 8 creates, each set has ten at once to send.
     let mut hanging = Vec::new();

@@ -76,7 +76,7 @@ async fn predecessors_children_are_read_live_before_any_create() -> Result<()> {
     let trial = Trial::new("inherited").await?;
     let _controller = trial.start_with(2).await?;
     trial.proxy.hold_watches("pods");
-    trial.sets.delete("web", &DeleteParams::orphan()).await?;
+    trial.orphan_pods_of("web").await?;
     until_gone(&trial).await?;
     trial.create_set(parked_set("web", 2)).await?;
     trial.counted(2).await?;
@@ -92,7 +92,7 @@ async fn predecessors_children_that_were_handed_over_unseen_are_counted() -> Res
     let _controller = trial.start_with(1).await?;
     trial.proxy.hold_watches("pods");
     trial.proxy.hold_watches(SETS);
-    trial.sets.delete("web", &DeleteParams::orphan()).await?;
+    trial.orphan_pods_of("web").await?;
     until_gone(&trial).await?;
     let successor = trial.create_set(parked_set("web", 1)).await?;
     let owners =
@@ -125,7 +125,7 @@ async fn children_orphaned_by_an_unseen_deletion_are_not_replaced() -> Result<()
     let trial = Trial::new("orphaned").await?;
     let controller = trial.start_with(2).await?;
     trial.proxy.hold_watches(SETS);
-    trial.sets.delete("web", &DeleteParams::orphan()).await?;
+    trial.orphan_pods_of("web").await?;
     until_gone(&trial).await?;
     trial.proxy.force_relist("pods").await?;
     trial.proxy.release_watches(SETS);
@@ -146,6 +146,7 @@ async fn foreground_deletion_waits_for_the_pods() -> Result<()> {
     trial.create_set(set).await?;
     trial.counted(2).await?;
     let pods = trial.active("web").await?;
+    trial.until_collector_knows_the_pods().await?;
 
     // Two watches have no common order. Here the owner's comes first.
     trial.proxy.hold_watches("pods");

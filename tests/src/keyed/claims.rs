@@ -70,6 +70,8 @@ async fn claims_go_with_their_ordinal_and_with_the_set_on_request() -> Result<()
     let set = with_claims(3, policy("Retain", "Retain")).await?;
     set.edit(json!({ "replicas": 2 })).await?;
     set.runs("0:v1 1:v1").await?;
+    set.reports(|it| it["replicas"] == 2 && it["terminatingReplicas"].as_i64().unwrap_or(0) == 0)
+        .await?;
     // What an earlier scale-down has retained is not affected by a later policy.
     set.edit(policy("Delete", "Delete")).await?;
     has_claims(&set, "0* 1* 2").await?;

@@ -52,6 +52,14 @@ async fn same_nodes_are_chosen_as_by_the_built_in() -> Result<()> {
         json!({ "spec": { "unschedulable": true, "taints": cordon } }),
     )
     .await?;
+    // No node is selected until this label, so a controller that selects one has seen its taints.
+    for number in 0..5 {
+        pool.patch(
+            number,
+            json!({ "metadata": { "labels": { "prepared": "yes" } } }),
+        )
+        .await?;
+    }
 
     let tolerating = |it: Value| json!({ "tolerations": [it] });
     let named = |operator| json!({ "matchFields": [{ "key": "metadata.name", "operator": operator, "values": [pool.node(1)] }] });
@@ -76,6 +84,7 @@ async fn same_nodes_are_chosen_as_by_the_built_in() -> Result<()> {
         (affinity(json!([named("NotIn")])), "02"),
     ] {
         let mut spec = on(&pool);
+        spec["template"]["spec"]["nodeSelector"]["prepared"] = json!("yes");
         json_patch::merge(&mut spec, &pod_spec(placement));
         let expected: Vec<_> = nodes.chars().map(|node| format!("{node}:v1")).collect();
         for side in &sides {

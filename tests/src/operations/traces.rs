@@ -150,7 +150,11 @@ async fn no_token_or_environment_value_reaches_a_log_or_span() -> Result<()> {
         let file: Value = serde_json::from_slice(&fs::read(kubeconfig)?)?;
         let token = file["users"][0]["user"]["token"].as_str().unwrap();
         let mut command = Replica::command(&scene, kubeconfig);
-        let env = [("RUST_LOG", "trace"), (ENDPOINT, &collector.endpoint)];
+        let env = [
+            ("RUST_LOG", "trace"),
+            (ENDPOINT, &collector.endpoint),
+            (BATCH_DELAY, "100"),
+        ];
         let replica = Replica::spawn(command.arg(format).envs(env))?;
 
         scene.create_set(with_variable("web", "PASSWORD")).await?;
@@ -162,6 +166,11 @@ async fn no_token_or_environment_value_reaches_a_log_or_span() -> Result<()> {
         // The API server's refusal quotes the value, and the set's owner may read that.
         let quotes = |it: &MyReplicaSetStatus| json!(it.conditions).to_string().contains(SECRET);
         scene.status("typo", quotes).await?;
+        let is_exported =
+            || async { anyhow::Ok(format!("{:?}", collector.spans()).contains("422 Invalid")) };
+        eventually("the refusal's span", is_exported)
+            .is(true)
+            .await?;
 
         let log = replica.stop().await?;
         assert!(log.contains("TRACE"), "{log}");

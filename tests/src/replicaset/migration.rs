@@ -24,6 +24,7 @@ async fn live_pods_move_over_from_a_replicaset_and_back_with_no_restart() -> Res
             .await?;
         let owners = "get pods -o jsonpath={.items[*].metadata.ownerReferences[*].kind}";
         assert_eq!(kubectl(&scene, owners).await?, [kind; 3].join(" "));
+        scene.until_collector_knows_the_pods().await?;
         let lives = "get pods -o jsonpath={.items[*].metadata.uid}{.items[*].status}";
         kubectl(&scene, lives).await
     };

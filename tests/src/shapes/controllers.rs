@@ -1,6 +1,9 @@
 //! What a controller and its manager can declare: finalizers, wake-ups, tasks and neighbours.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
@@ -180,6 +183,7 @@ async fn two_controllers_share_one_pod_watch() -> Result<()> {
     let scene = Scene::new("shared").await?;
     let second = Controller::new(reconcile)
         .claims::<PodView>(|owner| Selector::equals("app", &owner.name_any()));
+    let started = Instant::now();
     let controller = scene.run(myreplicaset::manager().controller(second));
     let owner = json!({ "metadata": { "name": "batch" }, "spec": set("batch", 3)["spec"] });
     let owners = Api::<Deployment>::namespaced(scene.client.clone(), &scene.namespace);
@@ -197,9 +201,9 @@ async fn two_controllers_share_one_pod_watch() -> Result<()> {
     eventually("a replacement", batch)
         .satisfies(|it| it.len() == 3)
         .await?;
-    assert_eq!(
-        [Verb::List, Verb::Watch, Verb::Create].map(|verb| scene.proxy.count(verb, "pods")),
-        [1, 1, 6]
-    );
+    let count = |verb| scene.proxy.count(verb, "pods") as u64;
+    assert_eq!([Verb::List, Verb::Create].map(count), [1, 6]);
+    // A watch is resumed every 20 s.
+    assert!(count(Verb::Watch) <= 1 + started.elapsed().as_secs() / 20);
     controller.stop().await
 }

@@ -9,7 +9,7 @@ use workload_sdk::{
     Action, Controller, DeletionRanker, Error, PodView,
     ranking::{Cost, OnFailure, Ranking, Request, Victim},
 };
-use workload_sdk_testkit::proxy::Verb;
+use workload_sdk_testkit::{eventually, proxy::Verb};
 
 use super::{by_name, idle_pods, keeps, run};
 use crate::support::{Cx, Log, Outcome, Running, Scene, Set, claiming, report, set};
@@ -40,6 +40,11 @@ async fn terminal_error_inside_an_authors_own_type_waits_for_a_change() -> Resul
         scene.create_set(set(name, 0)).await?;
     }
     let controller = run(&scene, Controller::new(reconcile));
+    TRIED.until("a first pass", |it| !it.is_empty()).await?;
+    let terminal = || controller.counter("controller_runtime_terminal_reconcile_errors_total", &[]);
+    eventually("both terminal errors", || async { anyhow::Ok(terminal()) })
+        .is(2)
+        .await?;
     let tried = TRIED
         .until("the retries", |it| count(it, "passing") >= 8)
         .await?;
@@ -47,14 +52,11 @@ async fn terminal_error_inside_an_authors_own_type_waits_for_a_change() -> Resul
         [count(&tried, "transparent"), count(&tried, "wrapped")],
         [1, 1]
     );
-    assert_eq!(
-        controller.counter("controller_runtime_terminal_reconcile_errors_total", &[]),
-        2
-    );
+    assert_eq!(terminal(), 2);
 
     scene.scale("wrapped", 1).await?;
     TRIED
-        .until("the change is reconciled", |it| count(it, "wrapped") == 2)
+        .until("the change is reconciled", |it| count(it, "wrapped") >= 2)
         .await?;
     controller.stop().await
 }

@@ -1,7 +1,6 @@
 //! The calls beyond plain `scale_to` keep the guarantees on a stale cache and after lost replies.
 
 use anyhow::{Context as _, Result};
-use kube::api::DeleteParams;
 use serde_json::json;
 use workload_sdk::{Child, Controller, Error, Manager, PodView, State, children::Retire};
 use workload_sdk_testkit::{eventually, proxy::Verb};
@@ -162,7 +161,7 @@ async fn owned_children_orphaned_by_an_unseen_deletion_are_not_replaced() -> Res
     let mut pods = cx.claim::<PodView>().await?;
     pods.scale_to(1, &set.spec.template, &by_name()).await?;
     scene.proxy.hold_watches("myreplicasets");
-    scene.sets.delete("web", &DeleteParams::orphan()).await?;
+    scene.orphan_pods_of("web").await?;
     let count = || async { cx.claim::<PodView>().await.map(|pods| pods.count()) };
     eventually("the Pod is orphaned", count).is(0).await?;
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ListParams, Patch},
+    api::{DeleteParams, ListParams, Patch},
 };
 use myreplicaset::{MyReplicaSet, MyReplicaSetStatus};
 use serde_json::{Value, json};
@@ -115,6 +115,30 @@ impl Scene {
             .pods
             .create(&Default::default(), &serde_json::from_value(pod)?)
             .await?)
+    }
+
+    /// Waits until the garbage collector knows of every write to a Pod so far. It orphans, and waits for, only
+    /// the Pods that it knows of when it sees their owner's deletion.
+    pub async fn until_collector_knows_the_pods(&self) -> Result<()> {
+        // The collector has one ordered watch of all Pods, and deletes this one as soon as it gets there.
+        let mut marker = parked_pod("marker", "marker");
+        marker["metadata"]["ownerReferences"] =
+            json!([{ "apiVersion": "v1", "kind": "Pod", "name": "gone", "uid": "gone" }]);
+        let namespace = self.cluster.namespace("marker").await?;
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &namespace);
+        pods.create(&Default::default(), &serde_json::from_value(marker)?)
+            .await?;
+        eventually("the marker is collected", || pods.get_opt("marker"))
+            .satisfies(Option::is_none)
+            .await?;
+        Ok(())
+    }
+
+    /// Deletes the set and orphans all of its Pods.
+    pub async fn orphan_pods_of(&self, name: &str) -> Result<()> {
+        self.until_collector_knows_the_pods().await?;
+        self.sets.delete(name, &DeleteParams::orphan()).await?;
+        Ok(())
     }
 
     pub async fn patch_set(&self, name: &str, patch: Value) -> Result<MyReplicaSet> {

@@ -3,10 +3,7 @@
 use std::{future::ready, time::Duration};
 
 use anyhow::Result;
-use kube::{
-    ResourceExt,
-    api::{DeleteParams, Patch},
-};
+use kube::{ResourceExt, api::Patch};
 use serde_json::json;
 use workload_sdk_testkit::{
     eventually,
@@ -136,9 +133,8 @@ impl Case {
     async fn recreate(&mut self, replicas: i32) -> Result<()> {
         self.story
             .push(format!("orphan the Pods to a new set of {replicas}"));
-        let sets = &self.scene.sets;
-        sets.delete(SET, &DeleteParams::orphan()).await?;
-        let gone = eventually("the set is gone", || sets.get_opt(SET));
+        self.scene.orphan_pods_of(SET).await?;
+        let gone = eventually("the set is gone", || self.scene.sets.get_opt(SET));
         gone.satisfies(Option::is_none).await?;
         self.set = create_set(&self.scene, replicas, self.bound).await?;
         Ok(())

@@ -186,9 +186,10 @@ impl Pair {
         let types = types.filter(|_| !object.data["spec"]["strategy"].is_null());
         let conditions =
             types.map(|it| ["status", "reason"].map(|field| &condition(status, it)[field]));
+        let counts_one_as_going = status["terminatingReplicas"].as_i64() > Some(0);
         Ok(json!({
             "summary": summary,
-            "is_at_rest": status["observedGeneration"].as_i64() == object.metadata.generation && !any_is_going,
+            "is_at_rest": status["observedGeneration"].as_i64() == object.metadata.generation && !any_is_going && !counts_one_as_going,
             "counts": self.counts.iter().map(count).collect::<serde_json::Map<_, _>>(),
             "conditions": conditions.collect::<Vec<_>>(),
             "pods": pods,
