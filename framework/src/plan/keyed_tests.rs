@@ -2,8 +2,8 @@
 //! none. The letters are those of the rollout tests, and `f` is a child that has failed.
 
 use super::{
-    Goal, Identity, Keyed, Member, Mode, Outcome, Progress, Role, Rollout, Snapshot, Step, Traits,
-    plan,
+    Body, Goal, Identity, Keyed, Member, Mode, Outcome, Progress, Role, Rollout, Snapshot, Step,
+    Traits, plan,
 };
 use crate::{PodView, fixtures::child};
 
@@ -79,9 +79,13 @@ fn first_step(options: &str, seen: &Snapshot<PodView>) -> String {
         }
         Step::CancelRemoval(children) => ("cancel", vec![children[0].name()[..2].into()]),
         Step::CreateKeyed(creates) => {
-            let letter = |outdated| if outdated { 'o' } else { 'n' };
+            let letter = |body| match body {
+                Body::Current => 'n',
+                Body::Outdated => 'o',
+                Body::AsLastSent => '=',
+            };
             let each = creates.iter();
-            let each = each.map(|it| format!("{}{}", it.key, letter(it.outdated)));
+            let each = each.map(|it| format!("{}{}", it.key, letter(it.body)));
             ("create", each.collect())
         }
         _ => ("wait", Vec::new()),
@@ -163,6 +167,22 @@ fn unconfirmed_create_holds_its_share_of_the_surge_and_is_sent_again() {
         let mut seen = snapshot(children);
         seen.keys.unconfirmed.insert("0".into());
         assert_eq!(first_step("surge", &seen), step, "{children}");
+    }
+}
+
+#[test]
+fn unconfirmed_create_of_an_unwanted_key_is_repeated_only_if_it_holds_up_the_rollout() {
+    for (options, children, step) in [
+        ("surge tolerate-3", "O O O O", "create 3="),
+        ("surge tolerate-3", "N N O N", "create 3="),
+        ("surge", "O O O P", "create 3="),
+        ("surge", "O O O O", "remove 3O"),
+        ("surge tolerate-3", "N N N N", "wait"),
+        ("surge tolerate-3", "O O O", "create 2n"),
+    ] {
+        let mut seen = snapshot(children);
+        seen.keys.unconfirmed.insert("3".into());
+        assert_eq!(first_step(options, &seen), step, "{options}: {children}");
     }
 }
 

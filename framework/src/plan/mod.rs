@@ -30,4 +30,4 @@ pub(crate) use goal::{Goal, Keyed, Mode, Rollout};
 pub(crate) use planner::{is_reached, plan, shortfall};
 pub(crate) use progress::{Outcome, Progress};
 pub(crate) use snapshot::{Identity, Member, Role, Snapshot, Traits};
-pub(crate) use step::{CreateBatch, KeyedCreate, MAX_PER_CALL, RankRequest, Step};
+pub(crate) use step::{Body, CreateBatch, KeyedCreate, MAX_PER_CALL, RankRequest, Step};

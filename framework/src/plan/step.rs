@@ -47,6 +47,15 @@ pub(crate) struct CreateBatch {
 #[derive(Clone)]
 pub(crate) struct KeyedCreate {
     pub key: Name,
-    /// As in [`CreateBatch`].
-    pub outdated: bool,
+    pub body: Body,
+}
+
+/// What a keyed create sends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Body {
+    Current,
+    /// As [`CreateBatch::outdated`].
+    Outdated,
+    /// What the key's unconfirmed create sent. An author is never asked for the child of an unwanted key.
+    AsLastSent,
 }

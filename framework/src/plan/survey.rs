@@ -15,7 +15,7 @@ use super::{
     goal::{Goal, Keyed, Mode, Rollout},
     progress::RemovalProgress,
     snapshot::{Member, Role, Snapshot},
-    step::KeyedCreate,
+    step::{Body, KeyedCreate},
 };
 use crate::object::Name;
 
@@ -73,6 +73,8 @@ struct Surveyor<'a, V> {
     could_surge: Vec<&'a Name>,
     /// Keys that need no further child, but may get one from an unconfirmed create.
     surging_by_accident: Vec<&'a Name>,
+    /// Likewise, but the key is no longer wanted, and its child stays.
+    surging_unwanted: Vec<&'a Name>,
 }
 
 impl<'a, V> Survey<'a, V> {
@@ -104,6 +106,7 @@ impl<'a, V> Survey<'a, V> {
             is_out_of_order: false,
             could_surge: Vec::new(),
             surging_by_accident: Vec::new(),
+            surging_unwanted: Vec::new(),
         };
         Some(surveyor.run())
     }
@@ -124,6 +127,13 @@ impl<'a, V> Surveyor<'a, V> {
             (others.into_iter()).partition(|(key, _)| keyed.tolerated.contains(*key));
         for (key, holders) in tolerated.iter().chain(&unwanted) {
             self.surging += usize::from(self.is_surging(key, holders));
+            let keeps = |child: &&Member<V>| keyed.tolerated.contains(*key) || self.stays(child);
+            if self.seen.keys.unconfirmed.contains(*key)
+                && holders.active.iter().any(keeps)
+                && !self.is_blocked(holders)
+            {
+                self.surging_unwanted.push(key);
+            }
         }
         for (_, holders) in tolerated {
             self.look_at_tolerated(holders, is_rolled_out);
@@ -194,10 +204,7 @@ impl<'a, V> Surveyor<'a, V> {
         if !self.seen.keys.paused.contains(key) {
             self.let_go(&holders.finished, "finished");
         }
-        let leaving_blocks = self.rollout.max_surge == 0 || self.rollout.count_leaving;
-        let is_blocked = holders.active.len() > 1
-            || !holders.finished.is_empty()
-            || (holders.has_leaving && leaving_blocks);
+        let is_blocked = self.is_blocked(&holders);
 
         let (outdated, current): (Vec<_>, Vec<_>) = holders
             .active
@@ -215,7 +222,10 @@ impl<'a, V> Surveyor<'a, V> {
                 if !is_blocked && !waits_for_earlier_key {
                     self.survey.to_create.push(KeyedCreate {
                         key: key.clone(),
-                        outdated: from_earlier && self.rollout.has_earlier_revision,
+                        body: match from_earlier && self.rollout.has_earlier_revision {
+                            true => Body::Outdated,
+                            false => Body::Current,
+                        },
                     });
                 }
             }
@@ -313,15 +323,27 @@ impl<'a, V> Surveyor<'a, V> {
             .partition(|key| self.seen.keys.unconfirmed.contains(*key));
         // An unconfirmed create holds its share of the surge for as long as it may commit. If that
         // holds up the rollout, only sending it again can settle it.
+        let mut unwanted = Vec::new();
         if room == 0 && !waiting.is_empty() {
             keys.extend(&self.surging_by_accident);
+            unwanted.extend(&self.surging_unwanted);
         }
         keys.extend(waiting.into_iter().take(room));
-        let create = |key: &Name| KeyedCreate {
-            key: key.clone(),
-            outdated: false,
-        };
-        self.survey.to_create.extend(keys.into_iter().map(create));
+        for (keys, body) in [(keys, Body::Current), (unwanted, Body::AsLastSent)] {
+            let create = |key: &Name| KeyedCreate {
+                key: key.clone(),
+                body,
+            };
+            self.survey.to_create.extend(keys.into_iter().map(create));
+        }
+    }
+
+    /// Whether some child of this key must go before the key can get another.
+    fn is_blocked(&self, holders: &Holders<'a, V>) -> bool {
+        let leaving_blocks = self.rollout.max_surge == 0 || self.rollout.count_leaving;
+        holders.active.len() > 1
+            || !holders.finished.is_empty()
+            || (holders.has_leaving && leaving_blocks)
     }
 
     fn is_surging(&self, key: &Name, holders: &Holders<'a, V>) -> bool {

@@ -163,6 +163,23 @@ async fn unconfirmed_create_holds_the_surge_while_the_nodes_change() -> Result<(
 }
 
 #[tokio::test]
+async fn unconfirmed_create_for_a_node_that_is_then_tainted_does_not_hold_up_the_rollout()
+-> Result<()> {
+    let (set, pool) = started(2).await?;
+    let surge = json!({ "rollingUpdate": { "maxSurge": 1, "maxUnavailable": 0 } });
+    set.edit(json!({ "updateStrategy": surge })).await?;
+    let lost = set.proxy.on(Verb::Create, "pods").answer(504);
+    set.set_image("v2").await?;
+    lost.fired().await?;
+    // The last node is the first to surge.
+    pool.taint(1, Some("NoSchedule")).await?;
+    set.reports(|it| it["desiredNumberScheduled"] == 1).await?;
+    set.runs("0:v1 1:v1").await?;
+    lost.discard();
+    set.runs("0:v2").await
+}
+
+#[tokio::test]
 async fn node_whose_pods_keep_failing_is_slowed_and_slows_no_other() -> Result<()> {
     let (set, pool) = started(2).await?;
     let node = pool.node(0);

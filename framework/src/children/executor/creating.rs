@@ -13,7 +13,7 @@ use crate::{
         create::Expected,
     },
     ownership::generate_name,
-    plan::{CreateBatch, KeyedCreate},
+    plan::{Body, CreateBatch, KeyedCreate},
     tracking::Reservation,
 };
 
@@ -55,18 +55,19 @@ where
         let new_name = || Reservation::new(generate_name(&blueprint.name_prefix), purpose.clone());
         names.extend(std::iter::repeat_with(new_name).take(batch.new));
         let each = names.into_iter().map(|it| it.for_purpose(purpose.clone()));
-        self.create_all(each.map(|it| (it, blueprint)).collect())
+        self.create_all(each.map(|it| (it, Some(blueprint))).collect())
             .await;
     }
 
     pub(super) async fn create_keyed(&mut self, creates: Vec<KeyedCreate>) {
         let mut batch: Vec<(Reservation, _)> = Vec::new();
-        for KeyedCreate { key, outdated } in creates {
-            let blueprint = self.blueprint(outdated);
+        for KeyedCreate { key, body } in creates {
+            let blueprint = self.blueprint(body == Body::Outdated);
             let chosen: Vec<_> = batch.iter().map(|(it, _)| it.name()).collect();
             let name = self.policy.naming.as_ref().map(|naming| {
                 (self.children).reservation_for(&key, naming, &blueprint.name_prefix, &chosen)
             });
+            let blueprint = (body != Body::AsLastSent).then_some(blueprint);
             batch.extend(name.map(|it| (it, blueprint)));
             self.progress.record_tried_key(key);
         }
@@ -74,7 +75,10 @@ where
     }
 
     /// Sends no more after the first failure.
-    async fn create_all(&mut self, batch: Vec<(Reservation, &'a Blueprint<'b, V::Resource>)>) {
+    async fn create_all(
+        &mut self,
+        batch: Vec<(Reservation, Option<&'a Blueprint<'b, V::Resource>>)>,
+    ) {
         let children = self.children;
         // A child may have been orphaned since the last batch, and must be adopted and not replaced.
         if let Err(error) = children.ensure_count_is_whole() {
@@ -84,7 +88,7 @@ where
         }
         let (this, any_failed) = (&*self, &AtomicBool::new(false));
         let begun = &AtomicUsize::new(self.progress.created_count());
-        let create = |(reservation, blueprint): (Reservation, &'a Blueprint<'b, _>)| async move {
+        let create = |(reservation, blueprint): (Reservation, Option<&'a Blueprint<'b, _>>)| async move {
             if any_failed.load(Relaxed)
                 || !children.pass.is_current()
                 || this
@@ -113,18 +117,21 @@ where
         }
     }
 
+    /// Without a blueprint, it sends the body that the reservation has.
     async fn create_child(
         &self,
-        reservation: Reservation,
-        blueprint: &Blueprint<'b, V::Resource>,
+        mut reservation: Reservation,
+        blueprint: Option<&Blueprint<'b, V::Resource>>,
     ) -> Result<(), Error> {
-        let reservation = blueprint.fill(reservation, self.children).await?;
+        if let Some(blueprint) = blueprint {
+            reservation = blueprint.fill(reservation, self.children).await?;
+        }
         let expected = Expected {
-            revision: blueprint.label(),
+            revision: blueprint.and_then(Blueprint::label),
             naming: self.policy.naming.as_ref(),
         };
         let is_generated = !expected.naming.is_some_and(|it| it.fixes_names());
-        let prefix = is_generated.then_some(&*blueprint.name_prefix);
+        let prefix = is_generated.then_some(&*blueprint.unwrap_or(self.current).name_prefix);
         let created = self.children.send_create(reservation, prefix, expected);
         created.await.map(drop)
     }
