@@ -15,6 +15,8 @@ pub(super) struct Feed {
     /// more. This counts those that have finished.
     pub resets: u64,
     pub resetting: bool,
+    /// Until the next list, an object may differ from the one that is held under the same version.
+    pub doubts_versions: bool,
 }
 
 impl Feed {

@@ -129,8 +129,10 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
             // The first retry is immediate, so that a watch's routine end costs no time.
             if self.failures > 0 {
                 sleep(pause(self.failures - 1)).await;
-                // Nothing was listening during the pause, so it could have hidden an outage.
+                // Nothing was listening during the pause, so it could have hidden an outage and a restore.
                 self.repair = Repair::List;
+                self.informer
+                    .update(|store| store.doubt_versions(&self.namespace));
             }
             self.failures = self.failures.saturating_add(1);
         }
@@ -191,7 +193,7 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
             let round = informer.gate().round();
             let reset = self.round != Some(round);
             informer.update(|store| store.list_requested(&self.namespace, reset));
-            let decode = |object: &Encoded<'_>| self.decode(object, !reset);
+            let decode = |object: &Encoded<'_>| self.decode(object);
             let (entries, version) = self.collection.list(decode).await?;
             if self.excused_from == Some(round) {
                 // Only the end of a round wakes the owners that have waited for this list.
@@ -306,16 +308,16 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
             }
             Event::Error(status) => return Err(status.into()),
         };
-        let entry = self.decode(&object, true)?;
+        let entry = self.decode(&object)?;
         informer.update(|store| store.watched(entry, source));
         Ok(())
     }
 
-    /// With `reuse`, a version that the store holds already is not decoded again.
-    fn decode(&self, object: &Encoded<'_>, reuse: bool) -> Result<Entry<V>, DecodeError> {
+    /// A version that the store holds already is not decoded again.
+    fn decode(&self, object: &Encoded<'_>) -> Result<Entry<V>, DecodeError> {
         let informer = &self.informer;
         let meta = informer.objects().decode_meta(object)?;
-        if reuse && let Some(held) = informer.with(|store, _| store.get_version(&meta).cloned()) {
+        if let Some(held) = informer.with(|store, _| store.get_unchanged(&meta).cloned()) {
             return Ok(held);
         }
         let entry = Entry::new(meta, object);

@@ -89,6 +89,14 @@ impl<V> Store<V> {
             .filter(|entry| entry.meta().is_same_version(meta))
     }
 
+    /// Likewise, unless storage may have been restored. It then gives out version numbers again, for
+    /// other content.
+    pub(super) fn get_unchanged(&self, meta: &Meta) -> Option<&Entry<V>> {
+        let feed = self.feeds.of(meta.namespace());
+        self.get_version(meta)
+            .filter(|_| !feed.resetting && !feed.doubts_versions)
+    }
+
     /// The decodable objects of one namespace, or of all.
     pub fn decoded(&self, namespace: Option<&str>) -> impl Iterator<Item = &Child<V>> {
         self.within(namespace)
@@ -251,6 +259,11 @@ impl<V> Store<V> {
         feed.ahead.watch_reached(feed.watch_version);
     }
 
+    /// Has the next list replace even the objects whose version is the same.
+    pub(super) fn doubt_versions(&mut self, namespace: &str) {
+        self.feeds.of_mut(namespace).doubts_versions = true;
+    }
+
     /// Call this before requesting a list. From a `reset` on, no reply is accepted until a list
     /// has come in.
     pub(super) fn list_requested(&mut self, namespace: &str, reset: bool) {
@@ -281,6 +294,7 @@ impl<V> Store<V> {
             self.put(entry, Source::Other);
         }
         let feed = self.feeds.of_mut(namespace);
+        feed.doubts_versions = false;
         feed.resets += u64::from(std::mem::take(&mut feed.resetting));
     }
 
@@ -289,9 +303,7 @@ impl<V> Store<V> {
     }
 
     fn put(&mut self, entry: Entry<V>, source: Source) {
-        // After a restore, a version number can be given out again for other content.
-        let resetting = self.feeds.of(entry.meta().namespace()).resetting;
-        if !resetting && self.get_version(entry.meta()).is_some() {
+        if self.get_unchanged(entry.meta()).is_some() {
             return;
         }
         let before = self.objects.insert(entry.meta().key.clone(), entry.clone());

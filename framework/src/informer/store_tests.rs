@@ -140,6 +140,26 @@ fn reset_replaces_everything_and_takes_no_reply_that_overlaps_it() {
 }
 
 #[test]
+fn one_list_replaces_an_object_of_the_same_version_when_versions_are_in_doubt() {
+    let mut it = Fixture::new();
+    let mut list = |colour: &str, doubt: bool| {
+        if doubt {
+            it.0.doubt_versions("");
+        }
+        let listed = pod("p", 5, |pod| {
+            pod["metadata"]["labels"]["colour"] = colour.into()
+        });
+        it.0.list_requested("", false);
+        it.0.listed("", vec![listed], 9);
+        let held = it.0.get(&Key::new("ns", "p")).unwrap().meta();
+        held.labels()["colour"].clone()
+    };
+    assert_eq!(list("red", false), "red");
+    assert_eq!(list("green", true), "green");
+    assert_eq!(list("blue", false), "green");
+}
+
+#[test]
 fn only_orphans_that_could_match_are_visited_and_all_is_freed_with_them() {
     let mut it = Fixture::new();
     (1..100).for_each(|n| it.event(orphan(&format!("other-{n}"), "other", n)));

@@ -116,6 +116,18 @@ fn fault_schedules_keep_the_invariants() -> Result<()> {
     Ok(())
 }
 
+/// In this schedule, a restore falls within one of the informer's pauses. The owner then gets a version
+/// that the cache holds already, with other replicas.
+#[test]
+fn restore_that_a_pause_hides_leaves_no_stale_owner() -> Result<()> {
+    let report = simulation(Shape::Protecting).run([2_326_210_036])?;
+    ensure!(
+        report.faults(Fault::StorageRestore) == 2,
+        "the seed now plays another schedule: {report}"
+    );
+    Ok(())
+}
+
 #[test]
 fn a_seed_replays_the_same_schedule() {
     for shape in Shape::ALL {
