@@ -9,7 +9,7 @@ use super::{
     naming::Naming,
 };
 use crate::{
-    Child, Error, View,
+    Child, Error, Meta, View,
     client::ApiError,
     informer::Source,
     object::{Entry, Name, noun},
@@ -174,7 +174,7 @@ impl<O, V: View> Children<O, V> {
             Ok(entry) => {
                 // The store tells the owner of a new child by itself, but not if a list has skipped
                 // the child's whole life, or admission has taken our reference off it.
-                cache.reply(
+                let accepted = cache.reply(
                     &ticket,
                     owner.uid(),
                     Some(entry.clone()),
@@ -185,7 +185,8 @@ impl<O, V: View> Children<O, V> {
                             state.wake_after_create(&key);
                         }
                     },
-                )?;
+                );
+                accepted.inspect_err(|_| self.list_again_unless_known(entry.meta()))?;
                 self.ensure_unaltered(entry, &purpose, expected, &wording)
                     .await
             }
@@ -203,6 +204,21 @@ impl<O, V: View> Children<O, V> {
                 }
                 Err(error)
             }
+        }
+    }
+
+    /// The cache has refused the reply to a create. Usually the name is still reserved, which keeps the count
+    /// right. It is not if the client repeated the create after a 429, and the first copy's child has come and gone.
+    fn list_again_unless_known(&self, created: &Meta) {
+        let cache = &self.kind.cache;
+        let is_known = cache.with(|store, owners| {
+            let is_cached =
+                (store.get(&created.key)).is_some_and(|it| it.meta().uid == created.uid);
+            let state = owners.get_mut(&self.claimant);
+            is_cached || state.is_none_or(|it| it.unconfirmed.is_create(created.name()))
+        });
+        if !is_known {
+            cache.list_again();
         }
     }
 

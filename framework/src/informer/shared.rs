@@ -113,6 +113,11 @@ impl<V: View, H: Handler<V>> Informer<V, H> {
         outcome.map_err(|_| being_relisted())
     }
 
+    /// Has everything listed again before anything more is reconciled.
+    pub fn list_again(&self) {
+        self.gate.start_round();
+    }
+
     /// Applies a list or a watch event.
     pub(super) fn update(&self, action: impl FnOnce(&mut Store<V>)) {
         let ((), changes) = self.modify(|store, _| action(store));

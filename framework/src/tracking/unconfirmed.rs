@@ -175,7 +175,7 @@ impl UnconfirmedWrites {
             .is_some_and(|it| it.removal.is_some())
     }
 
-    pub(super) fn is_create(&self, name: &str) -> bool {
+    pub fn is_create(&self, name: &str) -> bool {
         self.by_name.get(name).is_some_and(|it| it.target.is_none())
     }
 

@@ -1,5 +1,7 @@
 //! A write that fails, before or after it took effect, happens exactly once.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use workload_sdk_testkit::proxy::{Reply, Rule, Verb};
@@ -140,4 +142,33 @@ async fn failed_adoption_is_finished_and_no_pod_is_made_instead() -> Result<()> 
         controller.until(counter, fault.credited()).await
     })
     .await
+}
+
+#[tokio::test]
+async fn repeat_after_a_429_is_counted_although_its_reply_overlaps_a_reset() -> Result<()> {
+    let trial = Trial::new("repeated").await?;
+    trial.seed(0).await?;
+    let patient = trial.options().request_timeout(Duration::from_secs(600));
+    let _controller = trial.metered(patient).await?;
+    trial.counted(0).await?;
+    let creates = || trial.proxy.on(Verb::Create, "pods").once();
+    let _first = creates().forward_then_answer(Reply::status(429).retry_after(1));
+    let repeat = creates().stall();
+    trial.scale("web", 1).await?;
+    repeat.fired().await?;
+    let first = trial.active("web").await?;
+
+    // A watch without an answer resets every cache. The first copy's Pod is seen to come and go.
+    let outage = trial.proxy.on(Verb::Watch, "pods").once().answer(504);
+    trial.proxy.force_relist("pods").await?;
+    outage.fired().await?;
+    trial.proxy.force_relist("pods").await?;
+    trial.delete_pod(&first[0]).await?;
+    trial.proxy.force_relist("pods").await?;
+
+    trial.proxy.hold_watches("pods");
+    repeat.release().await?;
+    trial.counted(1).await?;
+    assert_eq!(trial.active("web").await?, first);
+    Ok(())
 }
