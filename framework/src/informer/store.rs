@@ -83,18 +83,13 @@ impl<V> Store<V> {
         self.objects.get(key)
     }
 
-    /// The entry for exactly this version of the object, if that is the one held.
-    pub fn get_version(&self, meta: &Meta) -> Option<&Entry<V>> {
-        self.get(&meta.key)
-            .filter(|entry| entry.meta().is_same_version(meta))
-    }
-
-    /// Likewise, unless storage may have been restored. It then gives out version numbers again, for
-    /// other content.
+    /// The entry that is held, if it has exactly this version. `None` while storage may have been
+    /// restored, because version numbers are then given out again for other content.
     pub(super) fn get_unchanged(&self, meta: &Meta) -> Option<&Entry<V>> {
         let feed = self.feeds.of(meta.namespace());
-        self.get_version(meta)
-            .filter(|_| !feed.resetting && !feed.doubts_versions)
+        let trusts_versions = !feed.resetting && !feed.doubts_versions;
+        self.get(&meta.key)
+            .filter(|entry| trusts_versions && entry.meta().is_same_version(meta))
     }
 
     /// The decodable objects of one namespace, or of all.

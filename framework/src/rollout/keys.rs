@@ -63,6 +63,9 @@ impl<V> Keys<V> {
 
     /// Adds keys that get no new child, but keep the one that they have, such as nodes that have been
     /// tainted `NoSchedule`. A rollout removes their outdated children last.
+    ///
+    /// A create that got no answer while its key was still wanted may be sent again, if it holds up a
+    /// surge. The extra child is then removed.
     pub fn tolerating(mut self, keys: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let keys = keys.into_iter().map(|it| it.as_ref().into());
         self.tolerated.extend(keys);

@@ -204,6 +204,7 @@ async fn two_controllers_share_one_pod_watch() -> Result<()> {
     let count = |verb| scene.proxy.count(verb, "pods") as u64;
     assert_eq!([Verb::List, Verb::Create].map(count), [1, 6]);
     // A watch is resumed every 20 s.
-    assert!(count(Verb::Watch) <= 1 + started.elapsed().as_secs() / 20);
+    let (watches, resumed) = (count(Verb::Watch), started.elapsed().as_secs() / 20);
+    assert!((1..=1 + resumed).contains(&watches), "{watches} watches");
     controller.stop().await
 }
