@@ -206,7 +206,7 @@ fn what_is_not_modelled_is_refused_by_name() -> Result<()> {
             "contain lists",
         ),
         ("GET", &format!("{POD}/log"), "", "pods/log"),
-        ("DELETE", &format!("{POD}?dryRun=All"), "", "dryRun"),
+        ("DELETE", &format!("{POD}?dryRun=All"), "", "a dry run"),
         (
             "DELETE",
             "/api/v1/namespaces/default/pods",

@@ -30,12 +30,15 @@ pub enum Verb {
     Delete,
     /// Deletes a collection.
     DeleteCollection,
+    /// Any write with `dryRun`, which stores nothing. RBAC has no such verb: it asks for that of
+    /// the write.
+    DryRun,
 }
 
 impl Verb {
     /// Whether the verb changes anything.
     pub fn is_write(self) -> bool {
-        !matches!(self, Self::Get | Self::List | Self::Watch)
+        !matches!(self, Self::Get | Self::List | Self::Watch | Self::DryRun)
     }
 }
 
@@ -105,9 +108,11 @@ impl Request {
             _ if collection => Verb::List,
             _ => Verb::Get,
         };
+        let is_dry_run =
+            verb.is_write() && (query.contains_key("dryRun") || asks_for_dry_run(verb, &body));
         Self {
             time: Instant::now(),
-            verb,
+            verb: if is_dry_run { Verb::DryRun } else { verb },
             path: head.uri.path().to_owned(),
             resource: part(0).unwrap_or_default(),
             subresource: part(2),
@@ -136,6 +141,16 @@ impl Request {
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_default()
     }
+}
+
+/// A delete or an eviction can carry the option in its body.
+fn asks_for_dry_run(verb: Verb, body: &[u8]) -> bool {
+    let body: Value = serde_json::from_slice(body).unwrap_or_default();
+    let options = match verb {
+        Verb::Delete | Verb::DeleteCollection => &body,
+        _ => &body["deleteOptions"],
+    };
+    !options["dryRun"][0].is_null()
 }
 
 fn name_in(body: &[u8]) -> Option<String> {

@@ -10,6 +10,7 @@ use super::server::{Object, Request};
 /// A write that the controller sent, and what storage has made of it so far.
 ///
 /// Writes of Events and Leases are not recorded. Read those objects from the world instead.
+/// Dry runs are not recorded either.
 #[derive(Clone, Debug)]
 pub struct Write {
     request: Arc<Request>,

@@ -39,7 +39,7 @@ impl Fate {
     /// are refused or cannot reach the server, so they only ever find the server busy.
     pub fn roll(dice: &mut Dice, request: &Request, first_list: bool) -> Self {
         let (there, back) = (dice.latency(), dice.latency());
-        let is_write = request.verb.is_write();
+        let is_write = request.is_write();
         let in_reconcile = !matches!(request.verb, Verb::List | Verb::Watch);
         let (fault, served_after, reply) = if dice.strikes(Fault::LostReply) {
             let served = (is_write && dice.rng.u8(0..3) > 0).then_some(there);

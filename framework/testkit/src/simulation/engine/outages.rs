@@ -94,7 +94,7 @@ impl Engine {
 
     pub fn has_write_in_flight(&self) -> bool {
         let mut events = self.agenda.values();
-        events.any(|event| matches!(event, Event::Serve(call) if call.request.verb.is_write()))
+        events.any(|event| matches!(event, Event::Serve(call) if call.request.is_write()))
     }
 
     pub fn is_down(&self) -> bool {
@@ -112,7 +112,7 @@ impl Engine {
         let is_actors = |event: &Event| matches!(event, Event::Act(_) | Event::Remind(_));
         let broken = self.agenda.extract_if(.., |_, event| !is_actors(event));
         let writes = broken.filter_map(|(_, event)| match event {
-            Event::Serve(call) if call.request.verb.is_write() => Some(call),
+            Event::Serve(call) if call.request.is_write() => Some(call),
             _ => None,
         });
         writes.collect()

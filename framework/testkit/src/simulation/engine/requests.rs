@@ -49,7 +49,7 @@ impl Engine {
                 return Ok(());
             }
         };
-        let write = (request.verb.is_write() && !is_chatter(&request.kind)).then(|| {
+        let write = (request.is_write() && !is_chatter(&request.kind)).then(|| {
             self.mark_activity();
             let write = Write::new(request.clone(), self.world.now());
             self.world.writes.push(write);
@@ -101,6 +101,7 @@ impl Engine {
     fn maybe_alter(&mut self, request: &mut Arc<Request>) {
         let metadata = &request.body["metadata"];
         if request.verb != Verb::Create
+            || request.is_dry_run()
             || !metadata["ownerReferences"].is_array()
             || !self.dice.strikes(Fault::AlteredCreate)
         {
@@ -180,6 +181,10 @@ impl Engine {
             let code = rejection.code();
             self.world
                 .note("controller", format_args!("{request} gets {code}{remark}"));
+        } else if request.is_dry_run() {
+            let code = rejection.map_or(201, Rejection::code);
+            let line = format_args!("a dry run of {request} gets {code}{remark}");
+            self.world.note("controller", line);
         } else if request.verb == Verb::List {
             self.world.note("controller", request);
         }

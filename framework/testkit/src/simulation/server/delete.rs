@@ -23,7 +23,6 @@ pub struct DeleteOptions {
     grace_period_seconds: Option<i64>,
     propagation_policy: Option<String>,
     preconditions: Option<Preconditions>,
-    dry_run: Option<Vec<String>>,
     orphan_dependents: Option<bool>,
 }
 
@@ -52,9 +51,6 @@ impl DeleteOptions {
     pub(super) fn parse(json: &Value) -> Result<Self> {
         let options = Option::<Self>::deserialize(json).map_err(Rejection::bad_request)?;
         let options = options.unwrap_or_default();
-        if options.dry_run.iter().flatten().next().is_some() {
-            return Err(Rejection::unmodelled("dry runs"));
-        }
         if options.orphan_dependents.is_some() {
             return Err(Rejection::unmodelled("the delete option orphanDependents"));
         }

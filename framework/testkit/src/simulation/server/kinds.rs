@@ -74,6 +74,7 @@ const BUILT_IN: &[(&str, &str, &str, &[Trait])] = {
         ("v1", "Service", "services", &[Status, ReturnsDeleted, CreatesOnUpdate]),
         ("v1", "ServiceAccount", "serviceaccounts", &[ReturnsDeleted]),
         ("v1", "PersistentVolumeClaim", "persistentvolumeclaims", &[Status, ReturnsDeleted]),
+        ("v1", "PodTemplate", "podtemplates", &[Generation, ReturnsDeleted]),
         ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", &[Status, Generation, NeedsVersion]),
         ("coordination.k8s.io/v1", "Lease", "leases", &[NeedsVersion, CreatesOnUpdate]),
         ("apps/v1", "ControllerRevision", "controllerrevisions", &[]),

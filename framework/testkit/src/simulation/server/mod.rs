@@ -13,6 +13,7 @@ mod list;
 mod object;
 mod patch;
 mod pods;
+mod quantity;
 mod rejection;
 mod request;
 mod scale;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
 
 pub(super) use answer::Answer;
 pub(super) use delete::{DeleteOptions, FOREGROUND, ORPHAN};
@@ -54,6 +56,37 @@ impl Server {
     }
 
     pub fn serve(&mut self, request: &Request) -> Result<Answer> {
+        if request.is_dry_run() {
+            self.serve_dry_run(request)
+        } else {
+            self.dispatch(request)
+        }
+    }
+
+    /// Carries out a create or an eviction, and takes it back before anyone can see it.
+    fn serve_dry_run(&mut self, request: &Request) -> Result<Answer> {
+        if request.verb != Verb::Create {
+            return Err(Rejection::unmodelled(format!("a dry run of {request}")));
+        }
+        if request.parameter("dryRun").is_some_and(|it| it != "All") {
+            let message = "dryRun: the only supported value is \"All\"";
+            return Err(Rejection::new(422, "Invalid", message));
+        }
+        let version = self.store.version();
+        let answer = self.dispatch(request);
+        self.store.undo_after(version);
+        match answer? {
+            Answer::Object(code, object) => {
+                let mut unstored = object.json().clone();
+                let no_version = json!({ "metadata": { "resourceVersion": null } });
+                json_patch::merge(&mut unstored, &no_version);
+                Ok(Answer::Json(code, unstored))
+            }
+            other => Ok(other),
+        }
+    }
+
+    fn dispatch(&mut self, request: &Request) -> Result<Answer> {
         let stored = |object| Answer::Object(200, object);
         match (request.verb, request.subresource) {
             (Verb::List, _) => list::page(&self.store, request),

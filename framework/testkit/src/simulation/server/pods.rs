@@ -1,9 +1,9 @@
-//! What the API server does for Pods alone.
+//! What the API server does for Pods and Pod templates alone.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use super::{object::Object, validation::Invalid};
+use super::{object::Object, quantity, validation::Invalid};
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
@@ -36,7 +36,22 @@ pub fn check(pod: &Value) -> Result<(), Invalid> {
             "each container needs a name and an image",
         ));
     }
+    let init_containers = pod["spec"]["initContainers"].as_array();
+    let mut all = containers
+        .iter()
+        .chain(init_containers.into_iter().flatten());
+    if all.any(requests_more_than_its_limit) {
+        let why = "must be less than or equal to the limit";
+        return Err(("spec.containers.resources.requests", why));
+    }
     Ok(())
+}
+
+fn requests_more_than_its_limit(container: &Value) -> bool {
+    ["cpu", "memory"].into_iter().any(|resource| {
+        let amount = |list| quantity::parse(&container["resources"][list][resource]);
+        amount("limits").is_some_and(|limit| amount("requests") > Some(limit))
+    })
 }
 
 pub fn check_update(old: &Object, new: &Value) -> Result<(), Invalid> {

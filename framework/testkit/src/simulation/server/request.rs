@@ -38,10 +38,6 @@ impl Verb {
             Self::Delete => "delete",
         }
     }
-
-    pub fn is_write(self) -> bool {
-        !matches!(self, Self::Get | Self::List | Self::Watch)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +56,10 @@ pub enum PatchType {
 }
 
 /// The query parameters that are honoured, or that make no difference to a simulation.
-const PARAMETERS: [&str; 14] = [
+const PARAMETERS: [&str; 15] = [
     "allowWatchBookmarks",
     "continue",
+    "dryRun",
     "fieldManager",
     "fieldSelector",
     "force",
@@ -165,6 +162,21 @@ impl Request {
     pub fn collection(&self) -> String {
         let selectors = ["labelSelector", "fieldSelector"].map(|it| self.parameter(it));
         format!("{} {} {selectors:?}", self.kind.id, self.key.namespace)
+    }
+
+    /// Whether it only asks what a write would do. An eviction or a delete can say so in its body.
+    pub fn is_dry_run(&self) -> bool {
+        let options = match (self.verb, self.subresource) {
+            (Verb::Delete, _) => &*self.body,
+            (_, Some(Subresource::Eviction)) => &self.body["deleteOptions"],
+            _ => &Value::Null,
+        };
+        self.parameter("dryRun").is_some() || !options["dryRun"][0].is_null()
+    }
+
+    /// Whether it can change what is stored.
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch) && !self.is_dry_run()
     }
 
     pub(super) fn is_apply(&self) -> bool {

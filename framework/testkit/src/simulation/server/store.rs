@@ -146,6 +146,12 @@ impl Store {
 
     /// Goes back to `version`, as a restore from a snapshot does. Later versions are used again.
     pub fn restore(&mut self, version: u64) {
+        self.undo_after(version);
+        self.compact();
+    }
+
+    /// Takes back every change after `version`.
+    pub(super) fn undo_after(&mut self, version: u64) {
         while let Some(change) = self.log.pop_if(|it| it.after.version() > version) {
             undo(&change, &mut self.objects);
             let histories = self.histories.entry(change.after.key().kind).or_default();
@@ -155,7 +161,7 @@ impl Store {
                 history.pop();
             }
         }
-        (self.version, self.compacted) = (version, version);
+        self.version = version;
     }
 }
 

@@ -82,6 +82,8 @@ impl Server {
         validation::check(metadata).map_err(invalid)?;
         if kind.is("Pod") {
             pods::check(body).map_err(invalid)?;
+        } else if kind.is("PodTemplate") {
+            pods::check(&body["template"]).map_err(invalid)?;
         }
         if metadata.resource_version.is_some() {
             let message = "resourceVersion should not be set on objects to be created";
@@ -122,6 +124,8 @@ impl Server {
         validation::check_update(old.metadata(), &new.metadata).map_err(invalid)?;
         if kind.is("Pod") {
             pods::check_update(old, &new.body).map_err(invalid)?;
+        } else if kind.is("PodTemplate") {
+            pods::check(&new.body["template"]).map_err(invalid)?;
         }
         Ok(self.replace_or_finish_deletion(old, new))
     }
@@ -225,6 +229,10 @@ fn set_defaults(kind: &Kind, body: &mut Value) {
     }
     if kind.is("Pod") {
         pods::set_defaults(body);
+    } else if kind.is("PodTemplate") {
+        if let Some(template) = body.get_mut("template") {
+            pods::set_defaults(template);
+        }
     } else if kind.is("Secret") {
         encode_string_data(body);
         if body["type"].is_null() {
