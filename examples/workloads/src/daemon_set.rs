@@ -10,7 +10,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use workload_sdk::{
-    Action, Context, Controller, Error, PodView, Selector,
+    Action, Child, Context, Controller, Error, PodView, Selector,
     manifests::rules,
     pod::{self, Fit, NodeView, Placement},
     rollout::{KeyedStrategy, Keys, Revision, RolloutStatus},
@@ -94,21 +94,13 @@ pub fn controller() -> Controller<MyDaemonSet> {
 
 async fn reconcile(set: Arc<MyDaemonSet>, cx: Context<MyDaemonSet>) -> Result<Action, Error> {
     let (spec, nodes) = (&set.spec, cx.list::<NodeView>()?);
-    let mut pod_spec = spec.template.spec.clone().unwrap_or_default();
-    tolerate_node_trouble(&mut pod_spec);
-    let placement = &Placement::of(&pod_spec)?;
-    let nodes_that = |fit| {
-        let fitting = nodes.iter().filter(move |node| placement.fit(node) == fit);
-        fitting.map(|node| node.name())
-    };
     let mut pods = cx.claim::<PodView>().await?;
 
     // A node that has been deleted may register again, so its Pod is left to the Pod garbage collector.
     let (known, all): (HashSet<_>, _) = (nodes.iter().map(|it| it.name()).collect(), pods.all());
     let bound_to = all.iter().filter_map(|pod| pod.node_name());
-    let keys = Keys::<PodView>::read_by(|pod| pod.target_node(), nodes_that(Fit::Schedulable))
-        .tolerating(nodes_that(Fit::MayStay))
-        .tolerating(bound_to.filter(|node| !known.contains(node)));
+    let deleted: Vec<_> = bound_to.filter(|node| !known.contains(node)).collect();
+    let keys = Keys::of_template(move |template| nodes_for(template, &nodes)).tolerating(deleted);
     let rolled = pods
         .keep_each(keys, Revision::of(&spec.template))
         .adapt(|node, pod| {
@@ -133,6 +125,21 @@ async fn reconcile(set: Arc<MyDaemonSet>, cx: Context<MyDaemonSet>) -> Result<Ac
     };
     cx.set_status(&status).await?;
     rolled.into_result().map(|_| Action::await_change())
+}
+
+fn nodes_for(
+    template: &PodTemplateSpec,
+    nodes: &[Child<NodeView>],
+) -> Result<Keys<PodView>, Error> {
+    let mut pod_spec = template.spec.clone().unwrap_or_default();
+    tolerate_node_trouble(&mut pod_spec);
+    let placement = &Placement::of(&pod_spec)?;
+    let nodes_that = |fit| {
+        let fitting = nodes.iter().filter(move |node| placement.fit(node) == fit);
+        fitting.map(|node| node.name())
+    };
+    let keys = Keys::<PodView>::read_by(|pod| pod.target_node(), nodes_that(Fit::Schedulable));
+    Ok(keys.tolerating(nodes_that(Fit::MayStay)))
 }
 
 /// A daemon stays on a node that is in trouble, since it may be what the node needs to recover.

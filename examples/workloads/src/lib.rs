@@ -4,7 +4,8 @@ pub mod daemon_set;
 pub mod deployment;
 pub mod stateful_set;
 
-use workload_sdk::Manager;
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use workload_sdk::{Manager, manifests::Permission};
 
 pub use daemon_set::{MyDaemonSet, MyDaemonSetSpec, MyDaemonSetStatus};
 pub use deployment::{MyDeployment, MyDeploymentSpec};
@@ -19,6 +20,7 @@ pub fn manager() -> Manager {
         .controller(deployment::controller())
         .controller(stateful_set::controller())
         .controller(daemon_set::controller())
+        .permit(Permission::on::<ReplicaSet>(&["get", "delete"]))
 }
 
 /// The default of a field.

@@ -1,6 +1,6 @@
 //! `MyStatefulSet`: Pods with stable names, host names and volume claims.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{
     api::core::v1::{
@@ -11,6 +11,7 @@ use k8s_openapi::{
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use workload_sdk::{
     Action, Context, Controller, Error, PodView, Selector,
     manifests::rules,
@@ -131,7 +132,8 @@ async fn reconcile(set: Arc<MyStatefulSet>, cx: Context<MyStatefulSet>) -> Resul
         .history_limit(spec.revision_history_limit)
         .await;
 
-    let rollout = rolled.status(set.status.as_ref().map(|it| &it.rollout));
+    let mut rollout = rolled.status(set.status.as_ref().map(|it| &it.rollout));
+    rollout.replicas += rollout.terminating_replicas;
     let mut current = pods.active();
     current.retain(|pod| pod.label("controller-revision-hash") == Some(&rollout.current_revision));
     let status = MyStatefulSetStatus {
@@ -139,6 +141,18 @@ async fn reconcile(set: Arc<MyStatefulSet>, cx: Context<MyStatefulSet>) -> Resul
         rollout,
     };
     cx.set_status(&status).await?;
+
+    // Services select a single Pod by these labels.
+    for pod in pods.active() {
+        let identity = identity_labels(pod.name());
+        if identity
+            .iter()
+            .any(|(key, value)| pod.label(key) != Some(value))
+        {
+            pods.patch(&pod, json!({ "metadata": { "labels": identity } }))
+                .await?;
+        }
+    }
     rolled.into_result().map(|_| Action::await_change())
 }
 
@@ -152,12 +166,17 @@ fn claims(set: &MyStatefulSet, ordinal: &str) -> Vec<PersistentVolumeClaim> {
     claims
 }
 
+fn identity_labels(pod: &str) -> BTreeMap<String, String> {
+    let ordinal = pod.rsplit('-').next().unwrap_or_default();
+    BTreeMap::from([
+        ("statefulset.kubernetes.io/pod-name".into(), pod.into()),
+        ("apps.kubernetes.io/pod-index".into(), ordinal.into()),
+    ])
+}
+
 fn give_identity(set: &MyStatefulSet, ordinal: &str, pod: &mut Pod) {
     let name = format!("{}-{ordinal}", set.name_any());
-    pod.labels_mut().extend([
-        ("statefulset.kubernetes.io/pod-name".into(), name.clone()),
-        ("apps.kubernetes.io/pod-index".into(), ordinal.into()),
-    ]);
+    pod.labels_mut().extend(identity_labels(&name));
     let spec = pod.spec.get_or_insert_default();
     spec.hostname = Some(name);
     spec.subdomain = Some(set.spec.service_name.clone());

@@ -48,28 +48,47 @@ impl<'a, K: Resource<DynamicType = ()> + Serialize> Blueprint<'a, K> {
         self.template.label.as_ref()
     }
 
+    /// The child of `key` as the author's template gives it. `None` if making it could have side effects.
+    pub(super) fn fixed_child(&self, key: Option<&str>) -> Option<K> {
+        Some(self.finish(self.template.fixed_child()?, key))
+    }
+
+    fn finish(&self, mut child: K, key: Option<&str>) -> K {
+        if let Some((key, per_key)) = key.zip(self.per_key) {
+            per_key.adapt(key, &mut child);
+        }
+        if let Some((key, value)) = self.template.label.clone() {
+            child.labels_mut().insert(key, value);
+        }
+        child
+    }
+
+    /// Prepares for the create of a child, and gives the reservation its body.
     pub(super) async fn fill<O, V: View>(
         &self,
         reservation: Reservation,
         children: &Children<O, V>,
     ) -> Result<Reservation, Error> {
-        let key = reservation.purpose().key().cloned();
-        let keyed = key.as_deref().zip(self.per_key);
-        if let Some((key, per_key)) = keyed {
+        if let Some((key, per_key)) = reservation.purpose().key().zip(self.per_key) {
             per_key.prepare(key).await?;
         }
-        let draft = |mut object: K| {
-            if let Some((key, per_key)) = keyed {
-                per_key.adapt(key, &mut object);
-            }
-            if let Some((key, value)) = self.template.label.clone() {
-                object.labels_mut().insert(key, value);
-            }
+        self.draft(reservation, children).await
+    }
+
+    /// Gives the reservation its body.
+    pub(super) async fn draft<O, V: View>(
+        &self,
+        reservation: Reservation,
+        children: &Children<O, V>,
+    ) -> Result<Reservation, Error> {
+        let key = reservation.purpose().key().cloned();
+        let draft = |object: K| {
+            let object = self.finish(object, key.as_deref());
             children.check_namespace(&object, self.label().is_some())?;
             Draft::new(&object, &children.claimant)
         };
         match (&self.template.recipe, self.fixed.get()) {
-            (Recipe::Fixed(build), _) if keyed.is_some() => {
+            (Recipe::Fixed(build), _) if key.is_some() => {
                 Ok(reservation.with_draft(draft(build())?))
             }
             (Recipe::Fixed(_), Some(draft)) => Ok(reservation.with_draft(draft.clone())),

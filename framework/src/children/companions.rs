@@ -174,6 +174,11 @@ impl<'a, O: Send + Sync, W: View<Resource: Serialize>> Companions<'a, O, W> {
                 }
             }
         }
+        // This comes before they are looked up, so that no deletion falls between the two.
+        let names = needed.keys().map(|name| Name::from(&**name)).collect();
+        let (cache, owner) = (&self.objects.kind.cache, &self.objects.claimant);
+        cache.with(|_, owners| owners.set_companions(owner, names));
+
         let mut work = Vec::new();
         for left_over in left_over.into_values() {
             let Some(fate) = self.fate_of(&left_over) else {

@@ -9,6 +9,7 @@ use crate::{
     Error, View,
     object::{Entry, Name},
     ownership::derive_name,
+    plan::KeyHistory,
     tracking::{Purpose, Reservation},
 };
 
@@ -17,8 +18,8 @@ use crate::{
 pub(super) struct KeyPauses {
     /// The keys that get no create now, each with the cause.
     pub paused: BTreeMap<Name, Error>,
-    /// The keys whose last create failed, the one that has waited longest first.
-    pub failed: Vec<Name>,
+    /// Why the keys that were waiting behind failed ones get no create now, if they do not.
+    pub shared_cause: Option<Error>,
 }
 
 impl<O, V: View> Children<O, V> {
@@ -45,7 +46,12 @@ impl<O, V: View> Children<O, V> {
         Ok(())
     }
 
-    pub(super) fn key_pauses(&self, policy: &Policy<'_, O, V>, active: usize) -> KeyPauses {
+    /// Returns the same twice: with the causes, and as the planner needs it.
+    pub(super) fn key_pauses(
+        &self,
+        policy: &Policy<'_, O, V>,
+        active: usize,
+    ) -> (KeyPauses, KeyHistory) {
         let recent = self
             .kind
             .cache
@@ -65,22 +71,37 @@ impl<O, V: View> Children<O, V> {
                 }
             }
             let permits = backoff.permits_by_key(active, now);
-            (newly_paused, permits, backoff.failed_keys())
+            let behind = backoff.keys_behind_a_failure(now);
+            (newly_paused, permits, backoff.failed_keys(), behind)
         });
-        let (newly_paused, permits, failed) = asked.unwrap_or_default();
+        let Some((newly_paused, permits, failed, (behind_a_failure, shared_permit))) = asked else {
+            return Default::default();
+        };
         let paused: BTreeMap<_, _> = (permits.into_iter())
             .filter_map(|(key, permit)| Some((key, self.obey(permit).err()?)))
             .collect();
         if let Some(cause) = newly_paused.iter().find_map(|key| paused.get(key)) {
             self.pass.failed(cause);
         }
-        KeyPauses { paused, failed }
+        let shared_cause = self.obey(shared_permit).err();
+        let history = KeyHistory {
+            unconfirmed: BTreeSet::new(),
+            paused: paused.keys().cloned().collect(),
+            failed,
+            behind_a_failure,
+            back_off_together: shared_cause.is_some(),
+        };
+        let pauses = KeyPauses {
+            paused,
+            shared_cause,
+        };
+        (pauses, history)
     }
 
-    /// Fails while all keys back off together.
+    /// Fails while no key may get a child.
     pub(super) fn creates_allowed_for_keys(&self) -> Result<usize, Error> {
         let now = Instant::now();
-        let permit = self.tracked(|state| state.create_backoff.permit_for_all_keys(now));
+        let permit = self.tracked(|state| state.create_backoff.permit_of_namespace(now));
         self.obey(permit.ok_or_else(|| Error::conflict("the owner is gone"))?)
     }
 

@@ -1,5 +1,7 @@
 //! How a keyed child shows its key.
 
+use std::sync::Arc;
+
 use crate::{
     Child, View,
     object::{Entry, Name},
@@ -16,7 +18,19 @@ pub(crate) enum Naming<V> {
     /// Its name is generated, and this label has the key.
     Label(String),
     /// Its name is generated, and the author's function reads the key.
-    Read(Box<ReadKey<V>>),
+    Read(Arc<ReadKey<V>>),
+}
+
+// Derived, this would ask the same of `V`.
+impl<V> Clone for Naming<V> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Ordinal => Self::Ordinal,
+            Self::Suffix => Self::Suffix,
+            Self::Label(label) => Self::Label(label.clone()),
+            Self::Read(read) => Self::Read(read.clone()),
+        }
+    }
 }
 
 impl<V: View> Naming<V> {

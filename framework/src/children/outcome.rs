@@ -25,6 +25,8 @@ pub(crate) struct Finished {
     pub result: Result<Scaled, Error>,
     /// Whether no child is missing, and none that can be removed is left to remove.
     pub is_reached: bool,
+    /// How many children there are meant to be for now. A surge makes it more than the replicas.
+    pub planned_total: usize,
 }
 
 impl Finished {
@@ -33,6 +35,7 @@ impl Finished {
         Self {
             result,
             is_reached: false,
+            planned_total: 0,
         }
     }
 }

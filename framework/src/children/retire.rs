@@ -140,7 +140,8 @@ impl<O, V: View> Children<O, V> {
         let planned = Entry::Decoded(planned.clone());
         let is_as_chosen = [policy.state(&planned), State::Draining].contains(&policy.state(&live))
             && (policy.traits)(&live) == (policy.traits)(&planned);
-        let is_victim = is_marked || is_as_chosen;
+        let has_ended = matches!(live.state(), State::Succeeded | State::Failed);
+        let is_victim = (is_marked || is_as_chosen) && !has_ended;
         Ok(live.child().filter(|_| is_victim).cloned())
     }
 

@@ -10,6 +10,7 @@ use super::{
     handle::{Children, reconcile_ended},
     outcome::{Finished, Scaled},
     policy::{Policy, Removal, Retire},
+    sources::Sources,
     template::Template,
     turns::in_turn,
 };
@@ -116,7 +117,8 @@ impl<'a, O, V: View> Scale<'a, O, V> {
         self
     }
 
-    /// Asks `retire` before each victim is deleted, so that it can be drained or deregistered.
+    /// Asks `retire` before each victim is deleted, so that it can be drained or deregistered. One whose
+    /// view says that it has failed or succeeded is deleted without asking.
     ///
     /// Each call gets the child as a live read has just shown it. From the first call on, the
     /// victim no longer counts, and it stays a victim until the answer is [`Retire::Refused`] or it
@@ -152,8 +154,7 @@ where
         &mut self,
         goal: Goal,
         policy: &Policy<'_, O, V>,
-        current: &Blueprint<'b, V::Resource>,
-        outdated: Option<&Blueprint<'b, V::Resource>>,
+        sources: &Sources<'b, V::Resource>,
     ) -> Finished {
         self.wanted.insert(policy.group.clone(), goal.replicas);
         let this = &*self;
@@ -164,7 +165,7 @@ where
             let turn = this
                 .tracked(|state| state.scaling.clone())
                 .ok_or_else(reconcile_ended)?;
-            let executor = Executor::new(this, goal, policy, current, outdated);
+            let executor = Executor::new(this, goal, policy, sources);
             in_turn(turn, &policy.group, executor.run()).await
         };
         let finished = this.pass.ended().run_until_cancelled(scaling).await;
@@ -194,10 +195,9 @@ where
             let replicas = self.wanted.ok_or_else(negative_count)?;
             let goal = Goal::pool(replicas, None);
             let blueprint = Blueprint::new(self.template, self.children.name_prefix());
-            self.children
-                .run_scaling(goal, &self.policy, &blueprint, None)
-                .await
-                .result
+            let sources = Sources::of_one(blueprint);
+            let scaling = self.children.run_scaling(goal, &self.policy, &sources);
+            scaling.await.result
         }
         .boxed()
     }

@@ -83,6 +83,14 @@ impl<'a, K> Template<'a, K> {
         }
     }
 
+    /// The child, unless it comes from an author's `make`, which may have side effects.
+    pub(crate) fn fixed_child(&self) -> Option<K> {
+        match &self.recipe {
+            Recipe::Fixed(build) => Some(build()),
+            Recipe::Made(_) => None,
+        }
+    }
+
     pub(crate) fn with_label(mut self, key: &str, value: &str) -> Self {
         self.label = Some((key.to_owned(), value.to_owned()));
         self

@@ -90,6 +90,11 @@ impl ApiError {
         }
     }
 
+    /// Whether the server has looked at the request and said no.
+    pub fn is_refusal(&self) -> bool {
+        self.code().is_some() && !self.may_have_committed()
+    }
+
     /// Whether the server, or its storage, may be down.
     pub fn suggests_outage(&self) -> bool {
         matches!(self, Self::NoAnswer(_)) || self.code() >= Some(500)

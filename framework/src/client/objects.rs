@@ -8,12 +8,11 @@ use kube::{
 use parking_lot::Mutex;
 
 use super::{
-    ApiError, fetch,
+    ApiError, dry_run, fetch,
     format::{for_view, lingers},
 };
 use crate::{
     DecodeError, Filter, Meta, View,
-    error::status::exceeds_quota,
     object::{Decoder, Edit, Encoded, Entry, Key, Style, json_as_yaml},
 };
 
@@ -110,19 +109,9 @@ impl<V: View> Objects<V> {
 
     /// Whether the API server would find `body` valid as a new object. Nothing is stored.
     pub async fn is_valid_as_new(&self, key: &Key, body: Vec<u8>) -> Result<bool, ApiError> {
-        let params = PostParams {
-            dry_run: true,
-            field_manager: None,
-        };
-        match self
-            .send(Self::collection(key).create(&params, body)?)
-            .await
-        {
+        match dry_run::<V::Resource>(&self.client, &key.namespace, body).await {
             Err(error) if error.code() == Some(422) => Ok(false),
-            // The quota, which counts the old object, and the name are looked at after validation.
-            Err(ApiError::Status { status, .. }) if exceeds_quota(&status) => Ok(true),
-            Err(error) if !error.has_reason("AlreadyExists") => Err(error),
-            _ => Ok(true),
+            answer => answer.map(|_| true),
         }
     }
 

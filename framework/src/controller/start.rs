@@ -1,11 +1,13 @@
 //! From a controller's declaration to its permissions, and to its running workers.
 
 use std::{
+    any::TypeId,
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::select_all};
+use k8s_openapi::api::core::v1::{Pod, PodTemplate};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -25,6 +27,7 @@ use crate::{
     Filter,
     manifests::Permission,
     object::{Key, is_namespaced},
+    revisions::StoredRevision,
     tracking::Urgency,
 };
 
@@ -61,6 +64,13 @@ impl<O: AnyOwner> Runnable for Controller<O> {
                 .iter()
                 .map(|_| Permission::on::<O>(&["patch"])),
         );
+        let subscriptions = || self.subscriptions.iter();
+        if subscriptions().any(|it| it.view == TypeId::of::<StoredRevision>())
+            && subscriptions().any(|it| it.is_controlled && it.resource == TypeId::of::<Pod>())
+        {
+            // A dry run of one tells whether two Pod templates mean the same. None is ever stored.
+            all.push(Permission::on::<PodTemplate>(&["create"]));
+        }
         for subscription in &self.subscriptions {
             if subscription.is_controlled {
                 // Admission can demand this of whoever sets `blockOwnerDeletion`.

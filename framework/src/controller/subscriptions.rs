@@ -34,6 +34,7 @@ type Connect<O> = Box<
 
 pub(super) struct Subscription<O> {
     pub view: TypeId,
+    pub resource: TypeId,
     pub permission: Permission,
     /// Whether the owner controls these objects.
     pub is_controlled: bool,
@@ -46,6 +47,7 @@ impl<O> Subscription<O> {
     fn new<V: View>(verbs: &[&str], connect: Connect<O>) -> Self {
         Self {
             view: TypeId::of::<V>(),
+            resource: TypeId::of::<V::Resource>(),
             permission: Permission::on::<V::Resource>(verbs),
             is_controlled: false,
             dependent_kind: None,

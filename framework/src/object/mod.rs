@@ -1,6 +1,7 @@
 //! An object as the framework holds it: an identity that always decodes, and a view of the rest.
 
 mod child;
+pub(crate) mod comparable;
 mod decode;
 mod digest;
 mod edit;

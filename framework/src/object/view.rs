@@ -77,6 +77,12 @@ pub trait View: DeserializeOwned + Send + Sync + 'static {
     fn counts_as_ready_since(&self) -> Option<Timestamp> {
         None
     }
+
+    /// Since when it has not been ready, by which a rollout tells a lasting failure from a passing
+    /// one. By default, since the controller first saw it so.
+    fn counts_as_unready_since(&self) -> Option<Timestamp> {
+        None
+    }
 }
 
 pub(crate) fn is_namespaced<K: Resource + 'static>() -> bool {

@@ -1,7 +1,7 @@
 //! The steps that create missing children.
 
 use super::{
-    goal::Goal,
+    goal::{Goal, RevisionIndex},
     needs::Needs,
     progress::CreationProgress,
     snapshot::Snapshot,
@@ -11,6 +11,7 @@ use super::{
 /// Creates in batches of 1, 2, 4 and so on, so that a create which cannot succeed is sent once and
 /// not hundreds of times. `batch` is given the size of the next one.
 pub(super) fn in_growing_batches<V>(
+    revision: RevisionIndex,
     missing: usize,
     progress: &CreationProgress,
     batch: impl FnOnce(usize) -> Step<V>,
@@ -20,15 +21,16 @@ pub(super) fn in_growing_batches<V>(
     }
     // The allowance is at most what was missing at the check. So a child that fails or vanishes
     // during this call is replaced only by the next, which checks again.
-    let Some(allowed) = progress.allowed else {
-        return Some(Step::CheckBeforeCreating { missing });
+    let Some(allowance) = progress.by_revision.get(&revision) else {
+        return Some(Step::CheckBeforeCreating { revision, missing });
     };
     if progress.created == MAX_PER_CALL {
         return Some(Step::Requeue);
     }
     let size = 2usize
-        .saturating_pow(progress.batches)
-        .min(allowed.min(MAX_PER_CALL) - progress.created);
+        .saturating_pow(allowance.batches)
+        .min(allowance.left.min(missing))
+        .min(MAX_PER_CALL - progress.created);
     (size > 0).then(|| batch(size))
 }
 
@@ -38,23 +40,18 @@ pub(super) fn create_missing<V>(
     seen: &Snapshot<V>,
     progress: &CreationProgress,
 ) -> Option<Step<V>> {
-    let missing = needs.create_outdated + needs.create_current;
-    in_growing_batches(missing, progress, |size| {
-        let outdated = needs.create_outdated > 0;
-        let count = size.min(if outdated {
-            needs.create_outdated
-        } else {
-            needs.create_current
-        });
-        let reserved: Vec<_> = seen.reserved_names.iter().take(count).cloned().collect();
-        // An earlier create under a reserved name may win, with another revision than is wanted now.
-        // A rollout must see that before it goes on.
-        let must_wait = goal.rollout.is_some() && !reserved.is_empty();
-        let new = if must_wait { 0 } else { count - reserved.len() };
-        Step::Create(CreateBatch {
-            reserved,
-            new,
-            outdated,
+    needs.creates.iter().find_map(|&(revision, missing)| {
+        in_growing_batches(revision, missing, progress, |count| {
+            let reserved: Vec<_> = seen.reserved_names.iter().take(count).cloned().collect();
+            // An earlier create under a reserved name may win, with another revision than is wanted now.
+            // A rollout must see that before it goes on.
+            let must_wait = goal.rollout.is_some() && !reserved.is_empty();
+            let new = if must_wait { 0 } else { count - reserved.len() };
+            Step::Create(CreateBatch {
+                reserved,
+                new,
+                revision,
+            })
         })
     })
 }

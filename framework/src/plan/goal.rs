@@ -7,7 +7,7 @@ use crate::object::Name;
 pub(crate) struct Goal {
     /// How many children should be active.
     pub replicas: usize,
-    /// `None` for `scale_to`, where every child is of the current revision and there is no budget.
+    /// `None` for `scale_to`, where every child is of the wanted revision and there are no limits.
     pub rollout: Option<Rollout>,
     /// For `keep_each`, which wants one child for each key, and always has a `rollout` too.
     pub keyed: Option<Keyed>,
@@ -32,14 +32,32 @@ pub(crate) struct Keyed {
     pub tolerated: HashSet<Name>,
     /// Whether children come and go one at a time, in the order of their keys.
     pub ordered: bool,
+    /// Whether each key decides its child's name, as in a StatefulSet.
+    pub fixes_names: bool,
     /// Whether a ranker chooses which outdated child is replaced next. Otherwise the last key's is.
     pub ranked: bool,
     /// Whether the children of unwanted keys must wait for a later call.
     pub spares_unwanted: bool,
 }
 
-/// How outdated children give way to those of the current revision. Every number counts children.
-#[derive(Clone, Copy)]
+/// A position in [`Rollout::revisions`].
+pub(crate) type RevisionIndex = usize;
+
+/// The revision that is being rolled out. For `scale_to`, every child is of this one.
+pub(crate) const WANTED: RevisionIndex = 0;
+/// Stands for whatever made the children whose label names no stored revision.
+pub(crate) const UNKNOWN: RevisionIndex = 1;
+
+#[derive(Clone, Default)]
+pub(crate) struct KnownRevision {
+    pub id: String,
+    /// Whether children can be made from it.
+    pub can_create: bool,
+    /// Whether it has ever been `currentRevision`.
+    pub has_completed: bool,
+}
+
+/// How outdated children give way to those of the wanted revision. Every number counts children.
 pub(crate) struct Rollout {
     pub mode: Mode,
     /// How many may exist beyond the replicas.
@@ -48,8 +66,36 @@ pub(crate) struct Rollout {
     pub max_unavailable: usize,
     /// Whether children that are on their way out still take up a surge slot.
     pub count_leaving: bool,
-    /// Whether there is an earlier revision to create outdated children from.
-    pub has_earlier_revision: bool,
+    /// [`WANTED`], [`UNKNOWN`], and then the other stored revisions, oldest first.
+    pub revisions: Vec<KnownRevision>,
+    /// The last revision whose rollout has completed.
+    pub current: Option<RevisionIndex>,
+}
+
+impl Rollout {
+    /// The outdated revisions in the order in which they give way: first those that never completed.
+    pub fn outdated(&self) -> Vec<RevisionIndex> {
+        let mut outdated: Vec<_> = (UNKNOWN..self.revisions.len()).collect();
+        outdated.sort_by_key(|revision| self.revisions[*revision].has_completed);
+        outdated
+    }
+
+    /// Whether a lost child of this outdated revision comes back as it was. It does not if the wanted
+    /// revision is the last that is known to work, as in a rollback.
+    pub fn restores(&self, revision: RevisionIndex) -> bool {
+        self.revisions[revision].can_create
+            && self.current != Some(WANTED)
+            && matches!(self.mode, Mode::Rolling { .. } | Mode::Paused)
+    }
+
+    /// The revision that a partition makes its missing children from.
+    pub fn partitions_revision(&self) -> Option<RevisionIndex> {
+        self.current.filter(|current| self.restores(*current))
+    }
+
+    pub fn index_of(&self, id: &str) -> Option<RevisionIndex> {
+        self.revisions.iter().position(|revision| revision.id == id)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,6 +106,6 @@ pub(crate) enum Mode {
     Recreate,
     /// Replace only the children that go by themselves.
     OnDelete,
-    /// Only scale, and do not move towards the current revision.
+    /// Only scale, and do not move towards the wanted revision.
     Paused,
 }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     creation::in_growing_batches,
+    goal::WANTED,
     progress::{CreationProgress, Outcome, RemovalProgress},
     removal::{BATCH, Pool, has_stopped},
     snapshot::{Member, Snapshot},
@@ -65,14 +66,25 @@ pub(super) fn create_for_keys<V>(
     seen: &Snapshot<V>,
     progress: &CreationProgress,
 ) -> Option<Step<V>> {
-    let mut due = survey.to_create.clone();
-    due.retain(|it| !seen.keys.paused.contains(&it.key) && !progress.tried_keys.contains(&it.key));
-    // A call stops creating at its first failure, so keys that have failed before go last. Otherwise
-    // one bad key would starve those after it.
-    let failed: HashMap<_, _> = seen.keys.failed.iter().zip(1usize..).collect();
-    due.sort_by_key(|it| failed.get(&it.key).copied());
-    in_growing_batches(due.len(), progress, |size| {
-        due.truncate(size);
-        Step::CreateKeyed(due)
+    let keys = &seen.keys;
+    let backs_off = |key| {
+        keys.paused.contains(key) || (keys.back_off_together && keys.behind_a_failure.contains(key))
+    };
+    let due = survey.to_create.iter();
+    let due = due.filter(|it| !backs_off(&it.key) && !progress.tried_keys.contains(&it.key));
+    let mut due: Vec<_> = due.cloned().collect();
+    // A call stops creating at its first failure, so the keys that are likely to fail go last. Otherwise
+    // they would starve a key that has just lost its child.
+    let failed: HashMap<_, _> = keys.failed.iter().zip(1usize..).collect();
+    due.sort_by_key(|it| {
+        let is_behind_a_failure = keys.behind_a_failure.contains(&it.key);
+        (failed.get(&it.key).copied(), is_behind_a_failure)
+    });
+    in_growing_batches(WANTED, due.len(), progress, |size| {
+        let waiting = due.split_off(size);
+        Step::CreateKeyed {
+            batch: due,
+            waiting: waiting.into_iter().map(|create| create.key).collect(),
+        }
     })
 }

@@ -1,9 +1,11 @@
 //! The planner with keys. Each word has the children of one key, from key 0 on, and `-` stands for
-//! none. The letters are those of the rollout tests, and `f` is a child that has failed.
+//! none. The [fixtures](super::fixtures) say what each letter stands for.
+
+use std::sync::Arc;
 
 use super::{
-    Body, Goal, Identity, Keyed, Member, Mode, Outcome, Progress, Role, Rollout, Snapshot, Step,
-    Traits, plan,
+    Body, Goal, Identity, Keyed, Member, Mode, Outcome, Progress, Snapshot, Step, WANTED,
+    fixtures::{LETTERS, OLD, member, next_step, rollout},
 };
 use crate::{PodView, fixtures::child};
 
@@ -12,22 +14,11 @@ fn snapshot(children: &str) -> Snapshot<PodView> {
     let each = keyed.flat_map(|(key, word)| word.chars().enumerate().map(move |it| (key, it)));
     let each = each.filter(|(_, (_, letter))| *letter != '-');
     Snapshot::new(each.map(|(key, (n, letter))| Member {
-        entry: child(&format!("{key}{letter}{n}"), 1),
-        role: match letter {
-            'P' => Role::NotRemovable,
-            'X' => Role::Refusing,
-            't' => Role::Terminating,
-            _ => Role::Candidate,
-        },
-        traits: Traits {
-            outdated: !matches!(letter, 'n' | 'N' | 'f'),
-            ready: letter.is_uppercase() || letter == 'r',
-            available: letter.is_uppercase(),
-        },
         identity: Some(Identity {
             key: key.to_string().into(),
             is_finished: letter == 'f',
         }),
+        ..member(&format!("{key}{letter}{n}"), letter)
     }))
 }
 
@@ -41,34 +32,33 @@ fn goal(options: &str) -> Goal {
         ("paused", Mode::Paused),
     ];
     let mode = modes.into_iter().find(|(name, _)| has(name));
+    let max_unavailable = if has("recreate") {
+        3
+    } else {
+        usize::from(!has("surge")) + usize::from(has("two"))
+    };
+    let mode = mode.map_or(Mode::Rolling { partition: 0 }, |it| it.1);
+    let mut rollout = rollout(mode, has("surge").into(), max_unavailable);
+    rollout.count_leaving = has("count-leaving");
     Goal {
         replicas: 3,
-        rollout: Some(Rollout {
-            mode: mode.map_or(Mode::Rolling { partition: 0 }, |it| it.1),
-            max_surge: has("surge").into(),
-            max_unavailable: if has("recreate") {
-                3
-            } else {
-                usize::from(!has("surge")) + usize::from(has("two"))
-            },
-            count_leaving: has("count-leaving"),
-            has_earlier_revision: true,
-        }),
+        rollout: Some(rollout),
         keyed: Some(Keyed {
             wanted: ["0", "1", "2"].map(Into::into).into(),
             tolerated: has("tolerate-3").then(|| "3".into()).into_iter().collect(),
             ordered: has("ordered"),
+            fixes_names: !has("daemon") && !has("surge"),
             ranked: has("ranked"),
             spares_unwanted: false,
         }),
     }
 }
 
-fn first_step(options: &str, seen: &Snapshot<PodView>) -> String {
+fn first_step(options: &str, seen: &mut Snapshot<PodView>) -> String {
     let mut progress = Progress::default();
-    progress.record_allowance(100);
-    progress.creation.batches = 5;
-    let (verb, words): (_, Vec<String>) = match plan(&goal(options), seen, &progress) {
+    progress.record_allowance(WANTED, 100);
+    (0..5).for_each(|_| progress.record_creates(WANTED, 0, false));
+    let (verb, words): (_, Vec<String>) = match next_step(&goal(options), seen, &progress) {
         Step::Remove(victims) => {
             let names = victims.iter().map(|it| it.child().name()[..2].into());
             ("remove", names.collect())
@@ -78,11 +68,10 @@ fn first_step(options: &str, seen: &Snapshot<PodView>) -> String {
             ("rank", names.collect())
         }
         Step::CancelRemoval(children) => ("cancel", vec![children[0].name()[..2].into()]),
-        Step::CreateKeyed(creates) => {
+        Step::CreateKeyed { batch: creates, .. } => {
             let letter = |body| match body {
-                Body::Current => 'n',
-                Body::Outdated => 'o',
-                Body::AsLastSent => '=',
+                Body::Of(revision) => LETTERS[revision],
+                Body::AsLastSent => "=",
             };
             let each = creates.iter();
             let each = each.map(|it| format!("{}{}", it.key, letter(it.body)));
@@ -104,14 +93,25 @@ fn each_state_of_the_keys_gets_the_step_that_the_limits_allow() {
         ("", "n N N N N", "remove 4N 3N"),
         ("", "O O O", "remove 2O"),
         ("", "O O n", "wait"),
-        ("", "o O n", "remove 0o"),
+        ("", "o O n", "wait"),
+        ("", "o o o", "remove 2o"),
+        ("", "b o O", "remove 0b"),
+        ("", "n O b", "remove 2b"),
+        ("", "b O n", "wait"),
+        ("daemon", "b O n", "remove 0b"),
+        ("daemon", "o l n", "remove 1l"),
+        ("", "o l n", "wait"),
         ("", "O O P", "remove 1O"),
         ("", "O On N", "remove 1n"),
         ("", "r r r", "wait"),
         ("surge", "O O rn", "wait"),
         ("surge", "O O XN", "wait"),
-        ("recreate", "r r r", "remove 0r 1r 2r"),
-        ("ordered", "o o n", "remove 0o"),
+        ("recreate", "r r r", "remove 2r 1r 0r"),
+        ("ordered", "o o n", "wait"),
+        ("ordered", "o O O", "wait"),
+        ("ordered", "l O O", "remove 0l"),
+        ("ordered", "b - -", "remove 0b"),
+        ("ordered", "l O n", "wait"),
         ("ordered two", "O N -", "create 2n"),
         ("ordered two", "n O O", "wait"),
         ("ordered two", "O O O", "remove 2O 1O"),
@@ -120,6 +120,7 @@ fn each_state_of_the_keys_gets_the_step_that_the_limits_allow() {
         ("ordered", "N n -", "wait"),
         ("ordered", "N N N N N", "remove 4N"),
         ("ordered", "N N N N t", "wait"),
+        ("ordered", "N N N t o", "wait"),
         ("ordered", "N n N N", "wait"),
         ("ordered", "O O O t", "wait"),
         ("ordered", "O O O O P", "remove 2O"),
@@ -128,6 +129,8 @@ fn each_state_of_the_keys_gets_the_step_that_the_limits_allow() {
         ("surge", "O O On", "wait"),
         ("surge", "O O ON", "remove 2O"),
         ("surge", "O O Oo", "remove 2o"),
+        ("surge", "o O O", "create 0n"),
+        ("surge", "o o on", "wait"),
         ("surge", "O O tN", "create 1n"),
         ("surge count-leaving", "O O tN", "wait"),
         ("surge", "O O PN", "remove 2N"),
@@ -137,12 +140,11 @@ fn each_state_of_the_keys_gets_the_step_that_the_limits_allow() {
         ("recreate", "O O -", "remove 1O 0O"),
         ("recreate", "t - -", "wait"),
         ("on-delete", "o O -", "create 2n"),
-        ("paused", "O - N", "create 1o"),
         ("tolerate-3", "N N N N", "wait"),
         ("tolerate-3", "N N n O", "wait"),
         ("tolerate-3", "N N N O", "remove 3O"),
     ] {
-        let taken = first_step(options, &snapshot(children));
+        let taken = first_step(options, &mut snapshot(children));
         assert_eq!(taken, step, "{children} with {options:?}");
     }
 }
@@ -153,7 +155,7 @@ fn unconfirmed_removal_makes_its_key_unavailable() {
     {
         let mut seen = snapshot(children);
         seen.unconfirmed_deletes.insert(at_risk.into(), "rule");
-        assert_eq!(first_step("ordered", &seen), step);
+        assert_eq!(first_step("ordered", &mut seen), step);
     }
 }
 
@@ -166,7 +168,7 @@ fn unconfirmed_create_holds_its_share_of_the_surge_and_is_sent_again() {
     ] {
         let mut seen = snapshot(children);
         seen.keys.unconfirmed.insert("0".into());
-        assert_eq!(first_step("surge", &seen), step, "{children}");
+        assert_eq!(first_step("surge", &mut seen), step, "{children}");
     }
 }
 
@@ -182,18 +184,22 @@ fn unconfirmed_create_of_an_unwanted_key_is_repeated_only_if_it_holds_up_the_rol
     ] {
         let mut seen = snapshot(children);
         seen.keys.unconfirmed.insert("3".into());
-        assert_eq!(first_step(options, &seen), step, "{options}: {children}");
+        assert_eq!(
+            first_step(options, &mut seen),
+            step,
+            "{options}: {children}"
+        );
     }
 }
 
 #[test]
 fn key_whose_duplicate_cannot_be_removed_gets_no_third_child() {
-    let (seen, mut progress) = (snapshot("N N Oo"), Progress::default());
+    let (mut seen, mut progress) = (snapshot("N N Oo"), Progress::default());
     let duplicate = child("2o1", 1);
     progress.record_removal(duplicate.child().unwrap(), Outcome::Failed, &seen);
     let mut goal = goal("surge");
     goal.rollout.iter_mut().for_each(|it| it.max_surge = 2);
-    assert!(matches!(plan(&goal, &seen, &progress), Step::Done));
+    assert!(matches!(next_step(&goal, &mut seen, &progress), Step::Done));
 }
 
 #[test]
@@ -201,5 +207,34 @@ fn key_that_keeps_failing_holds_up_no_other() {
     let mut seen = snapshot("- f -");
     seen.keys.failed.push("0".into());
     seen.keys.paused.insert("1".into());
-    assert_eq!(first_step("", &seen), "create 2n 0n");
+    assert_eq!(first_step("", &mut seen), "create 2n 0n");
+}
+
+#[test]
+fn key_that_loses_its_child_does_not_wait_behind_keys_that_fail() {
+    let mut seen = snapshot("- - -");
+    seen.keys.behind_a_failure = Arc::new(["0", "1"].map(Into::into).into());
+    assert_eq!(first_step("", &mut seen), "create 2n 0n 1n");
+    seen.keys.back_off_together = true;
+    assert_eq!(first_step("", &mut seen), "create 2n");
+}
+
+#[test]
+fn key_comes_back_in_its_own_revision_until_the_rollout_reaches_it() {
+    for (options, before, children, step) in [
+        ("", "O O n", "- O n", "create 0o"),
+        ("", "O O n", "O - -", "create 1o 2n"),
+        ("ordered", "O O n", "- O n", "create 0o"),
+        ("", "O O n", "O - N", "create 1n"),
+        ("", "O O N", "O - n", "create 1n"),
+        ("paused", "O O N", "O - N", "create 1o"),
+        ("surge", "O O On", "O O n", "create 2o"),
+        ("surge", "O O ON", "O O n", "create 1n"),
+    ] {
+        let (mut earlier, mut seen) = (snapshot(before), snapshot(children));
+        earlier.shares.made_for = OLD;
+        first_step(options, &mut earlier);
+        seen.shares = earlier.shares;
+        assert_eq!(first_step(options, &mut seen), step, "{before}, {children}");
+    }
 }

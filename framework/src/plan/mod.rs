@@ -10,24 +10,33 @@
 //! there still is a surplus, and created only while one is still missing.
 
 mod creation;
+mod division;
+#[cfg(test)]
+mod fixtures;
 mod goal;
 mod keyed;
 #[cfg(test)]
 mod keyed_tests;
 mod needs;
+mod place;
 mod planner;
 mod progress;
+mod proportion;
 mod removal;
 #[cfg(test)]
 mod rollout_tests;
+mod shares;
 mod snapshot;
 mod step;
+mod surge;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod trial;
 
-pub(crate) use goal::{Goal, Keyed, Mode, Rollout};
-pub(crate) use planner::{is_reached, plan, shortfall};
+pub(crate) use goal::{Goal, Keyed, KnownRevision, Mode, RevisionIndex, Rollout, UNKNOWN, WANTED};
+pub(crate) use planner::{is_reached, plan, planned_total, shortfall};
 pub(crate) use progress::{Outcome, Progress};
-pub(crate) use snapshot::{Identity, Member, Role, Snapshot, Traits};
+pub(crate) use shares::{Shares, StoredShares};
+pub(crate) use snapshot::{Identity, KeyHistory, Member, Role, Snapshot, Traits};
 pub(crate) use step::{Body, CreateBatch, KeyedCreate, MAX_PER_CALL, RankRequest, Step};

@@ -2,7 +2,7 @@
 
 use super::{
     creation::create_missing,
-    goal::Goal,
+    goal::{Goal, WANTED},
     keyed::{create_for_keys, remove_from_keys},
     needs::needs,
     progress::Progress,
@@ -20,24 +20,32 @@ pub(crate) fn plan<V: View>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress
     if let Some(step) = continue_draining(seen, removal) {
         return step;
     }
-    let (remove, create) = match Survey::of(goal, seen, removal) {
-        Some(survey) => (
-            remove_from_keys(&survey, seen, removal),
-            create_for_keys(&survey, seen, creation),
-        ),
+    let (shares, remove, create) = match Survey::of(goal, seen, removal) {
+        Some(survey) => {
+            let remove = remove_from_keys(&survey, seen, removal);
+            // Which keys give way is not known until they have been ranked.
+            let is_ranking = matches!(remove, Some(Step::Rank(_)));
+            let shares = (!is_ranking).then(|| survey.shares_before(remove.as_ref()));
+            (shares, remove, create_for_keys(&survey, seen, creation))
+        }
         None => {
             let needs = needs(goal, seen, removal);
-            (
-                remove_excess(&needs, seen, removal),
-                create_missing(goal, &needs, seen, creation),
-            )
+            let remove = remove_excess(&needs, seen, removal);
+            let create = create_missing(goal, &needs, seen, creation);
+            (needs.shares, remove, create)
         }
     };
-    let remove = remove.or_else(|| goal.rollout.and_then(|_| cancel_unwanted(seen, removal)));
-    match remove {
+    if let Some(shares) = shares.filter(|_| !removal.storing_failed)
+        && (shares != seen.shares.shares || seen.shares.made_for != WANTED)
+    {
+        return Step::Record(shares);
+    }
+    let cancel = || cancel_unwanted(seen, removal).filter(|_| goal.rollout.is_some());
+    match remove.or_else(cancel) {
         // Children that are missing must not wait for the removals that are left over.
-        Some(Step::Requeue) | None => create.or(remove).unwrap_or(Step::Done),
+        Some(Step::Requeue) => create.unwrap_or(Step::Requeue),
         Some(step) => step,
+        None => create.unwrap_or(Step::Done),
     }
 }
 
@@ -49,19 +57,27 @@ pub(crate) fn is_reached<V>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress
     if let Some(survey) = Survey::of(goal, seen, &progress.removal) {
         return survey.is_reached;
     }
-    let needs = needs(goal, seen, &progress.removal);
-    let removable = |outdated| {
-        let refused = progress
-            .removal
-            .refused(seen)
-            .filter(|it| it.traits.outdated == outdated);
+    let has_removable = |revision| {
+        let refused = progress.removal.refused(seen);
+        let refused = refused.filter(|member| member.traits.revision == revision);
         let candidates =
-            seen.count(|it| it.presence == Presence::Candidate && it.traits.outdated == outdated);
+            seen.count(|it| it.presence == Presence::Candidate && it.traits.revision == revision);
         candidates > refused.count()
     };
-    seen.active() >= goal.replicas
-        && !(needs.excess_outdated > 0 && removable(true))
-        && !(needs.excess_current > 0 && removable(false))
+    let in_excess = needs(goal, seen, &progress.removal).in_excess;
+    seen.active() >= goal.replicas && !in_excess.into_iter().any(has_removable)
+}
+
+/// How many children there are meant to be for now: the replicas, and a pool's surge while it is in use.
+pub(crate) fn planned_total<V>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress<V>) -> usize {
+    if goal.keyed.is_some() {
+        return goal.replicas;
+    }
+    let shares = needs(goal, seen, &progress.removal)
+        .shares
+        .unwrap_or_default();
+    let counts = shares.shares.values().map(|share| share.count as usize);
+    counts.sum::<usize>().max(goal.replicas)
 }
 
 /// How many surplus children stay because none of them can be removed.

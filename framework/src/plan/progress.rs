@@ -1,8 +1,11 @@
 //! What one call of `scale_to`, `roll_to` or `keep_each` has done so far. It lasts only as long as that call.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
-use super::snapshot::{Member, Snapshot};
+use super::{
+    goal::RevisionIndex,
+    snapshot::{Member, Snapshot},
+};
 use crate::{
     Child, View,
     object::{Name, Uid},
@@ -42,6 +45,8 @@ pub(super) struct RemovalProgress<V> {
     /// Whether the removal of a victim of the latest ranking has failed.
     pub failed_since_ranking: bool,
     pub ranking_failed: bool,
+    /// Whether new shares could not be stored. The call then goes on by the stored ones.
+    pub storing_failed: bool,
     /// Whether further removals are left to a later pass.
     pub is_put_off: bool,
     /// The last outcome of each victim, unless that was `Changed`.
@@ -60,12 +65,19 @@ pub(super) struct RemovalProgress<V> {
 
 #[derive(Default)]
 pub(super) struct CreationProgress {
-    /// How many children this call may create in all. `None` until that has been checked.
-    pub allowed: Option<usize>,
+    /// For each revision that has been checked. All the creates for keys count as the wanted one's.
+    pub by_revision: BTreeMap<RevisionIndex, Allowance>,
     pub created: usize,
-    pub batches: u32,
     /// The keys that this call has sent a create for. It sends no second one.
     pub tried_keys: HashSet<Name>,
+}
+
+#[derive(Default)]
+pub(super) struct Allowance {
+    /// How many more children this call may create.
+    pub left: usize,
+    /// How many batches it has sent.
+    pub batches: u32,
 }
 
 impl<V> Default for Progress<V> {
@@ -76,6 +88,7 @@ impl<V> Default for Progress<V> {
                 repeated_rankings: 0,
                 failed_since_ranking: false,
                 ranking_failed: false,
+                storing_failed: false,
                 is_put_off: false,
                 outcomes: HashMap::new(),
                 conflicts: HashMap::new(),
@@ -109,6 +122,10 @@ impl<V: View> Progress<V> {
 
     pub fn record_failed_ranking(&mut self) {
         self.removal.ranking_failed = true;
+    }
+
+    pub fn record_failed_storing(&mut self) {
+        self.removal.storing_failed = true;
     }
 
     /// Leaves the removal of further active children to a later pass.
@@ -148,21 +165,23 @@ impl<V: View> Progress<V> {
     }
 
     /// Records the answer to `Step::CheckBeforeCreating`: how many children may be created.
-    pub fn record_allowance(&mut self, count: usize) {
-        self.creation.allowed = Some(count);
+    pub fn record_allowance(&mut self, revision: RevisionIndex, count: usize) {
+        self.creation.by_revision.entry(revision).or_default().left = count;
     }
 
     pub fn record_tried_key(&mut self, key: Name) {
         self.creation.tried_keys.insert(key);
     }
 
-    /// Records what came of a `Step::Create` or `Step::CreateKeyed`. After any failure, nothing more is created.
-    pub fn record_creates(&mut self, created: usize, any_failed: bool) {
-        let creation = &mut self.creation;
-        creation.created += created;
-        creation.batches += 1;
+    /// Records what came of a `Step::Create` or `Step::CreateKeyed`. After any failure, the allowance
+    /// is used up.
+    pub fn record_creates(&mut self, revision: RevisionIndex, created: usize, any_failed: bool) {
+        self.creation.created += created;
+        let allowance = self.creation.by_revision.entry(revision).or_default();
+        allowance.batches += 1;
+        allowance.left = allowance.left.saturating_sub(created);
         if any_failed {
-            creation.allowed = Some(creation.created);
+            allowance.left = 0;
         }
     }
 }

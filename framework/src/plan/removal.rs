@@ -3,7 +3,7 @@
 use super::{
     needs::Needs,
     progress::{Outcome, RemovalProgress},
-    snapshot::{Member, Presence, Role, Snapshot, Traits},
+    snapshot::{Member, Presence, Role, Snapshot},
     step::{MAX_PER_CALL, RankRequest, Step},
 };
 use crate::{Child, View, ranking::Victim};
@@ -12,8 +12,6 @@ use crate::{Child, View, ranking::Victim};
 pub(super) const BATCH: usize = 24;
 /// How often one call ranks again because its victims have changed.
 const MAX_REPEATED_RANKINGS: usize = 3;
-
-type Belongs = fn(Traits) -> bool;
 
 /// Asks again about the victims that earlier passes left draining, whatever the goal is now. Those
 /// that have waited longest come first, in case there are more than one call may ask about.
@@ -43,8 +41,7 @@ pub(super) fn continue_draining<V>(
     (!batch.is_empty()).then_some(Step::Remove(batch))
 }
 
-/// Victims are taken from five pools in turn. Those that cost no budget go first, and among equals the
-/// outdated ones do. The ranker chooses within a pool.
+/// Takes victims from each quota in turn. The ranker chooses within a quota.
 pub(super) fn remove_excess<V: View>(
     needs: &Needs,
     seen: &Snapshot<V>,
@@ -54,41 +51,21 @@ pub(super) fn remove_excess<V: View>(
         return None;
     }
     let taken: Vec<_> = spoken_for(seen, progress)
-        .map(|it| seen.cautious_traits(it))
+        .map(|member| seen.cautious_traits(member))
         .collect();
-    let left = |limit: usize, counts: fn(&Traits) -> bool| {
-        limit.saturating_sub(taken.iter().filter(|it| counts(it)).count())
-    };
-    let budget = left(needs.budget, |it| it.available);
-    let outdated = left(needs.excess_outdated, |it| it.outdated);
-    let pools: [(Belongs, usize); 5] = [
-        (|it| it.outdated && !it.ready, outdated),
-        (
-            |it| !it.outdated && !it.available,
-            left(needs.excess_current_unavailable, |it| !it.outdated),
-        ),
-        (
-            |it| it.outdated && it.ready && !it.available,
-            outdated.min(left(needs.ready_budget, |it| it.ready)),
-        ),
-        (|it| it.outdated && it.available, outdated.min(budget)),
-        (
-            |it| !it.outdated && it.available,
-            left(needs.excess_current, |it| !it.outdated).min(budget),
-        ),
-    ];
-    pools.into_iter().find_map(|(belongs, count)| {
-        let size = seen.count(|it| it.presence == Presence::Candidate && belongs(it.traits));
+    needs.removals.iter().find_map(|quota| {
+        let size = seen.count(|it| it.presence == Presence::Candidate && quota.covers(it.traits));
         if size == 0 && seen.unconfirmed_deletes.is_empty() {
             return None;
         }
-        let admits = &|member: &Member<V>| belongs(seen.cautious_traits(member));
+        let used = taken.iter().filter(|traits| quota.is_used_by(**traits));
+        let admits = &|member: &Member<V>| quota.covers(seen.cautious_traits(member));
         Pool {
             admits,
             seen,
             progress,
         }
-        .remove(count)
+        .remove(quota.count.saturating_sub(used.count()))
     })
 }
 

@@ -1,48 +1,35 @@
-//! The arithmetic of rollouts. A letter stands for a child: `o` is outdated and `n` is current, a
-//! capital is available, and the rest are outdated too: `P` is protected, `X` has refused to retire,
-//! `r` is ready but not yet available, and `t` is terminating.
+//! The arithmetic of a pool's rollout. The [fixtures](super::fixtures) say what each letter stands for.
 
 use super::{
-    Goal, Member, Mode, Progress, Role, Rollout, Snapshot, Step, Traits, needs::needs, plan,
+    Goal, Mode, Progress, Snapshot, Step,
+    fixtures::{LETTERS, member, next_step, rollout},
+    needs::needs,
+    plan,
 };
-use crate::{PodView, fixtures::child};
+use crate::PodView;
 
 const ROLLING: Mode = Mode::Rolling { partition: 0 };
 
 fn snapshot(children: &str) -> Snapshot<PodView> {
-    Snapshot::new(children.chars().enumerate().map(|(n, letter)| Member {
-        entry: child(&format!("{letter}{n}"), 1),
-        role: match letter {
-            'P' => Role::NotRemovable,
-            'X' => Role::Refusing,
-            't' => Role::Terminating,
-            _ => Role::Candidate,
-        },
-        traits: Traits {
-            outdated: !matches!(letter, 'n' | 'N'),
-            ready: letter.is_uppercase() || letter == 'r',
-            available: letter.is_uppercase(),
-        },
-        identity: None,
-    }))
+    let letters = children.chars().enumerate();
+    Snapshot::new(letters.map(|(n, letter)| member(&format!("{letter}{n}"), letter)))
 }
 
 /// With a surge of 1 and no unavailability, or no surge and no budget where the mode has neither.
 fn goal(replicas: usize, mode: Mode) -> Goal {
-    let has_limits = !matches!(mode, Mode::Recreate | Mode::OnDelete);
-    let rollout = Some(Rollout {
-        mode,
-        max_surge: has_limits.into(),
-        max_unavailable: if has_limits { 0 } else { replicas },
-        count_leaving: false,
-        has_earlier_revision: true,
-    });
-    Goal::pool(replicas, rollout)
+    let rollout = match mode {
+        Mode::Recreate | Mode::OnDelete => rollout(mode, 0, replicas),
+        _ => rollout(mode, 1, 0),
+    };
+    Goal::pool(replicas, Some(rollout))
 }
 
-fn first_step(goal: &Goal, seen: &Snapshot<PodView>) -> String {
-    let progress = Progress::default();
-    match plan(goal, seen, &progress) {
+fn first_step(goal: &Goal, seen: &mut Snapshot<PodView>) -> String {
+    describe(goal, seen, &Progress::default())
+}
+
+fn describe(goal: &Goal, seen: &mut Snapshot<PodView>, progress: &Progress<PodView>) -> String {
+    match next_step(goal, seen, progress) {
         Step::Rank(request) => {
             let letters = request.candidates.iter().map(|it| &it.name()[..1]);
             format!(
@@ -54,16 +41,20 @@ fn first_step(goal: &Goal, seen: &Snapshot<PodView>) -> String {
         Step::Remove(victims) => format!("resend {}", victims[0].child().name()),
         Step::CancelRemoval(children) => format!("cancel {}", children[0].name()),
         Step::CheckBeforeCreating { .. } => {
-            let needs = needs(goal, seen, &progress.removal);
-            let [outdated, current] = [("o", needs.create_outdated), ("n", needs.create_current)];
-            format!(
-                "create {}{}",
-                outdated.0.repeat(outdated.1),
-                current.0.repeat(current.1)
-            )
+            let creates = needs(goal, seen, &progress.removal).creates.into_iter();
+            let letters = creates.map(|(revision, count)| LETTERS[revision].repeat(count));
+            format!("create {}", letters.collect::<String>())
         }
         _ => "done".into(),
     }
+}
+
+/// The `children`, with the shares that were stored for those `before`.
+fn after(goal: &Goal, before: &str, children: &str) -> Snapshot<PodView> {
+    let (mut earlier, mut seen) = (snapshot(before), snapshot(children));
+    first_step(goal, &mut earlier);
+    seen.shares = earlier.shares;
+    seen
 }
 
 #[test]
@@ -73,8 +64,13 @@ fn each_mode_takes_the_step_that_its_limits_allow() {
         (ROLLING, 3, "OOO", "create n"),
         (ROLLING, 3, "OOOn", "done"),
         (ROLLING, 3, "OOON", "remove 1 of OOO"),
-        (ROLLING, 3, "OOon", "remove 1 of o"),
-        (ROLLING, 3, "O", "create nnn"),
+        (ROLLING, 3, "OOon", "done"),
+        (ROLLING, 3, "ooon", "done"),
+        (ROLLING, 3, "OOoN", "remove 1 of o"),
+        (ROLLING, 3, "OOob", "remove 1 of b"),
+        (ROLLING, 3, "uuun", "done"),
+        (ROLLING, 3, "O", "create oon"),
+        (ROLLING, 3, "U", "create nnn"),
         (ROLLING, 3, "OOtN", "create n"),
         (ROLLING, 3, "PPN", "done"),
         (ROLLING, 3, "PNNN", "remove 1 of NNN"),
@@ -91,6 +87,8 @@ fn each_mode_takes_the_step_that_its_limits_allow() {
         (partition(2), 3, "OON", "done"),
         (partition(2), 3, "N", "create oo"),
         (partition(2), 3, "NNN", "done"),
+        (partition(2), 3, "OOBN", "remove 1 of B"),
+        (partition(2), 3, "UUN", "done"),
         (partition(9), 3, "OOO", "done"),
         (Mode::Recreate, 3, "OOO", "remove 3 of OOO"),
         (Mode::Recreate, 3, "t", "done"),
@@ -103,7 +101,7 @@ fn each_mode_takes_the_step_that_its_limits_allow() {
         (Mode::Paused, 2, "OONN", "remove 1 of NN"),
         (Mode::Paused, 3, "NN", "create n"),
     ] {
-        let taken = first_step(&goal(replicas, mode), &snapshot(children));
+        let taken = first_step(&goal(replicas, mode), &mut snapshot(children));
         assert_eq!(taken, step, "{children} for {replicas}");
     }
 }
@@ -114,7 +112,7 @@ fn terminating_child_takes_a_surge_slot_on_request() {
     goal.rollout
         .iter_mut()
         .for_each(|it| it.count_leaving = true);
-    assert_eq!(first_step(&goal, &snapshot("OOtN")), "done");
+    assert_eq!(first_step(&goal, &mut snapshot("OOtN")), "done");
 }
 
 #[test]
@@ -122,6 +120,35 @@ fn unconfirmed_removal_spends_budget_and_is_resent_or_cancelled() {
     for (children, at_risk, step) in [("OOON", "O1", "resend O1"), ("OOON", "N3", "cancel N3")] {
         let mut seen = snapshot(children);
         seen.unconfirmed_deletes.insert(at_risk.into(), "rule");
-        assert_eq!(first_step(&goal(3, ROLLING), &seen), step);
+        assert_eq!(first_step(&goal(3, ROLLING), &mut seen), step);
     }
+}
+
+#[test]
+fn lost_child_comes_back_in_its_own_revision_unless_that_has_given_it_up() {
+    let goal = goal(3, ROLLING);
+    for (before, children, step) in [
+        ("OOOn", "OOn", "create o"),
+        ("OOOn", "n", "create ooo"),
+        ("OOOn", "OOO", "create n"),
+        ("OOON", "OOn", "create n"),
+    ] {
+        let mut seen = after(&goal, before, children);
+        assert_eq!(first_step(&goal, &mut seen), step, "{before}, {children}");
+    }
+}
+
+#[test]
+fn scaling_in_mid_rollout_is_proportional() {
+    let mut seen = after(&goal(4, ROLLING), "OOOOn", "OOOOn");
+    assert_eq!(first_step(&goal(12, ROLLING), &mut seen), "create oooooonn");
+}
+
+#[test]
+fn share_is_lowered_before_a_child_is_removed() {
+    let (goal, mut progress) = (goal(3, ROLLING), Progress::default());
+    let mut seen = after(&goal, "OOOn", "OOON");
+    assert!(matches!(plan(&goal, &seen, &progress), Step::Record(_)));
+    progress.record_failed_storing();
+    assert_eq!(describe(&goal, &mut seen, &progress), "done");
 }

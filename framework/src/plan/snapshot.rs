@@ -1,9 +1,16 @@
 //! The children of one group, and the writes to them, as the planner sees them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tokio::time::Instant;
 
+use super::{
+    goal::{RevisionIndex, WANTED},
+    shares::StoredShares,
+};
 use crate::{
     Child,
     object::{Entry, Name},
@@ -34,6 +41,10 @@ pub(crate) struct KeyHistory {
     pub paused: BTreeSet<Name>,
     /// Those whose last create failed, the one that has waited longest first.
     pub failed: Vec<Name>,
+    /// Those that were waiting for a create when another key's failed, and may well fail likewise.
+    pub behind_a_failure: Arc<BTreeSet<Name>>,
+    /// Whether so many keys have failed that those behind them back off too.
+    pub back_off_together: bool,
 }
 
 /// What may be done with a child.
@@ -58,14 +69,21 @@ pub(crate) enum Role {
     Terminating,
 }
 
-/// What a rollout needs to know of a child. For `scale_to`, all are always false.
+/// What a rollout needs to know of a child. For `scale_to`, every child has the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Traits {
-    /// It is not of the revision that is being rolled out.
-    pub outdated: bool,
+    pub revision: RevisionIndex,
     pub ready: bool,
     /// It has been ready for long enough.
     pub available: bool,
+    /// It has been unready for so long that no passing trouble explains it.
+    pub long_unready: bool,
+}
+
+impl Traits {
+    pub fn is_outdated(self) -> bool {
+        self.revision != WANTED
+    }
 }
 
 /// What members are counted by, so that no count needs a walk over all of them.
@@ -96,6 +114,7 @@ pub(crate) struct Snapshot<V> {
     /// commit, and reusing the name ensures that only one child results.
     pub reserved_names: Vec<Name>,
     pub keys: KeyHistory,
+    pub shares: StoredShares,
 }
 
 impl<V> Snapshot<V> {
@@ -107,6 +126,7 @@ impl<V> Snapshot<V> {
             unconfirmed_deletes: BTreeMap::new(),
             reserved_names: Vec::new(),
             keys: KeyHistory::default(),
+            shares: StoredShares::default(),
         };
         let named = members.map(|member| (snapshot.count_in(&member), member));
         snapshot.members = named.collect();
@@ -149,6 +169,11 @@ impl<V> Snapshot<V> {
     pub(super) fn count(&self, counts: impl Fn(Class) -> bool) -> usize {
         let classes = self.counts.iter().filter(|(class, _)| counts(**class));
         classes.map(|(_, count)| count).sum()
+    }
+
+    pub(super) fn has_ready_child(&self, revision: RevisionIndex) -> bool {
+        let is_ready = |traits: Traits| traits.revision == revision && traits.ready;
+        self.count(|class| class.is_active() && is_ready(class.traits)) > 0
     }
 
     /// How many active children still have a trait if every unconfirmed removal commits.

@@ -1,5 +1,6 @@
 //! What the planner can answer.
 
+use super::{goal::RevisionIndex, shares::Shares};
 use crate::{Child, object::Name, ranking::Victim};
 
 /// The most children that one call creates, the most that it tries to remove, and the most draining
@@ -8,18 +9,27 @@ pub(crate) const MAX_PER_CALL: usize = 500;
 
 /// A *victim* is a child that has been chosen for removal.
 pub(crate) enum Step<V> {
+    /// Store these shares, so that they outlast the process.
+    Record(Shares),
     /// Ask the ranker which children should go.
     Rank(RankRequest<V>),
     /// Retire and delete these victims, all at the same time.
     Remove(Vec<Victim<V>>),
     /// Move the version of each of these children, so that its unconfirmed removal cannot commit.
     CancelRemoval(Vec<Child<V>>),
-    /// Find out how many of the `missing` children may be created now.
-    CheckBeforeCreating { missing: usize },
+    /// Find out how many of the `missing` children may be created now. Each revision of a pool is
+    /// checked by itself, so that one which is refused holds up no other.
+    CheckBeforeCreating {
+        revision: RevisionIndex,
+        missing: usize,
+    },
     /// Create these children, all at the same time.
     Create(CreateBatch),
-    /// Create one child for each of these keys, all at the same time.
-    CreateKeyed(Vec<KeyedCreate>),
+    /// Create one child for each key of the `batch`, all at the same time. The `waiting` keys are next.
+    CreateKeyed {
+        batch: Vec<KeyedCreate>,
+        waiting: Vec<Name>,
+    },
     /// There is more to do than one call may. Let the other owners have a turn first.
     Requeue,
     /// The victims changed after every ranking. Give up, and have the pass retried.
@@ -40,8 +50,7 @@ pub(crate) struct RankRequest<V> {
 pub(crate) struct CreateBatch {
     pub reserved: Vec<Name>,
     pub new: usize,
-    /// Whether they are of the earlier revision, which only a partition or a pause asks for.
-    pub outdated: bool,
+    pub revision: RevisionIndex,
 }
 
 #[derive(Clone)]
@@ -53,9 +62,7 @@ pub(crate) struct KeyedCreate {
 /// What a keyed create sends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Body {
-    Current,
-    /// As [`CreateBatch::outdated`].
-    Outdated,
+    Of(RevisionIndex),
     /// What the key's unconfirmed create sent. An author is never asked for the child of an unwanted key.
     AsLastSent,
 }

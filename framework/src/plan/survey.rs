@@ -1,21 +1,20 @@
 //! Looks at the children of each key, and says which should go and which keys should get a new one.
 //!
-//! Both limits count keys, and hold however every unconfirmed write ends:
-//!
-//! - A key is **surging** if it has two children, or has one and an unconfirmed create. At most
-//!   `max_surge` keys do. With no surge, a key gets a child only once its last one is wholly gone.
-//! - A key is **available** if it has an available child with no unconfirmed removal. That child is
-//!   removed only while enough other keys stay available.
-//!
-//! A key has at most one unconfirmed create, because each create for it reuses its reserved name.
+//! The three limits count keys, and hold however every unconfirmed write ends. [`surge`](super::surge)
+//! has the first and [`trial`](super::trial) the third. The second is here: a key is **available** if it
+//! has an available child with no unconfirmed removal, and that child is removed only while enough other
+//! keys stay available.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::collections::{HashMap, HashSet};
 
 use super::{
-    goal::{Goal, Keyed, Mode, Rollout},
+    goal::{Goal, Mode, WANTED},
+    place::{Holders, Place, Situation},
     progress::RemovalProgress,
-    snapshot::{Member, Role, Snapshot},
-    step::{Body, KeyedCreate},
+    shares::{Shares, compare_keys},
+    snapshot::{Class, Member, Role, Snapshot},
+    step::{Body, KeyedCreate, Step},
+    surge::Surge,
 };
 use crate::object::Name;
 
@@ -33,48 +32,9 @@ pub(super) struct Survey<'a, V> {
     pub is_reached: bool,
     /// How many children of unwanted keys cannot be removed.
     pub shortfall: usize,
-}
-
-/// The children that have one key.
-struct Holders<'a, V> {
-    /// The one that is most worth keeping comes first.
-    active: Vec<&'a Member<V>>,
-    finished: Vec<&'a Member<V>>,
-    /// Whether any is draining or terminating.
-    has_leaving: bool,
-}
-
-impl<V> Default for Holders<'_, V> {
-    fn default() -> Self {
-        Self {
-            active: Vec::new(),
-            finished: Vec::new(),
-            has_leaving: false,
-        }
-    }
-}
-
-/// A survey that is under way.
-struct Surveyor<'a, V> {
-    keyed: &'a Keyed,
-    rollout: Rollout,
-    seen: &'a Snapshot<V>,
-    progress: &'a RemovalProgress<V>,
-    survey: Survey<'a, V>,
-    /// Whether there is any active outdated child.
-    has_outdated: bool,
-    /// These two count the wanted keys that have been looked at so far.
-    available: usize,
-    unavailable: usize,
-    surging: usize,
-    /// Whether the order of the keys would keep some child waiting if another were replaced now.
-    is_out_of_order: bool,
-    /// Keys whose outdated child could be given a successor before it goes, the first key first.
-    could_surge: Vec<&'a Name>,
-    /// Keys that need no further child, but may get one from an unconfirmed create.
-    surging_by_accident: Vec<&'a Name>,
-    /// Likewise, but the key is no longer wanted, and its child stays.
-    surging_unwanted: Vec<&'a Name>,
+    situation: Situation<'a, V>,
+    places: Vec<Place<'a, V>>,
+    surge: Surge<'a>,
 }
 
 impl<'a, V> Survey<'a, V> {
@@ -85,196 +45,206 @@ impl<'a, V> Survey<'a, V> {
         progress: &'a RemovalProgress<V>,
     ) -> Option<Self> {
         let keyed = goal.keyed.as_ref()?;
-        let surveyor = Surveyor {
-            keyed,
-            rollout: goal.rollout?,
-            seen,
-            progress,
-            survey: Self {
-                free_to_go: Vec::new(),
-                replaceable: Vec::new(),
-                budget: 0,
-                is_ranked: keyed.ranked,
-                to_create: Vec::new(),
-                is_reached: true,
-                shortfall: 0,
+        let mut survey = Self {
+            free_to_go: Vec::new(),
+            replaceable: Vec::new(),
+            budget: 0,
+            is_ranked: keyed.ranked,
+            to_create: Vec::new(),
+            is_reached: true,
+            shortfall: 0,
+            situation: Situation {
+                keyed,
+                rollout: goal.rollout.as_ref()?,
+                seen,
+                progress,
             },
-            has_outdated: seen.count(|it| it.is_active() && it.traits.outdated) > 0,
-            available: 0,
-            unavailable: 0,
-            surging: 0,
-            is_out_of_order: false,
-            could_surge: Vec::new(),
-            surging_by_accident: Vec::new(),
-            surging_unwanted: Vec::new(),
+            places: Vec::new(),
+            surge: Surge::default(),
         };
-        Some(surveyor.run())
+        survey.run();
+        Some(survey)
     }
-}
 
-impl<'a, V> Surveyor<'a, V> {
-    fn run(mut self) -> Survey<'a, V> {
-        let (keyed, mut by_key) = (self.keyed, self.holders_by_key());
-        for (position, key) in keyed.wanted.iter().enumerate() {
-            self.look_at_wanted(position, key, by_key.remove(key).unwrap_or_default());
+    /// The shares that must be stored before the `removal` step, or before any create if there is none.
+    pub fn shares_before(&self, removal: Option<&Step<V>>) -> Shares {
+        let victims: HashSet<_> = match removal {
+            Some(Step::Remove(victims)) => victims.iter().map(|it| it.child().name()).collect(),
+            _ => HashSet::new(),
+        };
+        let situation = &self.situation;
+        // A key whose removal was called off is stored again, but only once no other is due.
+        let is_given_up = |place: &Place<'a, V>, old: &Member<V>| {
+            let has_been_tried = situation.progress.outcomes.contains_key(old.name());
+            let is_undecided = removal.is_some() || has_been_tried || situation.is_at_risk(old);
+            victims.contains(old.name()) || (place.stored_revision.is_none() && is_undecided)
+        };
+        let keys = self.places.iter().map(|place| {
+            let is_kept = !place.old.is_some_and(|old| is_given_up(place, old));
+            let revision = place.revision.filter(|_| is_kept);
+            let id = revision.map(|revision| &*situation.rollout.revisions[revision].id);
+            (&**place.key, id)
+        });
+        if self.places.iter().all(|place| place.revision.is_none()) {
+            return Shares::default();
         }
-        let is_rolled_out = self.survey.is_reached && self.unavailable == 0;
+        Shares::of_keys(keys.collect())
+    }
 
-        let mut others: Vec<_> = by_key.into_iter().collect();
-        // Comparing the length first puts ordinals in the order of their numbers.
-        others.sort_by_key(|(key, _)| Reverse((key.len(), *key)));
-        let (tolerated, unwanted): (Vec<_>, Vec<_>) =
-            (others.into_iter()).partition(|(key, _)| keyed.tolerated.contains(*key));
-        for (key, holders) in tolerated.iter().chain(&unwanted) {
-            self.surging += usize::from(self.is_surging(key, holders));
-            let keeps = |child: &&Member<V>| keyed.tolerated.contains(*key) || self.stays(child);
-            if self.seen.keys.unconfirmed.contains(*key)
-                && holders.active.iter().any(keeps)
-                && !self.is_blocked(holders)
-            {
-                self.surging_unwanted.push(key);
+    fn run(&mut self) {
+        let (keyed, rollout) = (self.situation.keyed, self.situation.rollout);
+        let (mut places, others) = self.situation.places();
+        let trial = self.situation.trial(&places);
+        for position in trial.taken {
+            match places[position].old {
+                Some(old) => self.let_go(&[old], "outdated"),
+                None => places[position].revision = None,
             }
         }
-        for (_, holders) in tolerated {
-            self.look_at_tolerated(holders, is_rolled_out);
+        let first_unavailable = places.iter().position(|place| !place.is_available);
+        // Whether the order of the keys would keep some child waiting if another were replaced now.
+        let mut is_out_of_order = false;
+        for (position, place) in places.iter().enumerate() {
+            let waits = keyed.ordered && first_unavailable.is_some_and(|first| first < position);
+            self.look_at_wanted(place, waits);
+            is_out_of_order |= keyed.ordered && place.holders.active.is_empty();
+            is_out_of_order |= waits && place.is_available && self.situation.is_due(place);
         }
-        let is_scaling_down = self.look_at_unwanted(unwanted.into_iter().map(|it| it.1));
+        let is_scaling_down = self.look_at_others(others, first_unavailable.is_none());
 
-        let must_wait = self.is_out_of_order || (keyed.ordered && is_scaling_down);
-        if must_wait && self.rollout.mode != Mode::Recreate {
-            self.survey.replaceable.clear();
+        let must_wait = is_out_of_order || (keyed.ordered && is_scaling_down);
+        if must_wait && rollout.mode != Mode::Recreate {
+            self.replaceable.clear();
         } else {
-            self.survey.replaceable.reverse();
-            self.add_surge();
+            self.replaceable.reverse();
+            self.surge.to_succeed = self.in_need_of_successors(&places);
         }
-        let floor = keyed
-            .wanted
-            .len()
-            .saturating_sub(self.rollout.max_unavailable);
-        self.survey.budget = self.available.saturating_sub(floor);
-        if self.rollout.mode == Mode::Recreate && self.outdated_are_going() {
-            self.survey.to_create.clear();
+        let surge = std::mem::take(&mut self.surge);
+        self.to_create.extend(self.situation.creates_within(surge));
+
+        let available = places.iter().filter(|place| place.is_available).count();
+        let floor = places.len().saturating_sub(rollout.max_unavailable);
+        self.budget = available.saturating_sub(floor).min(trial.room);
+        if rollout.mode == Mode::Recreate && self.outdated_are_going(&places) {
+            self.to_create.clear();
         }
-        self.survey
+        self.places = places;
     }
 
-    fn holders_by_key(&self) -> HashMap<&'a Name, Holders<'a, V>> {
-        let mut by_key = HashMap::<_, Holders<'a, V>>::new();
-        for member in self.seen.members() {
-            let Some(identity) = &member.identity else {
-                continue;
-            };
-            let holders = by_key.entry(&identity.key).or_default();
-            if !member.class().is_active() {
-                holders.has_leaving = true;
-            } else if identity.is_finished {
-                holders.finished.push(member);
-            } else {
-                holders.active.push(member);
-            }
-        }
-        for holders in by_key.values_mut() {
-            holders.active.sort_by_key(|it| {
-                let is_at_risk = self.seen.unconfirmed_deletes.contains_key(it.name());
-                let created = it.entry.meta().created();
-                (
-                    !self.is_available(it),
-                    !self.is_ready(it),
-                    is_at_risk,
-                    !self.stays(it),
-                    created,
-                )
-            });
-        }
-        by_key
-    }
-
-    fn look_at_wanted(&mut self, position: usize, key: &'a Name, holders: Holders<'a, V>) {
-        let (mode, is_unconfirmed) = (self.rollout.mode, self.seen.keys.unconfirmed.contains(key));
-        // Whether an outdated child of this key stays, and whether a missing one is made outdated.
-        let (is_held, from_earlier) = match mode {
-            Mode::Rolling { partition } => (position < partition, position < partition),
-            Mode::Recreate => (false, false),
-            Mode::OnDelete => (true, false),
-            Mode::Paused => (true, self.has_outdated),
-        };
-        let is_surging = self.is_surging(key, &holders);
-        self.surging += usize::from(is_surging);
+    /// The key `waits` if the keys are ordered and an earlier one is unavailable.
+    fn look_at_wanted(&mut self, place: &Place<'a, V>, waits: bool) {
+        let (key, holders) = (place.key, &place.holders);
+        self.surge.surging += usize::from(self.situation.is_surging(key, holders));
         // A failed child is kept while its key backs off, because its status shows the cause.
-        if !self.seen.keys.paused.contains(key) {
+        if !self.situation.seen.keys.paused.contains(key) {
             self.let_go(&holders.finished, "finished");
         }
-        let is_blocked = self.is_blocked(&holders);
-
-        let (outdated, current): (Vec<_>, Vec<_>) = holders
-            .active
-            .iter()
-            .copied()
-            .partition(|it| it.traits.outdated);
-        for same_revision in [&outdated, &current] {
-            self.let_go(same_revision.get(1..).unwrap_or_default(), "duplicate");
+        for is_outdated in [true, false] {
+            let alike = holders.active.iter();
+            let alike = alike.filter(|child| child.traits.is_outdated() == is_outdated);
+            for duplicate in alike.skip(1) {
+                self.let_go(&[duplicate], "duplicate");
+            }
         }
-        match (outdated.first().copied(), current.first().copied()) {
+        let is_blocked = self.situation.is_blocked(holders);
+        match (place.old, place.new) {
             (None, None) => {
-                self.survey.is_reached = false;
-                self.is_out_of_order |= self.keyed.ordered;
-                let waits_for_earlier_key = self.keyed.ordered && self.unavailable > 0;
-                if !is_blocked && !waits_for_earlier_key {
-                    self.survey.to_create.push(KeyedCreate {
+                self.is_reached = false;
+                if !is_blocked && !waits {
+                    self.to_create.push(KeyedCreate {
                         key: key.clone(),
-                        body: match from_earlier && self.rollout.has_earlier_revision {
-                            true => Body::Outdated,
-                            false => Body::Current,
-                        },
+                        body: Body::Of(place.revision.unwrap_or(WANTED)),
                     });
                 }
             }
-            (Some(old), Some(new)) => self.look_at_pair(old, new, is_held),
-            (Some(old), None) if !is_held && !self.stays(old) => {
-                self.survey.is_reached = false;
-                let is_in_order = !self.keyed.ordered || self.unavailable == 0;
-                if self.is_available(old) {
-                    self.survey.replaceable.push(old);
-                    self.could_surge.extend((!is_blocked).then_some(key));
-                    self.is_out_of_order |= !is_in_order;
-                } else if mode == Mode::Recreate || (is_in_order && !self.is_ready(old)) {
-                    // One that is ready does serve, so it waits until it is available and has its turn.
-                    self.let_go(&[old], "outdated");
+            (Some(old), Some(new)) => self.look_at_pair(place, old, new),
+            (Some(old), None) if self.situation.is_due(place) => {
+                self.is_reached = false;
+                if place.is_available && !self.situation.is_pinned(place) {
+                    self.replaceable.push(old);
                 }
             }
-            _ => (self.surging_by_accident).extend((is_unconfirmed && !is_blocked).then_some(key)),
-        }
-        match holders
-            .active
-            .first()
-            .is_some_and(|it| self.is_available(it))
-        {
-            true => self.available += 1,
-            false => self.unavailable += 1,
+            (None, Some(_)) if place.revision.is_some() => {
+                let revision = place.revision.filter(|_| !is_blocked);
+                self.surge.to_restore.push((key, revision));
+            }
+            _ if self.situation.has_unconfirmed_create(key) && !is_blocked => {
+                self.surge.by_accident.push(key);
+            }
+            _ => {}
         }
     }
 
-    /// One key has both an outdated child and a current one.
-    fn look_at_pair(&mut self, old: &'a Member<V>, new: &'a Member<V>, is_held: bool) {
-        let has_surge = self.rollout.max_surge > 0;
-        if has_surge && self.rollout.mode == Mode::Paused {
+    /// One key has both an outdated child and one of the wanted revision.
+    fn look_at_pair(&mut self, place: &Place<'a, V>, old: &'a Member<V>, new: &'a Member<V>) {
+        let situation = &self.situation;
+        let has_surge = situation.rollout.max_surge > 0;
+        if has_surge && situation.rollout.mode == Mode::Paused {
             return;
         }
-        let (old_serves, new_serves) = (self.is_available(old), self.is_available(new));
-        let refuses = old.role == Role::Refusing || self.progress.has_refused(old);
-        if refuses && has_surge && !is_held {
-            self.survey.is_reached = false;
-        } else if self.stays(old) {
-            if old_serves || !new_serves {
+        let is_surge = has_surge && !place.is_held;
+        let refuses = old.role == Role::Refusing || situation.progress.has_refused(old);
+        let is_new_better = situation.is_ready(new) && !situation.is_ready(old);
+        if refuses && is_surge {
+            self.is_reached = false;
+        } else if situation.stays(old) {
+            if situation.is_available(old) || !situation.is_available(new) {
                 self.let_go(&[new], "duplicate");
             }
-        } else if new_serves || !self.is_ready(old) {
+        } else if situation.is_available(new) && !situation.is_pinned(place) {
             self.let_go(&[old], "outdated");
-        } else if is_held || !has_surge {
-            self.let_go(&[new], "duplicate");
+        } else if is_surge || is_new_better || situation.is_available(new) {
+            self.is_reached = false;
         } else {
-            self.survey.is_reached = false;
+            self.let_go(&[new], "duplicate");
         }
+    }
+
+    /// The keys whose only child is outdated: first those where it is unready, and the last key first.
+    fn in_need_of_successors(&self, places: &[Place<'a, V>]) -> Vec<&'a Name> {
+        let situation = &self.situation;
+        let due = places.iter().rev().filter(|place| {
+            let is_settled = |old| situation.is_available(old) || !situation.is_ready(old);
+            situation.is_due(place)
+                && place.old.is_some_and(is_settled)
+                && !situation.is_blocked(&place.holders)
+        });
+        let mut due: Vec<_> = due.collect();
+        due.sort_by_key(|place| place.is_available);
+        due.into_iter().map(|place| place.key).collect()
+    }
+
+    /// Looks at the keys that are not wanted. Returns whether the last one's children are going.
+    fn look_at_others(
+        &mut self,
+        others: HashMap<&'a Name, Holders<'a, V>>,
+        all_are_available: bool,
+    ) -> bool {
+        let is_rolled_out = self.is_reached && all_are_available;
+        let mut others: Vec<_> = others.into_iter().collect();
+        others.sort_by(|a, b| compare_keys(b.0, a.0));
+        let mut unwanted = Vec::new();
+        for (key, holders) in others {
+            let situation = &self.situation;
+            let is_tolerated = situation.keyed.tolerated.contains(key);
+            let keeps_a_child = holders
+                .active
+                .iter()
+                .any(|it| is_tolerated || situation.stays(it));
+            self.surge.surging += usize::from(situation.is_surging(key, &holders));
+            if situation.has_unconfirmed_create(key)
+                && keeps_a_child
+                && !situation.is_blocked(&holders)
+            {
+                self.surge.unwanted.push(key);
+            }
+            if is_tolerated {
+                self.look_at_tolerated(holders, is_rolled_out);
+            } else {
+                unwanted.push(holders);
+            }
+        }
+        self.look_at_unwanted(unwanted, all_are_available)
     }
 
     /// Nothing would take the place of an outdated child here. So it goes last, once the new revision
@@ -286,97 +256,52 @@ impl<'a, V> Surveyor<'a, V> {
         };
         self.let_go(others, "duplicate");
         let replaces_all = matches!(
-            self.rollout.mode,
+            self.situation.rollout.mode,
             Mode::Rolling { partition: 0 } | Mode::Recreate
         );
-        if best.traits.outdated && replaces_all && is_rolled_out {
+        if best.traits.is_outdated() && replaces_all && is_rolled_out {
             self.let_go(&[*best], "outdated");
         }
     }
 
     /// `unwanted` has the last key first. Returns whether that key's children are going.
-    fn look_at_unwanted(&mut self, unwanted: impl Iterator<Item = Holders<'a, V>>) -> bool {
+    fn look_at_unwanted(&mut self, unwanted: Vec<Holders<'a, V>>, all_are_available: bool) -> bool {
+        let keyed = self.situation.keyed;
+        let is_any_leaving = unwanted.iter().any(|holders| holders.has_leaving);
         let mut is_going = None;
         for holders in unwanted {
             let members = [holders.active, holders.finished].concat();
-            let staying = members.iter().filter(|it| self.stays(it)).count();
-            self.survey.shortfall += staying;
+            let staying = members.iter().filter(|it| self.situation.stays(it)).count();
+            self.shortfall += staying;
             let is_last = is_going.is_none();
             is_going.get_or_insert(holders.has_leaving || staying < members.len());
-            let is_its_turn = !self.keyed.ordered || (is_last && self.unavailable == 0);
-            if is_its_turn && !self.keyed.spares_unwanted {
+            let is_its_turn = !keyed.ordered || (is_last && all_are_available && !is_any_leaving);
+            if is_its_turn && !keyed.spares_unwanted {
                 self.let_go(&members, "unwanted-key");
             }
             // In order, nothing goes before a child that has to stay.
-            self.survey.is_reached &= is_going == Some(false) || staying == members.len();
+            self.is_reached &= is_going == Some(false) || staying == members.len();
         }
         is_going == Some(true)
     }
 
-    /// Gives successors to outdated children, as far as the surge allows.
-    fn add_surge(&mut self) {
-        if self.rollout.max_surge == 0 {
-            return;
-        }
-        let room = self.rollout.max_surge.saturating_sub(self.surging);
-        let (mut keys, waiting): (Vec<_>, Vec<_>) = (self.could_surge.iter().rev().copied())
-            .partition(|key| self.seen.keys.unconfirmed.contains(*key));
-        // An unconfirmed create holds its share of the surge for as long as it may commit. If that
-        // holds up the rollout, only sending it again can settle it.
-        let mut unwanted = Vec::new();
-        if room == 0 && !waiting.is_empty() {
-            keys.extend(&self.surging_by_accident);
-            unwanted.extend(&self.surging_unwanted);
-        }
-        keys.extend(waiting.into_iter().take(room));
-        for (keys, body) in [(keys, Body::Current), (unwanted, Body::AsLastSent)] {
-            let create = |key: &Name| KeyedCreate {
-                key: key.clone(),
-                body,
-            };
-            self.survey.to_create.extend(keys.into_iter().map(create));
-        }
-    }
-
-    /// Whether some child of this key must go before the key can get another.
-    fn is_blocked(&self, holders: &Holders<'a, V>) -> bool {
-        let leaving_blocks = self.rollout.max_surge == 0 || self.rollout.count_leaving;
-        holders.active.len() > 1
-            || !holders.finished.is_empty()
-            || (holders.has_leaving && leaving_blocks)
-    }
-
-    fn is_surging(&self, key: &Name, holders: &Holders<'a, V>) -> bool {
-        let others = holders.finished.len()
-            + usize::from(self.seen.keys.unconfirmed.contains(key))
-            + usize::from(holders.has_leaving && self.rollout.count_leaving);
-        !holders.active.is_empty() && holders.active.len() + others > 1
-    }
-
-    fn outdated_are_going(&self) -> bool {
-        let going = self.survey.free_to_go.iter().map(|(member, _)| member);
-        (going.chain(&self.survey.replaceable)).any(|it| it.traits.outdated)
-            || self.seen.count(|it| !it.is_active() && it.traits.outdated) > 0
+    fn outdated_are_going(&self, places: &[Place<'a, V>]) -> bool {
+        let situation = &self.situation;
+        let is_leaving = |it: Class| !it.is_active() && it.traits.is_outdated();
+        places.iter().any(|place| situation.is_due(place))
+            || self
+                .free_to_go
+                .iter()
+                .any(|(it, _)| it.traits.is_outdated())
+            || situation.seen.count(is_leaving) > 0
     }
 
     fn let_go(&mut self, members: &[&'a Member<V>], rule: &'static str) {
         for member in members {
-            if !self.stays(member) {
-                self.survey.free_to_go.push((*member, rule));
-                self.survey.is_reached = false;
+            if !self.situation.stays(member) {
+                self.free_to_go.push((*member, rule));
+                self.is_reached = false;
             }
         }
-    }
-
-    fn is_available(&self, member: &Member<V>) -> bool {
-        self.seen.cautious_traits(member).available
-    }
-
-    fn is_ready(&self, member: &Member<V>) -> bool {
-        self.seen.cautious_traits(member).ready
-    }
-
-    fn stays(&self, member: &Member<V>) -> bool {
-        member.role != Role::Candidate || self.progress.has_refused(member)
     }
 }

@@ -91,20 +91,26 @@ impl Call {
                 }
                 format!("remove {}", names.concat())
             }
-            Step::CheckBeforeCreating { missing } => {
-                self.progress.record_allowance(missing);
+            Step::CheckBeforeCreating { revision, missing } => {
+                self.progress.record_allowance(revision, missing);
                 "check".into()
             }
-            Step::Create(CreateBatch { reserved, new, .. }) => {
+            Step::Create(CreateBatch {
+                reserved,
+                new,
+                revision,
+            }) => {
                 self.seen.reserved_names.drain(..reserved.len());
                 for _ in 0..reserved.len() + new {
                     self.set_role(&format!("new-{}", self.seen.active()), Role::Candidate);
                 }
-                self.progress.record_creates(reserved.len() + new, false);
+                self.progress
+                    .record_creates(revision, reserved.len() + new, false);
                 format!("create {}+{new}", reserved.concat())
             }
             Step::CancelRemoval(_) => panic!("only a rollout cancels a removal"),
-            Step::CreateKeyed(_) => unreachable!("these goals have no keys"),
+            Step::CreateKeyed { .. } => unreachable!("these goals have no keys"),
+            Step::Record(_) => panic!("only a rollout has shares"),
             Step::Requeue => "requeue".into(),
             Step::GiveUp => "give up".into(),
             Step::Done => "done".into(),

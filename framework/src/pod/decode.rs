@@ -22,11 +22,23 @@ impl View for PodView {
     }
 
     fn counts_as_ready_since(&self) -> Option<Timestamp> {
-        self.ready_since
+        self.ready_since()
+    }
+
+    fn counts_as_unready_since(&self) -> Option<Timestamp> {
+        self.ready_changed.filter(|_| !self.ready)
     }
 
     fn same_as(&self, earlier: &Self) -> bool {
-        self == earlier
+        if self.ready || self.ready_changed == earlier.ready_changed {
+            return self == earlier;
+        }
+        // A starting Pod that gets its `Ready` condition, as false, is no news to any reconciler.
+        let at_the_earlier_time = Self {
+            ready_changed: earlier.ready_changed,
+            ..self.clone()
+        };
+        at_the_earlier_time == *earlier
     }
 
     fn state(&self) -> State {
@@ -40,7 +52,7 @@ impl<'de> Deserialize<'de> for PodView {
         let spec = pod.spec.unwrap_or_default();
         let status = pod.status.unwrap_or_default();
         let annotations = pod.metadata.and_then(|metadata| metadata.annotations);
-        let ready = (status.conditions.0).filter(|ready| text(&ready.status) == "True");
+        let ready = status.conditions.0;
         let sidecars = spec.init_containers.0;
         let bound_to = spec.node_name.filter(|name| !name.0.is_empty());
         Ok(Self {
@@ -48,8 +60,8 @@ impl<'de> Deserialize<'de> for PodView {
             target_node: (bound_to.or_else(|| spec.affinity?.pinned_to()))
                 .map(|name| name.0.into()),
             phase: Phase::from_name(text(&status.phase)),
-            ready: ready.is_some(),
-            ready_since: ready.and_then(|ready| ready.last_transition_time?.0.parse().ok()),
+            ready: ready.as_ref().is_some_and(|it| text(&it.status) == "True"),
+            ready_changed: ready.and_then(|ready| ready.last_transition_time?.0.parse().ok()),
             restarts: status.container_statuses.0,
             sidecar_restarts: (status.init_container_statuses.0.iter())
                 .filter(|(name, _)| sidecars.contains(name))

@@ -90,10 +90,13 @@ pub(super) fn parse_deletion_cost(text: &str) -> i32 {
     }
 }
 
-fn true_ready_condition(pod: &Pod) -> Option<&PodCondition> {
+pub(super) fn ready_condition(pod: &Pod) -> Option<&PodCondition> {
     let conditions = pod.status.as_ref()?.conditions.as_ref()?;
-    let ready = conditions.iter().find(|found| found.type_ == "Ready")?;
-    (ready.status == "True").then_some(ready)
+    conditions.iter().find(|found| found.type_ == "Ready")
+}
+
+fn true_ready_condition(pod: &Pod) -> Option<&PodCondition> {
+    ready_condition(pod).filter(|ready| ready.status == "True")
 }
 
 impl PodFacts for Pod {

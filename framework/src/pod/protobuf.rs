@@ -20,7 +20,6 @@ pub(super) fn decode(message: &Protobuf) -> Result<PodView, DecodeError> {
     } = message.decode()?;
     let bound_to = Some(&spec.node_name).filter(|name| !name.is_empty());
     let ready = status.conditions.iter().find(|it| it.kind == "Ready");
-    let ready = ready.filter(|it| it.status == "True");
     let is_sidecar = |status: &&ContainerStatus| {
         let mut containers = spec.init_containers.iter();
         containers.any(|it| it.name == status.name && it.restart_policy == "Always")
@@ -30,8 +29,8 @@ pub(super) fn decode(message: &Protobuf) -> Result<PodView, DecodeError> {
         is_bound: bound_to.is_some(),
         target_node: (bound_to.or_else(|| spec.affinity.pinned_to())).map(|it| text(it).into()),
         phase: Phase::from_name(&text(&status.phase)),
-        ready: ready.is_some(),
-        ready_since: ready.and_then(|it| it.last_transition_time.timestamp()),
+        ready: ready.is_some_and(|it| it.status == "True"),
+        ready_changed: ready.and_then(|it| it.last_transition_time.timestamp()),
         restarts: most_restarts(status.container_statuses.iter()),
         sidecar_restarts: most_restarts(status.init_container_statuses.iter().filter(is_sidecar)),
         deletion_cost: cost.map_or(0, |it| parse_deletion_cost(&text(&it.value))),

@@ -18,7 +18,8 @@ pub struct PodView {
     pub(super) is_bound: bool,
     pub(super) phase: Phase,
     pub(super) ready: bool,
-    pub(super) ready_since: Option<Timestamp>,
+    /// When the `Ready` condition last changed, whether to true or from it.
+    pub(super) ready_changed: Option<Timestamp>,
     pub(super) restarts: i32,
     pub(super) sidecar_restarts: i32,
     pub(super) deletion_cost: i32,
@@ -49,7 +50,7 @@ impl PodView {
 
     /// When the Pod became ready, by its node's clock. `None` while it is not ready.
     pub fn ready_since(&self) -> Option<Timestamp> {
-        self.ready_since
+        self.ready_changed.filter(|_| self.ready)
     }
 
     /// The highest restart count among the regular containers.
@@ -87,7 +88,7 @@ impl PodFacts for PodView {
     }
 
     fn ready_since(&self) -> Option<Timestamp> {
-        self.ready_since
+        self.ready_since()
     }
 
     fn restarts(&self) -> i32 {

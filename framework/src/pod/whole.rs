@@ -7,7 +7,7 @@ use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
-use super::PodFacts;
+use super::{PodFacts, facts::ready_condition};
 use crate::{State, View};
 
 impl<K> View for K
@@ -26,6 +26,11 @@ where
 
     fn counts_as_ready_since(&self) -> Option<Timestamp> {
         as_pod(self)?.ready_since()
+    }
+
+    fn counts_as_unready_since(&self) -> Option<Timestamp> {
+        let unready = ready_condition(as_pod(self)?).filter(|ready| ready.status != "True")?;
+        Some(unready.last_transition_time.as_ref()?.0)
     }
 }
 

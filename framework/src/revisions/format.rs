@@ -8,7 +8,7 @@ use ring::hmac;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Child, Selector, SelectorError, View, ownership::short_hash};
+use crate::{Child, Selector, SelectorError, View, ownership::short_hash, plan::Shares};
 
 /// Holds a hash of the owner's group, kind and name. An owner that is deleted with
 /// `--cascade=orphan` and applied again finds its revisions by it, and so restarts no child.
@@ -17,6 +17,8 @@ const OWNER_LABEL: &str = "workload-sdk/revision-of";
 const ID_LABEL: &str = "workload-sdk/revision";
 /// Marks a revision whose rollout has completed. The highest number marks the one that did so last.
 pub(super) const ROLLED_OUT: &str = "workload-sdk/rolled-out";
+/// Holds a [`SharesRecord`] as JSON.
+pub(super) const SHARES: &str = "workload-sdk/shares";
 
 /// Fields that mean the same when they are empty objects as when they are absent. For any other,
 /// such as `emptyDir`, the empty object says something.
@@ -59,6 +61,19 @@ impl StoredRevision {
     pub(super) fn rolled_out(&self) -> Option<u64> {
         self.metadata.annotations.get(ROLLED_OUT)?.parse().ok()
     }
+
+    pub(super) fn shares(&self) -> Option<SharesRecord> {
+        serde_json::from_str(self.metadata.annotations.get(SHARES)?).ok()
+    }
+}
+
+/// The shares of all revisions. They are written together, to the revision that is wanted at the time.
+#[derive(Deserialize, Serialize)]
+pub(super) struct SharesRecord {
+    /// Of an owner's records, only the one with the highest number counts.
+    pub serial: u64,
+    #[serde(flatten)]
+    pub shares: Shares,
 }
 
 /// It is read from the name, which nothing can change. Admission could give two revisions the same label.

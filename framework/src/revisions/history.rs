@@ -1,28 +1,28 @@
-//! One owner's stored revisions: finding the wanted one, storing it, and dropping old ones.
+//! One owner's stored revisions: listing, storing and dropping them, and the marks that they carry.
 
 use std::cmp::Reverse;
 
 use kube::Resource;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
-    format::{Data, ROLLED_OUT, StoredRevision, id_of, name_for, normalise},
+    format::{Data, ROLLED_OUT, SHARES, SharesRecord, StoredRevision, id_of, name_for},
     revision::{AnyTemplate, Revision},
 };
-use crate::{Child, Children, Error, View, children::Template};
+use crate::{Child, Children, Error, View, plan::Shares, tracking::RolloutMemory};
 
-const FAILED: &str = "FailedRevision";
+pub(super) const FAILED: &str = "FailedRevision";
 
-/// A stored revision that children can be made from.
+/// A revision that children can be made from.
 pub(crate) struct Chosen<K> {
     pub id: String,
-    template: Box<dyn AnyTemplate<K>>,
+    pub template: Box<dyn AnyTemplate<K>>,
 }
 
-impl<K> Chosen<K> {
-    pub fn template(&self) -> Template<'_, K> {
-        self.template.as_template()
-    }
+pub(crate) struct Listed {
+    pub id: String,
+    /// Whether it has ever been `currentRevision`.
+    pub has_completed: bool,
 }
 
 pub(crate) struct History<O>(Children<O, StoredRevision>);
@@ -45,154 +45,168 @@ impl<O: Resource<DynamicType = ()> + Send + Sync> History<O> {
         Ok(Self(revisions.ok_or_else(unregistered)?.claimed().await))
     }
 
-    /// The stored revision that means the same as `wanted`. If there is none, it is stored now.
-    pub async fn find_or_store<K>(&self, wanted: &Revision<'_, K>) -> Result<Chosen<K>, Error> {
-        let all = self.newest_first();
-        if let Some(number) = wanted.stored_number {
-            let stored = all.iter().find(|it| it.number == number);
-            return stored.and_then(|it| choose(it, wanted)).ok_or_else(|| {
-                Error::invalid(
-                    "RevisionNotFound",
-                    format!("there is no stored revision {number}"),
-                )
-            });
-        }
-        let meaning = meaning_of(wanted.template)?;
-        let next_number = all.first().map_or(1, |it| it.number.saturating_add(1));
-        for (position, stored) in all.iter().enumerate() {
-            let Some(data) = stored.data().filter(|it| it.has_inputs(&wanted.inputs)) else {
-                continue;
-            };
-            let Ok(decoded) = wanted.template.decode_like(&data.template) else {
-                continue;
-            };
-            if meaning_of(&*decoded)? == meaning {
-                if position > 0 {
-                    self.0
-                        .patch(stored, json!({ "revision": next_number }))
-                        .await?;
-                }
-                let id = id_of(stored).to_owned();
-                return Ok(Chosen {
-                    id,
-                    template: decoded,
-                });
-            }
-        }
-        let as_written = wanted.template.to_json().map_err(Error::other)?;
-        let data = Data::new(as_written, &wanted.inputs, self.0.owner_uid());
-        let unreadable = |cause: &dyn std::fmt::Display| {
-            let message = format!("the template cannot be read back once it is stored: {cause}");
-            Error::invalid(FAILED, message)
-        };
-        let template = wanted.template.decode_like(&data.template);
-        let template = template.map_err(|error| unreadable(&error))?;
-        // Otherwise no pass would find it again, and each would start a rollout of its own.
-        if meaning_of(&*template)? != meaning {
-            return Err(unreadable(&"its type does not decode to what it encodes"));
-        }
-        let id = self.store(&data, next_number, all.is_empty()).await?;
-        Ok(Chosen { id, template })
+    /// Fails if a revision may be yet to be adopted. Its children would be taken for strangers, and
+    /// storing it again would give it another ID.
+    pub async fn ensure_whole(&self) -> Result<(), Error> {
+        self.0.ensure_nothing_to_adopt().await
     }
 
-    /// Returns the new revision's ID.
-    async fn store(&self, data: &Data, number: i64, is_first: bool) -> Result<String, Error> {
-        // The wanted revision may be one that is yet to be adopted. Storing it again would give it
-        // another ID, and make all its children outdated.
-        self.0.ensure_nothing_to_adopt().await?;
-        let owner = self.0.owner();
+    /// The default if the owner has been forgotten.
+    pub fn remembered<T: Default>(&self, action: impl FnOnce(&mut RolloutMemory) -> T) -> T {
+        let result = self.0.tracked(|state| action(state.rollout()));
+        result.unwrap_or_default()
+    }
+
+    pub(super) fn owner_uid(&self) -> &str {
+        self.0.owner_uid()
+    }
+
+    /// The ID that a revision with this `data` gets when it is stored.
+    pub(super) fn free_id(&self, data: &Data) -> Result<String, Error> {
         let mut ids = (0..u32::MAX).map(|collisions| data.id(collisions));
-        let id = ids.find(|id| !self.0.is_name_in_use(&name_for(owner, id)));
-        let id = id.ok_or_else(|| Error::new(FAILED, "every name for the revision is taken"))?;
-        let mut object = data.to_object(owner, &id, number).map_err(Error::other)?;
-        // There is nothing earlier for a partition or a pause to fall back on.
-        if is_first {
-            object.metadata.annotations = Some([(ROLLED_OUT.into(), "1".into())].into());
-        }
-        self.0.create(&object).await?;
-        Ok(id)
+        let id = ids.find(|id| !self.0.is_name_in_use(&name_for(self.0.owner(), id)));
+        id.ok_or_else(|| Error::new(FAILED, "every name for the revision is taken"))
     }
 
-    /// The revision that was asked for last. `like` gives the type of its template.
-    pub fn newest<K>(&self, like: &Revision<'_, K>) -> Option<Chosen<K>> {
-        self.newest_first().iter().find_map(|it| choose(it, like))
-    }
-
-    /// The revision whose rollout was the last to complete.
-    pub fn last_rolled_out<K>(&self, like: &Revision<'_, K>) -> Option<Chosen<K>> {
-        choose(&self.last_rolled_out_object()?, like)
-    }
-
-    pub fn last_rolled_out_id(&self) -> Option<String> {
-        Some(id_of(&self.last_rolled_out_object()?).to_owned())
-    }
-
-    pub fn ids(&self) -> Vec<String> {
-        self.0.all().iter().map(|it| id_of(it).to_owned()).collect()
-    }
-
-    pub async fn mark_rolled_out(&self, id: &str) -> Result<(), Error> {
-        let last = self.last_rolled_out_object();
-        if let Some(revision) = self.0.all().iter().find(|it| id_of(it) == id)
-            && last.as_ref().is_none_or(|last| id_of(last) != id)
-        {
-            let mark = last
-                .and_then(|it| it.rolled_out())
-                .unwrap_or(0)
-                .saturating_add(1);
-            let patch = json!({ "metadata": { "annotations": { ROLLED_OUT: mark.to_string() } } });
-            self.0.patch(revision, patch).await?;
-        }
+    pub(super) async fn store(&self, data: &Data, id: &str) -> Result<(), Error> {
+        let object = data.to_object(self.0.owner(), id, self.next_number());
+        self.0.create(&object.map_err(Error::other)?).await?;
         Ok(())
     }
 
-    /// Deletes the oldest revisions until at most `limit` are left beside the `wanted` one. Those that
-    /// are `in_use` stay, and so does the last that was rolled out.
-    pub async fn prune(
-        &self,
-        wanted: &str,
-        limit: usize,
-        in_use: impl Fn(&str) -> bool,
-    ) -> Result<(), Error> {
-        let (all, last) = (self.newest_first(), self.last_rolled_out_id());
+    /// Gives the revision the highest number, unless it has it.
+    pub(super) async fn make_newest(&self, id: &str) -> Result<(), Error> {
+        let all = self.newest_first();
+        match all.iter().skip(1).find(|revision| id_of(revision) == id) {
+            Some(revision) => {
+                let patch = json!({ "revision": self.next_number() });
+                self.0.patch(revision, patch).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn next_number(&self) -> i64 {
+        let highest = self.0.all().iter().map(|revision| revision.number).max();
+        highest.map_or(1, |number| number.saturating_add(1))
+    }
+
+    /// Oldest first.
+    pub fn list(&self) -> Vec<Listed> {
+        let listed = |revision: &Child<StoredRevision>| Listed {
+            id: id_of(revision).to_owned(),
+            has_completed: revision.rolled_out().is_some(),
+        };
+        self.newest_first().iter().rev().map(listed).collect()
+    }
+
+    /// The revision of this ID, if its template can be read. `like` gives the template's type.
+    pub fn get<K>(&self, id: &str, like: &Revision<'_, K>) -> Option<Chosen<K>> {
+        let template = self.with_id(id)?.data()?.template;
+        Some(Chosen {
+            id: id.to_owned(),
+            template: like.template.decode_like(&template).ok()?,
+        })
+    }
+
+    /// The ID of the revision that was last being rolled out.
+    pub fn in_force(&self) -> Option<String> {
+        let newest = || Some(id_of(self.newest_first().first()?).to_owned());
+        self.latest_record().map(|(id, _)| id).or_else(newest)
+    }
+
+    /// The ID of the revision whose rollout was the last to complete.
+    pub fn current(&self) -> Option<String> {
+        Some(id_of(&self.last_rolled_out()?).to_owned())
+    }
+
+    pub async fn make_current(&self, id: &str) -> Result<(), Error> {
+        let last = self.last_rolled_out();
+        if last.as_ref().is_some_and(|last| id_of(last) == id) {
+            return Ok(());
+        }
+        let mark = last.and_then(|last| last.rolled_out()).unwrap_or(0);
+        self.annotate(id, ROLLED_OUT, mark.saturating_add(1).to_string())
+            .await
+    }
+
+    /// The shares, with the ID of the revision that was wanted when they were stored.
+    pub fn shares(&self) -> Option<(String, Shares)> {
+        self.latest_record().map(|(id, record)| (id, record.shares))
+    }
+
+    pub async fn store_shares(&self, wanted: &str, shares: &Shares) -> Result<(), Error> {
+        let latest = self.latest_record().map_or(0, |(_, record)| record.serial);
+        let record = SharesRecord {
+            serial: latest.saturating_add(1),
+            shares: shares.clone(),
+        };
+        let record = serde_json::to_string(&record).map_err(Error::other)?;
+        self.annotate(wanted, SHARES, record).await
+    }
+
+    /// Two records have the same serial if a write to one revision commits after the template has moved on.
+    /// The newer revision's is then the one that was acted on.
+    fn latest_record(&self) -> Option<(String, SharesRecord)> {
+        let all = self.newest_first();
+        let records = all
+            .iter()
+            .rev()
+            .filter_map(|it| Some((id_of(it), it.shares()?)));
+        let (id, record) = records.max_by_key(|(_, record)| record.serial)?;
+        Some((id.to_owned(), record))
+    }
+
+    async fn annotate(&self, id: &str, key: &str, value: String) -> Result<(), Error> {
+        let gone = || Error::conflict(format!("the revision {id} has been deleted"));
+        let revision = self.with_id(id).ok_or_else(gone)?;
+        let patch = json!({ "metadata": { "annotations": { key: value } } });
+        self.0.patch(&revision, patch).await
+    }
+
+    /// The IDs of the oldest revisions, of which there are more than `limit` beside the `wanted` one.
+    /// `currentRevision` is never among them, and neither is one that the stored shares need.
+    pub fn beyond_limit(&self, wanted: &str, limit: usize) -> Vec<String> {
+        let all = self.newest_first();
         let others = all
             .iter()
             .filter(|it| id_of(it) != wanted && !it.is_deleting());
-        let beyond_limit: Vec<_> = others.skip(limit).collect();
-        for revision in beyond_limit {
-            if last.as_deref() != Some(id_of(revision)) && !in_use(id_of(revision)) {
-                self.0.delete(revision).await?;
-            }
+        let mut ids: Vec<_> = others.skip(limit).map(|it| id_of(it).to_owned()).collect();
+        if !ids.is_empty() {
+            let current = self.current();
+            let (holder, shares) = self.shares().unwrap_or_default();
+            let needed = || {
+                shares
+                    .revisions()
+                    .chain(current.as_deref())
+                    .chain([&*holder])
+            };
+            ids.retain(|id| needed().all(|needed| needed != id));
         }
-        Ok(())
+        ids
     }
 
-    fn newest_first(&self) -> Vec<Child<StoredRevision>> {
+    pub async fn delete(&self, id: &str) -> Result<(), Error> {
+        match self.with_id(id) {
+            Some(revision) => self.0.delete(&revision).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn newest_first(&self) -> Vec<Child<StoredRevision>> {
         let mut all = self.0.all();
-        all.retain(|it| !id_of(it).is_empty());
-        all.sort_by_key(|it| Reverse(it.number));
+        all.retain(|revision| !id_of(revision).is_empty());
+        all.sort_by_key(|revision| Reverse(revision.number));
         all
     }
 
-    fn last_rolled_out_object(&self) -> Option<Child<StoredRevision>> {
-        let marked = self
-            .0
-            .all()
-            .into_iter()
-            .filter(|it| it.rolled_out().is_some());
-        marked.max_by_key(|it| it.rolled_out())
+    fn with_id(&self, id: &str) -> Option<Child<StoredRevision>> {
+        self.0.all().into_iter().find(|it| id_of(it) == id)
     }
-}
 
-fn meaning_of<K>(template: &dyn AnyTemplate<K>) -> Result<Value, Error> {
-    let mut json = template.to_json().map_err(Error::other)?;
-    normalise(&mut json);
-    Ok(json)
-}
-
-fn choose<K>(stored: &Child<StoredRevision>, like: &Revision<'_, K>) -> Option<Chosen<K>> {
-    Some(Chosen {
-        id: id_of(stored).to_owned(),
-        template: like.template.decode_like(&stored.data()?.template).ok()?,
-    })
+    fn last_rolled_out(&self) -> Option<Child<StoredRevision>> {
+        let all = self.0.all().into_iter();
+        let marked = all.filter(|revision| revision.rolled_out().is_some());
+        marked.max_by_key(|revision| revision.rolled_out())
+    }
 }

@@ -7,8 +7,10 @@
 
 mod format;
 mod history;
+mod lookup;
 mod revision;
 
 pub(crate) use format::{StoredRevision, selector_for};
 pub(crate) use history::{Chosen, History};
+pub(crate) use lookup::Lookup;
 pub use revision::Revision;

@@ -1,6 +1,6 @@
 //! What an author asks to have rolled out.
 
-use std::fmt;
+use std::{any::Any, fmt};
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -9,6 +9,7 @@ use crate::children::Template;
 
 /// A template of any type that children of kind `K` can be made from.
 pub(crate) trait AnyTemplate<K>: Send + Sync {
+    fn as_any(&self) -> &dyn Any;
     fn to_json(&self) -> serde_json::Result<Value>;
     /// Reads a stored template as this one's type.
     fn decode_like(&self, json: &Value) -> serde_json::Result<Box<dyn AnyTemplate<K>>>;
@@ -20,6 +21,10 @@ where
     T: Serialize + DeserializeOwned + Send + Sync + 'static,
     for<'a> Template<'a, K>: From<&'a T>,
 {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
     fn to_json(&self) -> serde_json::Result<Value> {
         serde_json::to_value(self)
     }
@@ -37,7 +42,7 @@ where
 /// outside inputs whose change should also replace them.
 #[must_use]
 pub struct Revision<'a, K> {
-    pub(super) template: &'a dyn AnyTemplate<K>,
+    pub(crate) template: &'a dyn AnyTemplate<K>,
     pub(super) inputs: Vec<(String, Vec<u8>)>,
     pub(crate) stored_number: Option<i64>,
 }

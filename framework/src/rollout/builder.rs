@@ -4,7 +4,7 @@ use std::{fmt, marker::PhantomData};
 
 use k8s_openapi::{api::core::v1::Pod, jiff::SignedDuration};
 
-use super::{per_key::KeyOptions, strategy::Strategy};
+use super::{keys::Keys, per_key::KeyOptions, strategy::Strategy};
 use crate::{
     BoxError, Child, Children, DeletionRanker, Error, State, View,
     children::{Policy, Removal, Retire, negative_count},
@@ -14,16 +14,20 @@ use crate::{
 
 /// A rollout. Await it to run it.
 ///
-/// `By` is `usize` for [`Children::roll_to`], and [`Keys`](super::Keys) for [`Children::keep_each`],
+/// `By` is `usize` for [`Children::roll_to`], and [`Keys`] for [`Children::keep_each`],
 /// which has more options.
 #[must_use = "nothing is rolled out until this is awaited"]
 pub struct Rollout<'a, O, V: View, By = usize> {
     pub(super) children: &'a mut Children<O, V>,
-    /// Or what is wrong with the author's call.
-    pub(super) replicas: Result<usize, Error>,
+    /// With keys, it is set when they are known.
+    pub(super) replicas: usize,
+    /// What is wrong with the author's call.
+    pub(super) mistake: Option<Error>,
     pub(super) revision: Revision<'a, V::Resource>,
     pub(super) policy: Policy<'a, O, V>,
     pub(super) settings: Settings,
+    /// These two are `None` for a pool, and `keyed` also until the keys are known.
+    pub(super) keys: Option<Keys<V>>,
     pub(super) keyed: Option<Keyed>,
     pub(super) per_key: KeyOptions<'a, V::Resource>,
     by: PhantomData<fn() -> By>,
@@ -44,16 +48,21 @@ impl<O, V: View> Children<O, V> {
     /// [`Strategy`]. Where several children could go, `ranker` chooses.
     ///
     /// The controller must [store revisions](crate::Controller::stores_revisions). An owner has one
-    /// history, so call this for one view, once in each reconcile. A child without the
-    /// [revision label](Rollout::revision_label) is outdated.
+    /// history, so a second, different rollout in one reconcile is a terminal error. A child whose
+    /// [revision label](Rollout::revision_label) names no stored revision is given the label if it is what
+    /// the template would make, and is otherwise outdated.
     pub fn roll_to<'a>(
         &'a mut self,
         count: impl TryInto<usize>,
         revision: Revision<'a, V::Resource>,
         ranker: &'a impl DeletionRanker<O, V>,
     ) -> Rollout<'a, O, V> {
-        let count = count.try_into().map_err(|_| negative_count());
-        Rollout::new(self, count, revision, Some(ranker))
+        let mut rollout = Rollout::new(self, revision, Some(ranker));
+        match count.try_into() {
+            Ok(count) => rollout.replicas = count,
+            Err(_) => rollout.mistake = Some(negative_count()),
+        }
+        rollout
     }
 }
 
@@ -68,14 +77,14 @@ impl<O, V: View> Rollout<'_, O, V> {
 impl<'a, O, V: View, By> Rollout<'a, O, V, By> {
     pub(super) fn new(
         children: &'a mut Children<O, V>,
-        replicas: Result<usize, Error>,
         revision: Revision<'a, V::Resource>,
         ranker: Option<&'a dyn DeletionRanker<O, V>>,
     ) -> Self {
         Self {
             policy: children.default_policy(ranker),
             children,
-            replicas,
+            replicas: 0,
+            mistake: None,
             revision,
             settings: Settings {
                 strategy: Strategy::default(),
@@ -86,6 +95,7 @@ impl<'a, O, V: View, By> Rollout<'a, O, V, By> {
                 count_terminating: false,
                 revision_label: "controller-revision-hash".into(),
             },
+            keys: None,
             keyed: None,
             per_key: KeyOptions::default(),
             by: PhantomData,
@@ -93,8 +103,8 @@ impl<'a, O, V: View, By> Rollout<'a, O, V, By> {
     }
 
     /// While paused, no revision is stored and no child is replaced, but scaling goes on. In mid
-    /// rollout, a missing child is made from the revision that was last rolled out. An owner that has
-    /// been paused from its start has no revision, and gets no children.
+    /// rollout, each revision keeps its share. An owner that has been paused from its start has no
+    /// revision, and gets no children.
     pub fn paused(mut self, paused: bool) -> Self {
         self.settings.paused = paused;
         self
@@ -106,15 +116,15 @@ impl<'a, O, V: View, By> Rollout<'a, O, V, By> {
         self
     }
 
-    /// After this long without progress, `Progressing` turns false. The rollout itself goes on. By
-    /// default there is no deadline.
+    /// After this long without progress, `Progressing` turns false and `Stalled` true. The rollout
+    /// itself goes on. By default there is no deadline.
     pub fn progress_deadline_seconds(mut self, seconds: i32) -> Self {
         self.settings.progress_deadline = Some(SignedDuration::from_secs(seconds.into()));
         self
     }
 
-    /// How many earlier revisions are kept to go back to. Default 10. One that a child still has is
-    /// never dropped, and with a negative limit none is.
+    /// How many earlier revisions are kept to go back to. Default 10. One that a living child has is
+    /// never dropped, and with a negative limit none is. Failed and succeeded children go with their revision.
     pub fn history_limit(mut self, limit: impl TryInto<usize>) -> Self {
         self.settings.history_limit = limit.try_into().unwrap_or(usize::MAX);
         self
@@ -128,7 +138,7 @@ impl<'a, O, V: View, By> Rollout<'a, O, V, By> {
     }
 
     /// The label in which each child carries the ID of its revision. By default it is
-    /// `controller-revision-hash`. Changing it makes every child outdated.
+    /// `controller-revision-hash`.
     pub fn revision_label(mut self, key: impl Into<String>) -> Self {
         self.settings.revision_label = key.into();
         self

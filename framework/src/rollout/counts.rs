@@ -1,7 +1,7 @@
 //! Telling of each child whether it is current and available, and counting by that.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{HashMap, HashSet},
     time::Duration,
 };
 
@@ -11,19 +11,26 @@ use crate::{
     Child, State, View,
     children::Readiness,
     clock,
-    object::{Entry, Name},
-    plan::Traits,
+    object::{Entry, Name, Uid},
+    plan::{Traits, UNKNOWN},
 };
 
 /// A node's clock can be years ahead, which is more than a timer holds.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+/// A child that is unready for this long is taken to have more than a passing trouble. It is also how long
+/// Kubernetes waits for a node to come back.
+const LONG_UNREADY: SignedDuration = SignedDuration::from_mins(5);
 
 pub(super) struct Judge<V> {
     pub readiness: Readiness<V>,
     /// The label in which a child carries the ID of its revision.
     pub label: String,
-    /// The ID of the revision that is being rolled out.
-    pub wanted: Option<String>,
+    /// The ID of the spec's revision, whose children count as updated.
+    pub updated: Option<String>,
+    /// The IDs of the planner's revisions.
+    pub revisions: Vec<String>,
+    /// For the children whose view does not say since when they are unready.
+    pub first_seen_unready: HashMap<Uid, Timestamp>,
     pub min_ready: SignedDuration,
     /// The instant to judge by, or `None` for whatever time it is when a child is judged.
     pub at: Option<Timestamp>,
@@ -37,10 +44,10 @@ pub(super) struct Counts {
     pub ready: usize,
     pub available: usize,
     pub terminating: usize,
-    /// The revisions of all children, finished ones too.
-    pub revisions_in_use: BTreeSet<String>,
-    /// When time alone will make a child available.
-    pub next_available: Option<Duration>,
+    /// How many of the available ones are updated.
+    pub updated_and_available: usize,
+    /// When time alone will make a child available, or an outdated one long unready.
+    pub next_change: Option<Duration>,
 }
 
 /// How many of the keys of a [`keep_each`](crate::Children::keep_each) have what. Unlike the counts
@@ -72,7 +79,9 @@ impl<V: View> Judge<V> {
         Self {
             readiness: self.readiness.clone(),
             label: self.label.clone(),
-            wanted: self.wanted.clone(),
+            updated: self.updated.clone(),
+            revisions: self.revisions.clone(),
+            first_seen_unready: self.first_seen_unready.clone(),
             min_ready: self.min_ready,
             at: None,
         }
@@ -90,7 +99,7 @@ impl<V: View> Judge<V> {
         KeyCounts {
             wanted: as_i32(wanted.len()),
             filled,
-            updated: filled - count(true, &|it| self.traits(it).outdated),
+            updated: filled - count(true, &|it| !self.is_updated(it)),
             ready: count(true, &|it| self.traits(it).ready),
             available: count(true, &|it| self.traits(it).available),
             unwanted: count(false, &|_| true),
@@ -101,15 +110,42 @@ impl<V: View> Judge<V> {
         entry.meta().labels().get(&self.label).map(String::as_str)
     }
 
+    fn is_updated(&self, entry: &Entry<V>) -> bool {
+        self.updated.is_some() && self.revision_of(entry) == self.updated.as_deref()
+    }
+
     pub fn traits(&self, entry: &Entry<V>) -> Traits {
         let wait = entry
             .child()
             .and_then(|child| self.wait_until_available(child));
+        let id = self.revision_of(entry);
+        let revision = self.revisions.iter().position(|known| Some(&**known) == id);
         Traits {
-            outdated: self.wanted.is_none() || self.revision_of(entry) != self.wanted.as_deref(),
+            revision: revision.unwrap_or(UNKNOWN),
+            long_unready: self.wait_until_long_unready(entry) == Some(Duration::ZERO),
             ready: wait.is_some(),
             available: wait == Some(Duration::ZERO),
         }
+    }
+
+    /// Whether it matters for how long this child has been unready, and its view does not say.
+    pub fn is_unready_since_unknown(&self, entry: &Entry<V>) -> bool {
+        let child = self.outdated_and_unready(entry);
+        child.is_some_and(|child| V::counts_as_unready_since(child).is_none())
+    }
+
+    fn outdated_and_unready<'a>(&self, entry: &'a Entry<V>) -> Option<&'a Child<V>> {
+        let child = entry.child().filter(|_| !self.is_updated(entry))?;
+        (!(self.readiness.is_ready)(child)).then_some(child)
+    }
+
+    /// `None` unless the child is outdated and unready.
+    fn wait_until_long_unready(&self, entry: &Entry<V>) -> Option<Duration> {
+        let child = self.outdated_and_unready(entry)?;
+        let first_seen = || self.first_seen_unready.get(child.uid()).copied();
+        let since = V::counts_as_unready_since(child).or_else(first_seen)?;
+        let wait = LONG_UNREADY - self.at.unwrap_or_else(clock::now).duration_since(since);
+        Some(wait.max(SignedDuration::ZERO).unsigned_abs())
     }
 
     /// `None` unless the child is ready.
@@ -130,12 +166,6 @@ impl<V: View> Judge<V> {
     pub fn count(&self, children: &[Entry<V>], state: impl Fn(&Entry<V>) -> State) -> Counts {
         let mut counts = Counts::default();
         for entry in children {
-            if let Some(id) = self
-                .revision_of(entry)
-                .filter(|it| !counts.revisions_in_use.contains(*it))
-            {
-                counts.revisions_in_use.insert(id.to_owned());
-            }
             match state(entry) {
                 State::Active => counts.replicas += 1,
                 other => {
@@ -144,16 +174,18 @@ impl<V: View> Judge<V> {
                     continue;
                 }
             }
-            counts.updated += usize::from(!self.traits(entry).outdated);
-            let Some(wait) = entry.child().and_then(|it| self.wait_until_available(it)) else {
-                continue;
-            };
-            counts.ready += 1;
-            if wait.is_zero() {
-                counts.available += 1;
-            } else {
-                let soonest = counts.next_available.unwrap_or(LONGEST_WAIT);
-                counts.next_available = Some(soonest.min(wait));
+            let is_updated = self.is_updated(entry);
+            counts.updated += usize::from(is_updated);
+            let until_available = entry.child().and_then(|it| self.wait_until_available(it));
+            let is_available = until_available == Some(Duration::ZERO);
+            counts.ready += usize::from(until_available.is_some());
+            counts.available += usize::from(is_available);
+            counts.updated_and_available += usize::from(is_updated && is_available);
+
+            let wait = until_available.or_else(|| self.wait_until_long_unready(entry));
+            if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
+                let soonest = counts.next_change.unwrap_or(LONGEST_WAIT);
+                counts.next_change = Some(soonest.min(wait));
             }
         }
         counts

@@ -4,7 +4,11 @@ use std::any::TypeId;
 
 use serde::Serialize;
 
-use super::{builder::Rollout, keys::Keys, strategy::KeyedStrategy};
+use super::{
+    builder::Rollout,
+    keys::{KeyList, Keys},
+    strategy::KeyedStrategy,
+};
 use crate::{
     Children, DeletionRanker, Error, View,
     children::{Companions, Naming, RetentionPolicy},
@@ -24,26 +28,39 @@ impl<O, V: View> Children<O, V> {
         keys: Keys<V>,
         revision: Revision<'a, V::Resource>,
     ) -> Rollout<'a, O, V, Keys<V>> {
-        let count = keys.wanted.as_ref().map(Vec::len).map_err(Clone::clone);
-        let mut rollout = Rollout::new(self, count, revision, None);
+        let mut rollout = Rollout::new(self, revision, None);
+        rollout.keys = Some(keys);
+        rollout
+    }
+}
+
+impl<O, V: View, By> Rollout<'_, O, V, By> {
+    /// Makes these the keys of the goal.
+    pub(super) fn use_keys(&mut self, keys: KeyList<V>) -> Result<(), Error> {
+        let fixes_names = keys.naming.fixes_names();
         if let Naming::Label(label) = &keys.naming {
-            rollout.per_key.label = Some(label.clone());
+            self.per_key.label = Some(label.clone());
         }
-        if keys.naming.fixes_names() && rollout.children.kind.cache.objects().filter().has_fields()
-        {
-            let message = "children whose keys decide their names cannot have a field filter, because one \
-                           that left it would keep its name";
-            rollout.replicas = Err(Error::invalid("InvalidFilter", message));
-        }
-        rollout.policy.naming = Some(keys.naming);
-        rollout.keyed = Some(Keyed {
-            wanted: keys.wanted.unwrap_or_default(),
+        self.policy.naming = Some(keys.naming);
+        self.replicas = keys.wanted.len();
+        self.keyed = Some(Keyed {
+            wanted: keys.wanted,
             tolerated: keys.tolerated,
-            ordered: false,
-            ranked: false,
+            ordered: self.per_key.ordered,
+            fixes_names,
+            ranked: self.policy.ranker.is_some(),
             spares_unwanted: false,
         });
-        rollout
+        if fixes_names && self.children.kind.cache.objects().filter().has_fields() {
+            let message = "children whose keys decide their names cannot have a field filter, because one \
+                           that left it would keep its name";
+            return Err(Error::invalid("InvalidFilter", message));
+        }
+        if fixes_names && self.settings.strategy.asks_for_surge() {
+            let message = "maxSurge must be 0, because each child's name follows from its key";
+            return Err(Error::invalid("InvalidStrategy", message));
+        }
+        Ok(())
     }
 }
 
@@ -51,11 +68,6 @@ impl<'a, O, V: View> Rollout<'a, O, V, Keys<V>> {
     /// How children are replaced. By default, one at a time. A surge is a terminal error if the keys
     /// decide the children's names, since two cannot have the same.
     pub fn strategy(mut self, strategy: &KeyedStrategy) -> Self {
-        let fixes_names = self.policy.naming.as_ref().is_some_and(Naming::fixes_names);
-        if fixes_names && strategy.0.asks_for_surge() {
-            let message = "maxSurge must be 0, because each child's name follows from its key";
-            self.replicas = Err(Error::invalid("InvalidStrategy", message));
-        }
         self.settings.strategy = strategy.0.clone();
         self
     }
@@ -65,18 +77,13 @@ impl<'a, O, V: View> Rollout<'a, O, V, Keys<V>> {
     /// goes first, and among equals the alphabetically last, which for ordinals is the highest.
     /// By default, keys do not wait for each other.
     pub fn ordered(mut self, ordered: bool) -> Self {
-        if let Some(keyed) = &mut self.keyed {
-            keyed.ordered = ordered;
-        }
+        self.per_key.ordered = ordered;
         self
     }
 
     /// Has `ranker` choose which available child is the next to be removed for its replacement. By
     /// default it is the last key's. A surge always begins with the last key.
     pub fn ranked_by(mut self, ranker: &'a impl DeletionRanker<O, V>) -> Self {
-        if let Some(keyed) = &mut self.keyed {
-            keyed.ranked = true;
-        }
         self.policy.ranker = Some(ranker);
         self
     }
@@ -109,10 +116,10 @@ impl<'a, O, V: View> Rollout<'a, O, V, Keys<V>> {
             // Each call would take the other's objects for left-overs.
             Ok(_) if all.iter().any(|(earlier, _)| *earlier == kind) => {
                 let message = format!("give every companion {} in one call", noun::<W>());
-                self.replicas = Err(Error::invalid("InvalidCompanions", message));
+                self.mistake = Some(Error::invalid("InvalidCompanions", message));
             }
             Ok(companions) => all.push((kind, Box::new(companions))),
-            Err(error) => self.replicas = Err(error),
+            Err(error) => self.mistake = Some(error),
         }
         self
     }

@@ -1,6 +1,11 @@
 //! The keys that `keep_each` keeps a child for.
 
-use std::{collections::HashSet, fmt};
+use std::{
+    any::{Any, type_name},
+    collections::HashSet,
+    fmt,
+    sync::Arc,
+};
 
 use crate::{
     Child, Error,
@@ -17,9 +22,23 @@ const MAX_KEYS: usize = 150_000;
 /// A child that shows no key is left alone, and is not counted.
 #[must_use]
 pub struct Keys<V> {
-    pub(super) wanted: Result<Vec<Name>, Error>,
-    pub(super) tolerated: HashSet<Name>,
-    pub(super) naming: Naming<V>,
+    source: Source<V>,
+    tolerated: HashSet<Name>,
+}
+
+enum Source<V> {
+    Listed(Vec<Name>, Naming<V>),
+    Invalid(Error),
+    Template(Box<KeysOfTemplate<V>>),
+}
+
+type KeysOfTemplate<V> = dyn Fn(&dyn Any) -> Result<Keys<V>, Error> + Send + Sync;
+
+/// The keys for one template.
+pub(super) struct KeyList<V> {
+    pub wanted: Vec<Name>,
+    pub tolerated: HashSet<Name>,
+    pub naming: Naming<V>,
 }
 
 impl<V> Keys<V> {
@@ -33,7 +52,7 @@ impl<V> Keys<V> {
         let numbers = (u64::from(first)..).take(count).map(|it| it.to_string());
         let mut keys = Self::new(numbers, Naming::Ordinal);
         if range.is_none() {
-            keys.wanted = Err(negative_count());
+            keys.source = Source::Invalid(negative_count());
         }
         keys
     }
@@ -58,7 +77,27 @@ impl<V> Keys<V> {
         read: impl Fn(&Child<V>) -> Option<&str> + Send + Sync + 'static,
         keys: impl IntoIterator<Item: AsRef<str>>,
     ) -> Self {
-        Self::new(keys, Naming::Read(Box::new(read)))
+        Self::new(keys, Naming::Read(Arc::new(read)))
+    }
+
+    /// For keys that follow from the template, as a daemon's nodes do. `T` is the type that
+    /// [`Revision::of`](super::Revision::of) is given.
+    ///
+    /// `keys` is asked about the template that is in force. So while a new one is refused, whether by the
+    /// API server or by an error from `keys`, the stored one's keys keep their children and get lost ones back.
+    pub fn of_template<T: 'static>(
+        keys: impl Fn(&T) -> Result<Self, Error> + Send + Sync + 'static,
+    ) -> Self {
+        let typed = move |template: &dyn Any| {
+            keys(template.downcast_ref().ok_or_else(|| {
+                let message = format!("the revision's template is no {}", type_name::<T>());
+                Error::invalid("InvalidKeys", message)
+            })?)
+        };
+        Self {
+            source: Source::Template(Box::new(typed)),
+            tolerated: HashSet::new(),
+        }
     }
 
     /// Adds keys that get no new child, but keep the one that they have, such as nodes that have been
@@ -75,26 +114,45 @@ impl<V> Keys<V> {
     fn new(keys: impl IntoIterator<Item: AsRef<str>>, naming: Naming<V>) -> Self {
         let keys = keys.into_iter().take(MAX_KEYS + 1);
         let mut wanted: Vec<Name> = keys.map(|it| it.as_ref().into()).collect();
-        let wanted = if wanted.len() > MAX_KEYS {
+        let source = if wanted.len() > MAX_KEYS {
             let message = format!("more than {MAX_KEYS} children are wanted, which is the limit");
-            Err(Error::invalid("InvalidCount", message))
+            Source::Invalid(Error::invalid("InvalidCount", message))
         } else {
             let mut seen = HashSet::new();
             wanted.retain(|key| seen.insert(key.clone()));
-            Ok(wanted)
+            Source::Listed(wanted, naming)
         };
         Self {
-            wanted,
+            source,
             tolerated: HashSet::new(),
-            naming,
         }
+    }
+
+    pub(super) fn follow_the_template(&self) -> bool {
+        matches!(self.source, Source::Template(_))
+    }
+
+    pub(super) fn list_for(&self, template: &dyn Any) -> Result<KeyList<V>, Error> {
+        let mut list = match &self.source {
+            Source::Listed(wanted, naming) => KeyList {
+                wanted: wanted.clone(),
+                tolerated: HashSet::new(),
+                naming: naming.clone(),
+            },
+            Source::Invalid(error) => return Err(error.clone()),
+            Source::Template(keys) => keys(template)?.list_for(template)?,
+        };
+        list.tolerated.extend(self.tolerated.iter().cloned());
+        Ok(list)
     }
 }
 
 impl<V> fmt::Debug for Keys<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Keys")
-            .field("wanted", &self.wanted)
-            .finish_non_exhaustive()
+        let mut keys = f.debug_struct("Keys");
+        if let Source::Listed(wanted, _) = &self.source {
+            keys.field("wanted", wanted);
+        }
+        keys.finish_non_exhaustive()
     }
 }

@@ -4,6 +4,7 @@
 
 mod builder;
 mod counts;
+mod goal;
 mod keep_each;
 mod keys;
 mod per_key;
@@ -12,6 +13,8 @@ mod run;
 mod status;
 mod strategy;
 mod strategy_schema;
+mod target;
+mod tidy;
 
 pub use builder::Rollout;
 pub use counts::KeyCounts;

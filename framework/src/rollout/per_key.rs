@@ -16,6 +16,7 @@ type Adapt<'a, K> = Box<dyn Fn(&str, &mut K) + Send + Sync + 'a>;
 pub(super) struct KeyOptions<'a, K> {
     /// The label that has each child's key, if one does.
     pub label: Option<String>,
+    pub ordered: bool,
     pub adapters: Vec<Adapt<'a, K>>,
     /// Each with the type of its kind.
     pub companions: Vec<(TypeId, Box<dyn AnyCompanions + 'a>)>,
@@ -25,6 +26,7 @@ impl<K> Default for KeyOptions<'_, K> {
     fn default() -> Self {
         Self {
             label: None,
+            ordered: false,
             adapters: Vec::new(),
             companions: Vec::new(),
         }

@@ -14,12 +14,14 @@ use crate::{
 const AVAILABLE: &str = "Available";
 const PROGRESSING: &str = "Progressing";
 const RECONCILING: &str = "Reconciling";
+const STALLED: &str = "Stalled";
 /// The field of `Progressing` that the deadline runs from.
 const LAST_UPDATE: &str = "lastUpdateTime";
 // These are a Deployment's reasons, because that is what tools look for.
 const COMPLETE: &str = "NewReplicaSetAvailable";
 const PAUSED: &str = "DeploymentPaused";
 const TIMED_OUT: &str = "ProgressDeadlineExceeded";
+const NO_PROGRESS: &str = "the rollout has made no progress within its deadline";
 
 /// The result of [`Children::roll_to`](crate::Children::roll_to) or
 /// [`keep_each`](crate::Children::keep_each). It has counts even after a failure, so
@@ -77,6 +79,7 @@ impl Rolled {
                 "some replicas are outdated, missing or unavailable",
             );
         }
+        self.report_stall(&mut conditions);
         for type_ in [AVAILABLE, PROGRESSING] {
             conditions.set_observed_generation(type_, self.counts.observed_generation);
         }
@@ -94,6 +97,18 @@ impl Rolled {
     /// What this call did, or why it could not do all of it.
     pub fn into_result(self) -> Result<Scaled, Error> {
         self.result
+    }
+
+    /// Helm, Flux and other tools that follow the kstatus conventions do not read `Progressing` in a custom
+    /// resource. They give up when they see this. A `Stalled` that has another cause is left as it is.
+    fn report_stall(&self, conditions: &mut Conditions) {
+        let has_timed_out = |type_| conditions.get(type_).map(|it| it.reason() == TIMED_OUT);
+        let is_stalled = has_timed_out(PROGRESSING) == Some(true) && !self.is_paused;
+        match has_timed_out(STALLED) {
+            None if is_stalled => conditions.set(STALLED, true, TIMED_OUT, NO_PROGRESS),
+            Some(true) if !is_stalled => conditions.remove(STALLED),
+            _ => {}
+        }
     }
 
     fn report_progress(&self, previous: &RolloutStatus, conditions: &mut Conditions) {
@@ -143,11 +158,7 @@ impl Rolled {
         if left.is_positive() {
             self.pass.wake_after(left.unsigned_abs());
         } else if reason != TIMED_OUT {
-            set(
-                "False",
-                TIMED_OUT,
-                "the rollout has made no progress within its deadline",
-            );
+            set("False", TIMED_OUT, NO_PROGRESS);
         }
     }
 }

@@ -20,11 +20,11 @@ pub struct RolloutStatus {
     pub ready_replicas: i32,
     /// Replicas that have been ready for minReadySeconds.
     pub available_replicas: i32,
-    /// How many more must be available for there to be as many as are wanted.
+    /// How many more must be available for there to be as many as are wanted, with any surge.
     pub unavailable_replicas: i32,
     /// Children that are being deleted and have not finished.
     pub terminating_replicas: i32,
-    /// The ID of the last revision whose rollout has completed, or else of the first revision.
+    /// The ID of the last revision whose rollout has completed, or else of the first that had an available replica.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub current_revision: String,
     /// The ID of the revision that is being rolled out.
@@ -34,7 +34,7 @@ pub struct RolloutStatus {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub selector: String,
     /// Available, Progressing and ReplicaFailure mean what they do for a Deployment. Reconciling is
-    /// present until the rollout is complete.
+    /// present until the rollout is complete, and Stalled once it has missed its deadline.
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }

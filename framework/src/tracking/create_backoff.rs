@@ -4,7 +4,11 @@
 //! This is kept apart from the work queue's back-off, because each failed child is an event, and
 //! an event cuts a queue delay short.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -27,7 +31,8 @@ const TRIAL_TIME: Duration = Duration::from_secs(2);
 /// The trial of this size is the last, and ends the back-off.
 const LARGEST_TRIAL: usize = 128;
 /// Each key backs off by itself, so that a bad one holds up no other. Once the creates of this many
-/// have failed, the cause is likely to be common to all, and they back off together.
+/// have failed, the cause is likely to be common to the keys that were waiting behind them, which then
+/// back off too. A key that loses its child later is tried at once.
 const MANY_KEYS: usize = 10;
 
 /// Whether creates may be sent now.
@@ -79,6 +84,7 @@ struct Backoff {
 #[derive(Default)]
 pub(crate) struct CreateBackoff {
     by_purpose: HashMap<Purpose, Backoff>,
+    keys_behind_a_failure: Arc<BTreeSet<Name>>,
     /// A namespace that is being deleted rejects every create, and does so for good.
     namespace_terminating: Option<(Instant, Error)>,
 }
@@ -86,10 +92,8 @@ pub(crate) struct CreateBackoff {
 impl CreateBackoff {
     /// `active` is the number of active children that meet `purpose`.
     pub fn permit(&mut self, purpose: &Purpose, active: usize, now: Instant) -> Permit {
-        if let Some((until, cause)) = self.namespace_terminating.clone()
-            && now < until
-        {
-            return Permit::AfterError { until, cause };
+        if let refusal @ Permit::AfterError { .. } = self.permit_of_namespace(now) {
+            return refusal;
         }
         let Some(backoff) = self.by_purpose.get_mut(purpose) else {
             return Permit::UpTo(usize::MAX);
@@ -117,15 +121,29 @@ impl CreateBackoff {
         keys.into_iter().map(with_permit).collect()
     }
 
-    /// What holds for every key, besides its own back-off.
-    pub fn permit_for_all_keys(&self, now: Instant) -> Permit {
-        let shared = self.shared_by_keys();
-        let shared = shared.map(|it| (it.until, it.latest.clone()));
-        let mut pauses = self.namespace_terminating.clone().into_iter().chain(shared);
-        match pauses.find(|(until, _)| now < *until) {
-            Some((until, cause)) => Permit::AfterError { until, cause },
-            None => Permit::UpTo(usize::MAX),
+    /// What holds for every create, whatever it is for.
+    pub fn permit_of_namespace(&self, now: Instant) -> Permit {
+        match self.namespace_terminating.clone() {
+            Some((until, cause)) if now < until => Permit::AfterError { until, cause },
+            _ => Permit::UpTo(usize::MAX),
         }
+    }
+
+    /// The keys that were waiting when another key's create failed, and what holds for them besides
+    /// their own back-off.
+    pub fn keys_behind_a_failure(&self, now: Instant) -> (Arc<BTreeSet<Name>>, Permit) {
+        let permit = match self.shared_by_keys().filter(|errors| now < errors.until) {
+            Some(errors) => Permit::AfterError {
+                until: errors.until,
+                cause: errors.latest.clone(),
+            },
+            None => Permit::UpTo(usize::MAX),
+        };
+        (self.keys_behind_a_failure.clone(), permit)
+    }
+
+    pub fn keys_are_behind_a_failure(&mut self, keys: Vec<Name>) {
+        Arc::make_mut(&mut self.keys_behind_a_failure).extend(keys);
     }
 
     /// The keys whose last create failed, the one whose pause ends first at the front.
@@ -177,6 +195,11 @@ impl CreateBackoff {
 
     /// At least one child was created, and no create failed.
     pub fn creates_succeeded(&mut self, purpose: &Purpose, now: Instant) {
+        if let Some(key) = purpose.key()
+            && self.keys_behind_a_failure.contains(key)
+        {
+            Arc::make_mut(&mut self.keys_behind_a_failure).remove(key);
+        }
         let Some(backoff) = self.by_purpose.get_mut(purpose) else {
             return;
         };
@@ -234,6 +257,9 @@ impl CreateBackoff {
             });
             backoff.errors.is_some() || backoff.failed_children.is_some()
         });
+        if !self.keys_behind_a_failure.is_empty() && self.errors_by_key().next().is_none() {
+            self.keys_behind_a_failure = Arc::default();
+        }
     }
 }
 
@@ -280,7 +306,8 @@ mod tests {
         for key in 0..20 {
             let (key, error) = (Purpose::Key(key.to_string().into()), Error::new("", ""));
             until = backoff.create_failed(&key, error, 0, now);
-            is_shared.push(!matches!(backoff.permit_for_all_keys(now), Permit::UpTo(_)));
+            let (_, permit) = backoff.keys_behind_a_failure(now);
+            is_shared.push(!matches!(permit, Permit::UpTo(_)));
         }
         assert_eq!(is_shared.iter().position(|it| *it), Some(MANY_KEYS - 1));
         assert!(until - now > Duration::from_secs(5));

@@ -30,6 +30,7 @@ mod recent;
 mod rechecks;
 mod reserved;
 mod retiring;
+mod rollout;
 #[cfg(test)]
 mod tests;
 mod unconfirmed;
@@ -43,4 +44,5 @@ pub(crate) use pauses::{Pauses, eviction_pause, write_pause};
 pub(crate) use purpose::Purpose;
 pub(crate) use reserved::Reservation;
 pub(crate) use retiring::DRAIN_POLL;
+pub(crate) use rollout::RolloutMemory;
 pub(crate) use unconfirmed::{ConfirmedWrite, Intent};

@@ -17,6 +17,7 @@ use super::{
     rechecks::Rechecks,
     reserved::{Reservation, ReservedNames},
     retiring::Retiring,
+    rollout::RolloutMemory,
     unconfirmed::{ConfirmedWrite, UnconfirmedWrites},
 };
 use crate::{
@@ -71,6 +72,11 @@ pub(crate) struct OwnerState<V> {
     /// By the child's UID, or a dependent's name, and the verb that failed, such as `delete`.
     pub write_pauses: Pauses<(Uid, &'static str), Error>,
     pub recent: RecentChildren<V>,
+    /// `None` until there has been a rollout.
+    rollout: Option<Box<RolloutMemory>>,
+    /// The companions that the owner would create again if they were deleted. It controls none of them
+    /// by default, so nothing else would wake it.
+    pub(super) companions: BTreeSet<Name>,
     pub(super) change_log: ChangeLog,
     /// Held through each `scale_to`, so that two of them never act on the same count.
     pub scaling: Arc<tokio::sync::Mutex<()>>,
@@ -91,13 +97,19 @@ impl<V> OwnerState<V> {
             create_backoff: CreateBackoff::default(),
             write_pauses: Pauses::default(),
             recent: RecentChildren::default(),
+            rollout: None,
+            companions: BTreeSet::new(),
             change_log: ChangeLog::default(),
             scaling: Arc::default(),
         }
     }
 
     pub(super) fn begin_pass(&mut self, registration: Registration, now: Instant) {
-        if registration.generation != self.registration.generation {
+        let spec_changed = registration.generation != self.registration.generation;
+        if let Some(rollout) = &mut self.rollout {
+            rollout.begin_pass(spec_changed);
+        }
+        if spec_changed {
             self.create_backoff.spec_changed();
             self.retiring.spec_changed();
             self.write_pauses.end_all();
@@ -109,6 +121,10 @@ impl<V> OwnerState<V> {
         self.create_backoff.forget_old(now);
         self.recent.forget_old(now);
         self.change_log.restart();
+    }
+
+    pub fn rollout(&mut self) -> &mut RolloutMemory {
+        self.rollout.get_or_insert_default()
     }
 
     /// Whether nothing would be lost with this state, provided that there are no children.

@@ -57,6 +57,8 @@ pub(crate) struct Owners<V> {
     in_pass: BTreeSet<(Name, Uid)>,
     /// Whether an object can leave the cache without being deleted.
     is_filtered: bool,
+    /// Whether any owner has had companions of this view. If not, a deletion needs no search for them.
+    has_companions: bool,
 }
 
 impl<V> Owners<V> {
@@ -66,6 +68,7 @@ impl<V> Owners<V> {
             further_namespaces: HashMap::new(),
             in_pass: BTreeSet::new(),
             is_filtered,
+            has_companions: false,
         }
     }
 
@@ -105,6 +108,14 @@ impl<V> Owners<V> {
             .chain(further)
             .cloned()
             .collect()
+    }
+
+    /// From now on, the deletion of an object with one of these names wakes the owner.
+    pub fn set_companions(&mut self, owner: &Claimant, names: BTreeSet<Name>) {
+        self.has_companions = true;
+        if let Some(state) = self.get_mut(owner) {
+            state.companions = names;
+        }
     }
 
     /// Returns whether the pass had used this state.
@@ -166,6 +177,16 @@ impl<V> Owners<V> {
             };
             if let Some(state) = state_in(child.namespace()).or_else(|| state_in("")) {
                 (state.registration.wake)(urgency, &child.key);
+            }
+        }
+        if let Some(gone) = change.meta_before().filter(|_| change.after.is_none())
+            && self.has_companions
+        {
+            let neighbours = self.by_namespace.get(&gone.key.namespace);
+            for state in neighbours.into_iter().flat_map(BTreeMap::values) {
+                if state.companions.contains(gone.name()) {
+                    (state.registration.wake)(Urgency::AtOnce, &gone.key);
+                }
             }
         }
         let Some(orphan) = orphan else { return };

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 use workload_sdk::{PodView, State, ranking, rollout::RolloutStatus};
+use workload_sdk_testkit::PodBehavior;
 
 use super::{Stage, deployment, example, rolling};
 use crate::support::{Cx, Scene, Set, claiming, report, set};
@@ -52,14 +53,23 @@ async fn conditions_follow_a_rollout_through_its_deadline_and_a_pause() -> Resul
     assert_eq!(counts, [3, 1, 2]);
     assert_ne!(status.current_revision, status.update_revision);
 
+    assert_eq!(
+        condition(&status, "Stalled"),
+        "True ProgressDeadlineExceeded"
+    );
+
     stage.edit(json!({ "replicas": 3 })).await?;
-    let status = stage.reports(|it| it.unavailable_replicas == 1).await?;
+    stage.runs("broken v1 v1 v1").await?;
+    let (nodes, old) = (stage.cluster.nodes(), stage.pod_of("v1").await?);
+    nodes.set_pod(&stage.namespace, &old, PodBehavior::Unready);
+    let status = stage.reports(|it| it.unavailable_replicas == 2).await?;
     assert_eq!(
         condition(&status, "Available"),
         "False MinimumReplicasUnavailable"
     );
     stage.set_image("v2").await?;
-    progressing("True NewReplicaSetAvailable").await?;
+    let status = progressing("True NewReplicaSetAvailable").await?;
+    assert_eq!(condition(&status, "Stalled"), "");
 
     let gauges = stage.controller.registry.gather();
     let desired = gauges
@@ -79,11 +89,10 @@ async fn old_pod_stays_until_the_new_one_has_been_ready_for_long_enough() -> Res
     let old = stage.pod_of("v1").await?;
     let long_ago =
         json!({ "type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z" });
-    stage.cluster.nodes().set_pod(
-        &stage.namespace,
-        &old,
-        workload_sdk_testkit::PodBehavior::Manual,
-    );
+    stage
+        .cluster
+        .nodes()
+        .set_pod(&stage.namespace, &old, PodBehavior::Manual);
     let patch = kube::api::Patch::Merge(json!({ "status": { "conditions": [long_ago] } }));
     stage
         .pods

@@ -6,85 +6,142 @@ use serde::Serialize;
 
 use super::Executor;
 use crate::{
-    Error, View,
+    Error, Selector, View,
     children::{
         blueprint::Blueprint,
         concurrency::{CREATES_AT_ONCE, concurrently},
         create::Expected,
+        create_checks::REPEATED_FAILURE,
     },
+    object::Name,
     ownership::generate_name,
-    plan::{Body, CreateBatch, KeyedCreate},
-    tracking::Reservation,
+    plan::{Body, CreateBatch, KeyedCreate, RevisionIndex, WANTED},
+    tracking::{Purpose, Reservation},
 };
 
 impl<'a, 'b, O: Send + Sync, V: View> Executor<'a, '_, 'b, O, V>
 where
     V::Resource: Serialize,
 {
-    pub(super) async fn check_before_creating(&mut self, missing: usize) {
+    pub(super) async fn check_before_creating(&mut self, revision: RevisionIndex, missing: usize) {
         let checked = async {
             self.children.ensure_count_is_whole()?;
-            let allowed = self.creates_allowed()?;
+            let allowed = self.creates_allowed(revision)?;
             self.children.ensure_owner_alive().await?;
             self.children.ensure_nothing_to_adopt().await?;
             Ok(allowed.min(missing))
         };
         let checked: Result<usize, Error> = checked.await;
         self.progress
-            .record_allowance(*checked.as_ref().unwrap_or(&0));
-        self.creation_error = checked.err();
+            .record_allowance(revision, *checked.as_ref().unwrap_or(&0));
+        if let Err(error) = checked {
+            self.creation_failed(error);
+        }
     }
 
-    pub(super) fn creates_allowed(&self) -> Result<usize, Error> {
+    fn creates_allowed(&self, revision: RevisionIndex) -> Result<usize, Error> {
         if self.goal.keyed.is_some() {
             return self.children.creates_allowed_for_keys();
         }
-        let (active, classify) = (self.seen.active(), &*self.policy.classify);
+        let purpose = self.backoff_of(revision);
         self.children
-            .creates_allowed(&self.purpose, active, classify)
+            .creates_allowed(&purpose, self.seen.active(), &*self.policy.classify)
     }
 
-    fn blueprint(&self, outdated: bool) -> &'a Blueprint<'b, V::Resource> {
-        self.outdated.filter(|_| outdated).unwrap_or(self.current)
+    /// What the creates of one revision of a pool back off under. Reserved names are shared by all
+    /// revisions, but a revision that is refused must not slow the healing of another.
+    fn backoff_of(&self, revision: RevisionIndex) -> Purpose {
+        let label = self.sources.blueprint(revision).and_then(Blueprint::label);
+        match label.and_then(|(key, value)| Selector::equals(key, value).ok()) {
+            Some(of_revision) => Purpose::Group(self.policy.group.and(&of_revision)),
+            None => self.purpose.clone(),
+        }
+    }
+
+    fn creation_failed(&mut self, error: Error) {
+        let errors = self.creation_error.take().into_iter().chain([error]);
+        self.creation_error = errors.min_by(Error::reporting_order);
+    }
+
+    /// Ends the back-off of what has succeeded, and reports a back-off that lasts.
+    pub(super) fn finish_creating(&mut self) {
+        for (revision, succeeded) in &self.creates_succeeded {
+            if *succeeded {
+                self.children.creates_succeeded(&self.backoff_of(*revision));
+            }
+        }
+        if self.creation_error.is_none() {
+            // Children on trial after repeated failures are not yet proof of health. Reporting the
+            // failure meanwhile keeps the condition from coming and going with each of them.
+            let paused = self.creates_allowed(WANTED).err();
+            let paused = paused.filter(|error| error.reason() == REPEATED_FAILURE);
+            self.creation_error = paused.or_else(|| self.cause_of_paused_key());
+        }
+    }
+
+    /// Why a wanted key is backing off, if one is. Reporting it keeps the condition from coming and
+    /// going with each pause.
+    fn cause_of_paused_key(&self) -> Option<Error> {
+        let wanted = self.goal.keyed.as_ref()?.wanted.iter();
+        let causes = wanted.filter_map(|key| self.key_pauses.paused.get(key));
+        let cause = causes.min_by(|a, b| a.reporting_order(b));
+        cause.or(self.key_pauses.shared_cause.as_ref()).cloned()
     }
 
     pub(super) async fn create(&mut self, batch: CreateBatch) {
-        let (blueprint, purpose) = (self.blueprint(batch.outdated), &self.purpose);
+        let (revision, purpose) = (batch.revision, &self.purpose);
+        let Some(blueprint) = self.sources.blueprint(revision) else {
+            return self.progress.record_creates(revision, 0, true);
+        };
         let mut names = self.children.listing().reserved.clone();
         names.retain(|it| batch.reserved.contains(it.name()));
         let new_name = || Reservation::new(generate_name(&blueprint.name_prefix), purpose.clone());
         names.extend(std::iter::repeat_with(new_name).take(batch.new));
         let each = names.into_iter().map(|it| it.for_purpose(purpose.clone()));
-        self.create_all(each.map(|it| (it, Some(blueprint))).collect())
-            .await;
+        let batch = each.map(|reservation| (reservation, Some(blueprint)));
+
+        let (created, any_failed) = self.create_all(revision, batch.collect()).await;
+        if any_failed || !created.is_empty() {
+            *self.creates_succeeded.entry(revision).or_insert(true) &= !any_failed;
+        }
     }
 
-    pub(super) async fn create_keyed(&mut self, creates: Vec<KeyedCreate>) {
+    pub(super) async fn create_keyed(&mut self, creates: Vec<KeyedCreate>, mut waiting: Vec<Name>) {
         let mut batch: Vec<(Reservation, _)> = Vec::new();
         for KeyedCreate { key, body } in creates {
-            let blueprint = self.blueprint(body == Body::Outdated);
+            let blueprint = match body {
+                Body::Of(revision) => self.sources.blueprint(revision),
+                Body::AsLastSent => None,
+            };
             let chosen: Vec<_> = batch.iter().map(|(it, _)| it.name()).collect();
-            let name = self.policy.naming.as_ref().map(|naming| {
-                (self.children).reservation_for(&key, naming, &blueprint.name_prefix, &chosen)
-            });
-            let blueprint = (body != Body::AsLastSent).then_some(blueprint);
-            batch.extend(name.map(|it| (it, blueprint)));
-            self.progress.record_tried_key(key);
+            let prefix = self.children.name_prefix();
+            let naming = self.policy.naming.as_ref();
+            let name = naming.map(|it| self.children.reservation_for(&key, it, &prefix, &chosen));
+            batch.extend(name.map(|reservation| (reservation, blueprint)));
+            self.progress.record_tried_key(key.clone());
+            waiting.push(key);
         }
-        self.create_all(batch).await;
+        let (created, any_failed) = self.create_all(WANTED, batch).await;
+        if any_failed {
+            waiting.retain(|key| created.iter().all(|purpose| purpose.key() != Some(key)));
+            self.children
+                .tracked(|state| state.create_backoff.keys_are_behind_a_failure(waiting));
+        }
     }
 
-    /// Sends no more after the first failure.
+    /// Sends no more after the first failure. Returns the purpose of each child that was created, and
+    /// whether any create failed.
     async fn create_all(
         &mut self,
+        revision: RevisionIndex,
         batch: Vec<(Reservation, Option<&'a Blueprint<'b, V::Resource>>)>,
-    ) {
+    ) -> (Vec<Purpose>, bool) {
         let children = self.children;
         // A child may have been orphaned since the last batch, and must be adopted and not replaced.
         if let Err(error) = children.ensure_count_is_whole() {
-            self.progress.record_creates(0, true);
-            self.creation_error = Some(error);
-            return;
+            self.progress.record_creates(revision, 0, true);
+            self.creation_failed(error);
+            return (Vec::new(), true);
         }
         let (this, any_failed) = (&*self, &AtomicBool::new(false));
         let begun = &AtomicUsize::new(self.progress.created_count());
@@ -104,17 +161,31 @@ where
             if result.is_ok() && purpose.key().is_some() {
                 children.creates_succeeded(&purpose);
             }
-            Some(result.map_err(|error| (error, purpose)))
+            Some((purpose, result))
         };
+        let (mut created, mut failures) = (Vec::new(), Vec::new());
         let results = concurrently(CREATES_AT_ONCE, batch, create).await;
-        let created = results.iter().flatten().flatten().count();
-        let errors = results.into_iter().flatten().filter_map(Result::err);
-        let failure = errors.min_by(|a, b| a.0.reporting_order(&b.0));
-        self.progress.record_creates(created, failure.is_some());
-        if let Some((error, purpose)) = failure {
-            children.create_failed(&purpose, self.seen.active() + created, &error);
-            self.creation_error = Some(error);
+        for (purpose, result) in results.into_iter().flatten() {
+            match result {
+                Ok(()) => created.push(purpose),
+                Err(error) => failures.push((error, purpose)),
+            }
         }
+        let failure = failures
+            .into_iter()
+            .min_by(|a, b| a.0.reporting_order(&b.0));
+        let any_failed = failure.is_some();
+        self.progress
+            .record_creates(revision, created.len(), any_failed);
+        if let Some((error, purpose)) = failure {
+            let purpose = match purpose {
+                Purpose::Key(_) => purpose,
+                _ => self.backoff_of(revision),
+            };
+            children.create_failed(&purpose, self.seen.active() + created.len(), &error);
+            self.creation_failed(error);
+        }
+        (created, any_failed)
     }
 
     /// Without a blueprint, it sends the body that the reservation has.
@@ -131,7 +202,10 @@ where
             naming: self.policy.naming.as_ref(),
         };
         let is_generated = !expected.naming.is_some_and(|it| it.fixes_names());
-        let prefix = is_generated.then_some(&*blueprint.unwrap_or(self.current).name_prefix);
+        let named_like = blueprint.or(self.sources.blueprint(WANTED));
+        let prefix = named_like
+            .filter(|_| is_generated)
+            .map(|it| &*it.name_prefix);
         let created = self.children.send_create(reservation, prefix, expected);
         created.await.map(drop)
     }

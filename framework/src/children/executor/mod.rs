@@ -5,30 +5,32 @@ mod creating;
 mod removing;
 mod turn;
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use self::turn::Turn;
 use super::{
-    blueprint::Blueprint,
-    create_checks::REPEATED_FAILURE,
     handle::Children,
     keyed::KeyPauses,
     outcome::{Finished, Scaled},
     policy::{Policy, Removal},
+    sources::Sources,
 };
 use crate::{
     Error, State, View,
     object::{Entry, Name},
-    plan::{Goal, Identity, Member, Progress, Role, Snapshot, Step, is_reached, plan, shortfall},
+    plan::{
+        Goal, Identity, Member, Progress, RevisionIndex, Role, Shares, Snapshot, Step,
+        StoredShares, WANTED, is_reached, plan, planned_total, shortfall,
+    },
     tracking::{DRAIN_POLL, NAMESPACE_TERMINATING, Purpose},
 };
 
 pub(super) struct Executor<'a, 'p, 'b, O, V: View> {
     children: &'a Children<O, V>,
     policy: &'a Policy<'p, O, V>,
-    current: &'a Blueprint<'b, V::Resource>,
-    /// For the children that a partition or a pause keeps on the earlier revision.
-    outdated: Option<&'a Blueprint<'b, V::Resource>>,
+    sources: &'a Sources<'b, V::Resource>,
     purpose: Purpose,
     goal: Goal,
     seen: Snapshot<V>,
@@ -37,6 +39,8 @@ pub(super) struct Executor<'a, 'p, 'b, O, V: View> {
     turn: Turn,
     has_work_left: bool,
     blocked: usize,
+    /// For each revision of a pool that this call has sent creates for, whether all succeeded.
+    creates_succeeded: BTreeMap<RevisionIndex, bool>,
     removal_error: Option<Error>,
     creation_error: Option<Error>,
 }
@@ -49,22 +53,23 @@ where
         children: &'a Children<O, V>,
         goal: Goal,
         policy: &'a Policy<'p, O, V>,
-        current: &'a Blueprint<'b, V::Resource>,
-        outdated: Option<&'a Blueprint<'b, V::Resource>>,
+        sources: &'a Sources<'b, V::Resource>,
     ) -> Self {
+        let mut seen = Snapshot::new(std::iter::empty());
+        seen.shares = sources.shares.map(|it| it.stored()).unwrap_or_default();
         Self {
             children,
             policy,
-            current,
-            outdated,
+            sources,
             key_pauses: KeyPauses::default(),
             turn: Turn::default(),
             has_work_left: false,
             blocked: 0,
             purpose: Purpose::Group(policy.group.clone()),
             goal,
-            seen: Snapshot::new(std::iter::empty()),
+            seen,
             progress: Progress::default(),
+            creates_succeeded: BTreeMap::new(),
             removal_error: None,
             creation_error: None,
         }
@@ -84,19 +89,23 @@ where
             return Finished::without_work(Err(error));
         }
         if self.goal.keyed.is_some() {
-            self.key_pauses = children.key_pauses(self.policy, self.seen.active());
-            self.seen.keys.paused = self.key_pauses.paused.keys().cloned().collect();
-            self.seen.keys.failed = self.key_pauses.failed.clone();
+            let (pauses, mut history) = children.key_pauses(self.policy, self.seen.active());
+            history.unconfirmed = std::mem::take(&mut self.seen.keys.unconfirmed);
+            self.key_pauses = pauses;
+            self.seen.keys = history;
         }
         while children.pass.is_current() {
             let mut victims = Vec::new();
             match self.next_step() {
+                Step::Record(shares) => self.store_shares(shares).await,
                 Step::Rank(request) => self.rank(request).await,
                 Step::Remove(batch) => victims = self.remove(batch).await,
-                Step::CheckBeforeCreating { missing } => self.check_before_creating(missing).await,
+                Step::CheckBeforeCreating { revision, missing } => {
+                    self.check_before_creating(revision, missing).await;
+                }
                 Step::CancelRemoval(spared) => self.cancel_removals(spared).await,
                 Step::Create(batch) => self.create(batch).await,
-                Step::CreateKeyed(batch) => self.create_keyed(batch).await,
+                Step::CreateKeyed { batch, waiting } => self.create_keyed(batch, waiting).await,
                 Step::Requeue => {
                     self.has_work_left = true;
                     children.pass.continue_later();
@@ -128,7 +137,7 @@ where
             self.progress.put_off_removals();
             step = plan(&self.goal, &self.seen, &self.progress);
         }
-        if let Step::CheckBeforeCreating { missing } = step {
+        if let Step::CheckBeforeCreating { missing, .. } = step {
             self.turn.plan_creates(missing);
         }
         if self.turn.has_ended_for_creates() {
@@ -136,6 +145,25 @@ where
             return Step::Requeue;
         }
         step
+    }
+
+    async fn store_shares(&mut self, shares: Shares) {
+        let stored = match self.sources.shares {
+            Some(store) => store.store(&shares).await,
+            None => Ok(()),
+        };
+        match stored {
+            Ok(()) => {
+                self.seen.shares = StoredShares {
+                    shares,
+                    made_for: WANTED,
+                };
+            }
+            Err(error) => {
+                self.progress.record_failed_storing();
+                self.removal_failed(error);
+            }
+        }
     }
 
     /// Looks again at the children that have changed and at those `touched` by the last step, whose
@@ -154,6 +182,7 @@ where
                 let members = listing.children.values().filter_map(|it| self.member(it));
                 let mut seen = Snapshot::new(members);
                 seen.keys = std::mem::take(&mut self.seen.keys);
+                seen.shares = std::mem::take(&mut self.seen.shares);
                 self.seen = seen;
             }
         }
@@ -205,14 +234,6 @@ where
         })
     }
 
-    /// Why a wanted key is backing off, if one is. Reporting it keeps the condition from coming and
-    /// going with each pause.
-    fn cause_of_paused_key(&self) -> Option<Error> {
-        let wanted = self.goal.keyed.as_ref()?.wanted.iter();
-        let causes = wanted.filter_map(|key| self.key_pauses.paused.get(key));
-        causes.min_by(|a, b| a.reporting_order(b)).cloned()
-    }
-
     fn finish(mut self) -> Finished {
         let children = self.children;
         let scaled = Scaled {
@@ -226,22 +247,18 @@ where
         if scaled.draining > 0 {
             children.wake_after(DRAIN_POLL);
         }
-        if self.creation_error.is_none() {
-            if scaled.created > 0 {
-                children.creates_succeeded(&self.purpose);
-            }
-            // Children on trial after repeated failures are not yet proof of health. Reporting the
-            // failure meanwhile keeps the condition from coming and going with each of them.
-            let paused = self.creates_allowed().err();
-            let paused = paused.filter(|it| it.reason() == REPEATED_FAILURE);
-            self.creation_error = paused.or_else(|| self.cause_of_paused_key());
-        }
+        self.finish_creating();
+        let planned_total = planned_total(&self.goal, &self.seen, &self.progress);
         let is_reached = is_reached(&self.goal, &self.seen, &self.progress);
         let result = match (self.removal_error, self.creation_error) {
             (Some(error), _) => Err(children.fail(error)),
             (None, Some(error)) if error.reason() != NAMESPACE_TERMINATING => Err(error),
             _ => Ok(scaled),
         };
-        Finished { result, is_reached }
+        Finished {
+            result,
+            is_reached,
+            planned_total,
+        }
     }
 }

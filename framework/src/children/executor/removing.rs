@@ -8,7 +8,7 @@ use tracing::Instrument;
 
 use super::Executor;
 use crate::{
-    Child, DeletionRanker, Error, View,
+    Child, DeletionRanker, Error, State, View,
     children::{
         concurrency::{REQUESTS_AT_ONCE, concurrently},
         retire::RETIRE,
@@ -122,7 +122,9 @@ where
         if let Err(error) = verbs.try_for_each(|verb| children.ensure_not_paused(target, verb)) {
             return (Outcome::Paused, Some(error));
         }
-        let result = match &self.policy.retire {
+        // A child that has ended has nothing left to drain, and could not answer.
+        let has_ended = matches!(victim.child().state(), State::Succeeded | State::Failed);
+        let result = match self.policy.retire.as_ref().filter(|_| !has_ended) {
             Some(retire) => children.retire(self.policy, &**retire, victim).await,
             None => match children.delete_once(target, intent).await {
                 Ok(None) => Ok(Outcome::Gone),

@@ -28,7 +28,7 @@ impl Turn {
     }
 
     pub fn plan_creates(&mut self, total: usize) {
-        self.to_create = total;
+        self.to_create += total;
     }
 
     /// Records the end of a ranking.

@@ -1,0 +1,74 @@
+//! Children and rollouts for the planner's tests.
+//!
+//! A letter stands for a child, and a capital is available. `n` is of the wanted revision, `u` of no stored
+//! one, and `b` of one that never completed. `f` is of the wanted revision and has failed. The rest are of
+//! `currentRevision`: `o` is an ordinary one, `P` is protected, `X` has refused to retire, `r` is ready but
+//! not yet available, `l` has long been unready, and `t` is terminating.
+
+use super::{
+    Goal, KnownRevision, Member, Mode, Progress, RevisionIndex, Role, Rollout, Snapshot, Step,
+    StoredShares, Traits, UNKNOWN, WANTED, plan,
+};
+use crate::{PodView, fixtures::child};
+
+/// The letter of each revision, which is also its ID.
+pub const LETTERS: [&str; 4] = ["n", "u", "o", "b"];
+pub const OLD: RevisionIndex = 2;
+const ABANDONED: RevisionIndex = 3;
+
+pub fn member(name: &str, letter: char) -> Member<PodView> {
+    Member {
+        entry: child(name, 1),
+        role: match letter {
+            'P' => Role::NotRemovable,
+            'X' => Role::Refusing,
+            't' => Role::Terminating,
+            _ => Role::Candidate,
+        },
+        traits: Traits {
+            revision: match letter.to_ascii_lowercase() {
+                'n' | 'f' => WANTED,
+                'u' => UNKNOWN,
+                'b' => ABANDONED,
+                _ => OLD,
+            },
+            ready: letter.is_uppercase() || letter == 'r',
+            available: letter.is_uppercase(),
+            long_unready: letter == 'l',
+        },
+        identity: None,
+    }
+}
+
+pub fn rollout(mode: Mode, max_surge: usize, max_unavailable: usize) -> Rollout {
+    let revision = |(index, id): (usize, &str)| KnownRevision {
+        id: id.into(),
+        can_create: index != UNKNOWN,
+        has_completed: index == OLD,
+    };
+    Rollout {
+        mode,
+        max_surge,
+        max_unavailable,
+        count_leaving: false,
+        revisions: LETTERS.into_iter().enumerate().map(revision).collect(),
+        current: Some(OLD),
+    }
+}
+
+/// The step that follows once the shares are stored.
+pub fn next_step(
+    goal: &Goal,
+    seen: &mut Snapshot<PodView>,
+    progress: &Progress<PodView>,
+) -> Step<PodView> {
+    if let Step::Record(shares) = plan(goal, seen, progress) {
+        seen.shares = StoredShares {
+            shares,
+            made_for: WANTED,
+        };
+    }
+    let step = plan(goal, seen, progress);
+    assert!(!matches!(step, Step::Record(_)), "the shares keep changing");
+    step
+}

@@ -1,0 +1,134 @@
+//! The third limit for keys, and which keys without a working child the rollout takes next.
+//!
+//! A key is **on trial** from when its outdated revision gives it up until it has an available child.
+//! The rollout takes another key only while fewer than `max_unavailable` are on trial. So a broken
+//! template costs that many keys, however many of the others fail their probes or lose their children
+//! meanwhile. A surge gives nothing up, and has a limit of its own.
+
+use std::cmp::Reverse;
+
+use super::{
+    goal::{Mode, RevisionIndex},
+    place::{Place, Situation},
+};
+
+pub(super) struct Trial {
+    /// The positions of the keys that the rollout takes now. The child of each is unready or missing.
+    pub taken: Vec<usize>,
+    /// How many more keys may go on trial after those.
+    pub room: usize,
+}
+
+/// Why the rollout may take a key. The keys are taken in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    /// Its child has an unconfirmed removal.
+    AtRisk,
+    /// Its child is not going to work again. This alone is not held to the limit, because one key that
+    /// never gets a child, as on a lost node, would otherwise keep a repair from all the others.
+    Hopeless,
+    NeverCompleted,
+    MayRecover,
+}
+
+/// How the other keys stand, as seen from one.
+#[derive(Clone, Copy)]
+struct Neighbours {
+    earlier_are_available: bool,
+    later_are_available: bool,
+    /// Whether no later key is waiting to be replaced either.
+    is_its_turn: bool,
+}
+
+impl<'a, V> Situation<'a, V> {
+    pub fn trial(&self, places: &[Place<'a, V>]) -> Trial {
+        let first_unavailable = places.iter().position(|place| !place.is_available);
+        let last_unavailable = places.iter().rposition(|place| !place.is_available);
+        let last_due = places.iter().rposition(|place| self.is_due(place));
+        let revisions = 0..self.rollout.revisions.len();
+        let has_never_worked: Vec<_> = revisions.map(|it| self.has_never_worked(it)).collect();
+
+        let (mut claims, mut on_trial) = (Vec::new(), 0);
+        for (position, place) in places.iter().enumerate() {
+            let neighbours = Neighbours {
+                earlier_are_available: first_unavailable.is_none_or(|first| position <= first),
+                later_are_available: last_unavailable <= Some(position),
+                is_its_turn: last_unavailable.max(last_due) <= Some(position),
+            };
+            match self.claim_on(place, neighbours, &has_never_worked) {
+                Some(claim) => claims.push((claim, Reverse(position))),
+                None => on_trial += usize::from(self.is_on_trial(place, neighbours)),
+            }
+        }
+        claims.sort_unstable();
+        let mut trial = Trial {
+            taken: Vec::new(),
+            room: self.rollout.max_unavailable.saturating_sub(on_trial),
+        };
+        for (claim, Reverse(position)) in claims {
+            if trial.room > 0 || claim == Claim::Hopeless {
+                trial.taken.push(position);
+                trial.room = trial.room.saturating_sub(1);
+            }
+        }
+        trial
+    }
+
+    /// Whether the rollout has yet to take this key, and is allowed to.
+    pub fn is_due(&self, place: &Place<'a, V>) -> bool {
+        place.revision.is_some() && !place.is_held && !place.old.is_some_and(|old| self.stays(old))
+    }
+
+    fn has_never_worked(&self, revision: RevisionIndex) -> bool {
+        !self.rollout.revisions[revision].has_completed && !self.seen.has_ready_child(revision)
+    }
+
+    fn is_on_trial(&self, place: &Place<'a, V>, neighbours: Neighbours) -> bool {
+        let is_given_up =
+            place.revision.is_none() || place.old.is_some_and(|it| self.is_at_risk(it));
+        // A key that waits for an earlier one tries nothing, and must not keep that one from being repaired.
+        let is_waiting = self.keyed.ordered
+            && place.holders.active.is_empty()
+            && !neighbours.earlier_are_available;
+        is_given_up && !place.is_available && !is_waiting
+    }
+
+    fn claim_on(
+        &self,
+        place: &Place<'a, V>,
+        neighbours: Neighbours,
+        has_never_worked: &[bool],
+    ) -> Option<Claim> {
+        let revision = place.revision?;
+        if !self.is_due(place) || self.is_pinned(place) || place.is_available {
+            return None;
+        }
+        if self.rollout.mode == Mode::Recreate {
+            return Some(Claim::Hopeless);
+        }
+        if place.old.is_some_and(|old| self.is_at_risk(old)) {
+            return Some(Claim::AtRisk);
+        }
+        // One that is ready does serve, so it waits until it is available and has its turn.
+        let serves = place.old.is_some_and(|old| old.traits.ready);
+        if serves || (self.keyed.ordered && !neighbours.earlier_are_available) {
+            return None;
+        }
+        let is_long_unready = place.old.is_some_and(|old| old.traits.long_unready);
+        let is_hopeless = if self.keyed.fixes_names {
+            has_never_worked[revision] && neighbours.later_are_available
+        } else {
+            has_never_worked[revision] || is_long_unready
+        };
+        if is_hopeless {
+            Some(Claim::Hopeless)
+        } else if place.new.is_some() {
+            None
+        } else if !self.rollout.revisions[revision].has_completed {
+            Some(Claim::NeverCompleted)
+        } else {
+            let may_go_now = !self.keyed.ordered || neighbours.is_its_turn || is_long_unready;
+            may_go_now.then_some(Claim::MayRecover)
+        }
+    }
+}
