@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::Patch;
+use kube::api::{DeleteParams, ObjectMeta, Patch, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use workload_sdk_testkit::proxy::{Proxy, Reply, Verb};
@@ -243,5 +243,37 @@ async fn another_process_acts_through_the_proxy_as_its_service_account() -> Resu
             .contains(&format!("system:serviceaccount:{namespace}:robot"))
     );
     assert_eq!(proxy.count(Verb::Create, "selfsubjectreviews"), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn dry_runs_have_a_verb_of_their_own() -> Result<()> {
+    let (proxy, pods, direct) = proxied().await?;
+    let mut copy = create(&direct, "a").await?;
+    copy.metadata = ObjectMeta {
+        name: Some("b".into()),
+        ..ObjectMeta::default()
+    };
+    let dry_run = PostParams {
+        dry_run: true,
+        ..PostParams::default()
+    };
+    let creates = proxy.on(Verb::Create, "pods").answer(500);
+    pods.create(&dry_run, &copy).await?;
+    pods.delete("a", &DeleteParams::default().dry_run()).await?;
+    assert_eq!(creates.count(), 0);
+    assert_eq!(proxy.count(Verb::DryRun, "pods"), 2);
+    assert!(
+        proxy
+            .requests()
+            .iter()
+            .all(|request| !request.verb.is_write())
+    );
+
+    drop(creates);
+    let _dry_runs = proxy.on(Verb::DryRun, "pods").answer(403);
+    assert!(pods.create(&dry_run, &copy).await.is_err());
+    assert_eq!(try_create(pods, "c").await, Some(201));
+    assert_eq!(names(&direct).await?, ["a", "c"]);
     Ok(())
 }

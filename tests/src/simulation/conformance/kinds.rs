@@ -187,7 +187,7 @@ fn app(name: &'static str) -> Kind {
         .compare(&["/spec/replicas"])
 }
 
-fn small_kinds() -> [Kind; 11] {
+fn small_kinds() -> [Kind; 12] {
     let job = json!({ "template": template("Never") });
     let claim = json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } });
     let service = json!({ "clusterIP": "None", "ports": [{ "port": 80 }] });
@@ -209,6 +209,13 @@ fn small_kinds() -> [Kind; 11] {
             .field("/automountServiceAccountToken", json!([true, null])),
         kind("PersistentVolumeClaim", "v1", json!({ "spec": claim }))
             .field("/status/phase", json!(["Lost", "Pending"])),
+        kind("PodTemplate", "v1", json!({ "template": template("") }))
+            .field("/template/spec/restartPolicy", json!(["Never", null]))
+            .edit(json!({ "template": { "spec": { "containers": [] } } }))
+            .compare(&[
+                "/template/spec/schedulerName",
+                "/template/spec/terminationGracePeriodSeconds",
+            ]),
         kind("Event", "v1", json!({ "involvedObject": subject })).field("/count", json!([1, 2])),
         kind(
             "Lease",

@@ -4,6 +4,7 @@
 
 mod actors;
 mod apply;
+mod dry_run;
 mod generator;
 mod kinds;
 mod pair;
