@@ -48,17 +48,17 @@ impl Generator {
             ),
             Self::Deployment => (
                 OPTIMISED,
-                "simulation::rollouts::deployment::rollout_keeps_both_limits_under_every_fault",
+                "simulation::rollouts::deployment::rollout_keeps_its_limits_and_shares_under_every_fault",
                 30_000,
             ),
             Self::StatefulSet => (
                 OPTIMISED,
-                "simulation::rollouts::stateful_set::rollout_keeps_both_limits_under_every_fault",
+                "simulation::rollouts::stateful_set::rollout_keeps_its_limits_and_shares_under_every_fault",
                 30_000,
             ),
             Self::DaemonSet => (
                 OPTIMISED,
-                "simulation::rollouts::daemon_set::rollout_keeps_both_limits_under_every_fault",
+                "simulation::rollouts::daemon_set::rollout_keeps_its_limits_and_shares_under_every_fault",
                 30_000,
             ),
             Self::Tenants => (

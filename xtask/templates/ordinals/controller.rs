@@ -34,7 +34,8 @@ async fn reconcile(owner: Arc<RunnerPool>, cx: Context<RunnerPool>) -> Result<Ac
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use workload_sdk_testkit::{Result, simulation::Simulation};
+    use workload_sdk_testkit::simulation::{RolloutCheck, Simulation, Step};
+    use workload_sdk_testkit::{PodBehavior, Result};
 
     #[test]
     fn new_template_replaces_every_pod_under_its_own_name() -> Result<()> {
@@ -50,6 +51,20 @@ mod tests {
         let names = Vec::from_iter(pods.iter().map(|pod| pod.name()));
         assert_eq!(names, ["sample-0", "sample-1", "sample-2"]);
         assert!(pods.iter().all(|pod| pod.label("version") == Some("2")));
+        Ok(())
+    }
+
+    /// Each seed is one schedule of these steps, among lagging watches, lost replies and restarts.
+    #[test]
+    fn broken_template_takes_no_place_from_the_good_one() -> Result<()> {
+        let broken = Step::release("RunnerPool", "sample", PodBehavior::Unready);
+        Simulation::new(super::manager)
+            .apply(include_str!("../sample.yaml"))
+            .checks_rollout(RolloutCheck::ordinals("RunnerPool", "sample"))
+            .first_steps([broken])
+            .steps([Step::fail_probes(), Step::drain_a_node()])
+            .last_steps([Step::scale("RunnerPool", "sample", 1..=6)])
+            .run(0..20)?;
         Ok(())
     }
 }

@@ -32,7 +32,8 @@ async fn reconcile(owner: Arc<RunnerPool>, cx: Context<RunnerPool>) -> Result<Ac
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use workload_sdk_testkit::{Result, simulation::Simulation};
+    use workload_sdk_testkit::simulation::{RolloutCheck, Simulation, Step};
+    use workload_sdk_testkit::{PodBehavior, Result};
 
     #[test]
     fn new_template_replaces_every_pod() -> Result<()> {
@@ -47,6 +48,20 @@ mod tests {
         let pods = run.world().pods();
         let versions = pods.iter().map(|pod| pod.label("version"));
         assert_eq!(Vec::from_iter(versions), [Some("2"); 3]);
+        Ok(())
+    }
+
+    /// Each seed is one schedule of these steps, among lagging watches, lost replies and restarts.
+    #[test]
+    fn broken_template_takes_no_place_from_the_good_one() -> Result<()> {
+        let broken = Step::release("RunnerPool", "sample", PodBehavior::Unready);
+        Simulation::new(super::manager)
+            .apply(include_str!("../sample.yaml"))
+            .checks_rollout(RolloutCheck::pool("RunnerPool", "sample"))
+            .first_steps([broken])
+            .steps([Step::fail_probes(), Step::drain_a_node()])
+            .last_steps([Step::scale("RunnerPool", "sample", 1..=6)])
+            .run(0..20)?;
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ use super::{
     connection::WorldHandle,
     fault::Fault,
     invariant::{Invariants, Verdict, judge},
+    referee::RolloutCheck,
     report::Report,
     run::Run,
     setup::{Settings, Setup},
@@ -49,9 +50,11 @@ impl Simulation {
             options: Options::default(),
             manifests: Vec::new(),
             steps: Vec::new(),
+            first_steps: Vec::new(),
             last_steps: Vec::new(),
             faults: Fault::ALL.into(),
             invariants: Invariants::default(),
+            rollouts: Vec::new(),
             quiet_time: Duration::from_secs(150),
             timeline_lines: 60,
         };
@@ -76,6 +79,13 @@ impl Simulation {
     /// Adds steps. Each schedule favours some of them and leaves others out.
     pub fn steps(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
         self.settings.steps.extend(steps);
+        self
+    }
+
+    /// Adds steps that begin every schedule, before any fault. The controller settles before each,
+    /// and after the last.
+    pub fn first_steps(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
+        self.settings.first_steps.extend(steps);
         self
     }
 
@@ -151,6 +161,17 @@ impl Simulation {
         let name = name.into();
         let check = move |world: &World| judge(INVARIANT, &name, || check(world));
         self.settings.invariants.when_settled.push(Arc::new(check));
+        self
+    }
+
+    /// Checks that the rollouts of one owner keep their three limits and their shares: no more Pods
+    /// than `maxSurge` allows, no fewer available than `maxUnavailable` allows, no place given to a
+    /// revision that has not proved itself, and none won back by an outdated one.
+    ///
+    /// The last two are measured from the time that the controller last settled. To put them to
+    /// the test, begin each schedule with a broken template in [`first_steps`](Self::first_steps).
+    pub fn checks_rollout(mut self, check: RolloutCheck) -> Self {
+        self.settings.rollouts.push(check);
         self
     }
 

@@ -20,6 +20,7 @@ use super::{
     connection::{Message, Service, WorldHandle},
     engine::Engine,
     fault::{Dice, Fault},
+    referee::Referee,
     setup::{Settings, Setup},
     world::START,
 };
@@ -55,8 +56,14 @@ impl Driver {
         rng: &mut Rng,
     ) -> Result<Self> {
         let (world, dice) = (setup.world(rng.fork())?, Dice::new(rng.fork(), faults));
+        let referees = settings
+            .rollouts
+            .iter()
+            .cloned()
+            .map(Referee::new)
+            .collect();
         Ok(Self {
-            engine: Engine::new(world, dice, settings.invariants.clone()),
+            engine: Engine::new(world, dice, settings.invariants.clone(), referees),
             settings,
             progress: Arc::default(),
             started: Instant::now(),

@@ -4,6 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 
+/// The value that [`Fault::AlteredCreate`] gives a label.
+pub(super) const ALTERED: &str = "altered";
+
 /// Something that goes wrong between a controller and its storage.
 ///
 /// Each schedule picks some of the faults that [`Simulation::faults`](super::Simulation::faults)

@@ -23,8 +23,8 @@
 //! `docs/simulation.md` in the source repository is the manual, and lists what is modelled.
 
 // Each module imports only from those that come before it in this order: server, actors, fault,
-// manifests, timeline, write, world, invariant, step, connection, engine, setup, driver, report,
-// schedule, run, builder.
+// manifests, timeline, write, world, invariant, referee, step, connection, engine, setup, driver,
+// report, schedule, run, builder.
 mod actors;
 mod builder;
 mod connection;
@@ -33,6 +33,7 @@ mod engine;
 mod fault;
 mod invariant;
 mod manifests;
+mod referee;
 mod report;
 mod run;
 mod schedule;
@@ -47,6 +48,7 @@ pub use builder::Simulation;
 pub use connection::WorldHandle;
 pub use fault::Fault;
 pub use invariant::Verdict;
+pub use referee::RolloutCheck;
 pub use report::Report;
 pub use run::Run;
 pub use server::Object;

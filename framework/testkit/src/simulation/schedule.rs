@@ -26,7 +26,11 @@ pub(super) async fn play(driver: &mut Driver) -> Result<()> {
     let pace = PACES[rng.usize(..PACES.len())];
     let settles_midway = rng.u8(0..4) == 0;
 
-    if rng.u8(0..4) == 0 {
+    for step in &settings.first_steps {
+        driver.settle().await?;
+        take(driver, step)?;
+    }
+    if rng.u8(0..4) == 0 || !settings.first_steps.is_empty() {
         driver.settle().await?;
     }
     driver.engine.dice.faults_on = true;
@@ -63,6 +67,9 @@ async fn pause(driver: &mut Driver, pace: &[u64]) -> Result<()> {
 
 fn take(driver: &mut Driver, step: &Step) -> Result<()> {
     step.take(&mut driver.engine.world)?;
+    for referee in &mut driver.engine.referees {
+        referee.note_step(step.name());
+    }
     driver.engine.announce_changes()
 }
 

@@ -8,8 +8,8 @@ use tokio::sync::mpsc;
 use workload_sdk::{Manager, Options};
 
 use super::{
-    connection::WorldHandle, fault::Fault, invariant::Invariants, manifests, server::Kinds,
-    step::Step, timeline::Timeline, world::World,
+    connection::WorldHandle, fault::Fault, invariant::Invariants, manifests, referee::RolloutCheck,
+    server::Kinds, step::Step, timeline::Timeline, world::World,
 };
 use crate::error::{Context, Result};
 
@@ -21,9 +21,11 @@ pub(super) struct Settings {
     pub options: Options,
     pub manifests: Vec<String>,
     pub steps: Vec<Step>,
+    pub first_steps: Vec<Step>,
     pub last_steps: Vec<Step>,
     pub faults: Vec<Fault>,
     pub invariants: Invariants,
+    pub rollouts: Vec<RolloutCheck>,
     pub quiet_time: Duration,
     pub timeline_lines: usize,
 }

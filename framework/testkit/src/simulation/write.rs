@@ -37,6 +37,22 @@ impl Write {
         (self.applied, self.before, self.after) = (true, before, after);
     }
 
+    /// Whether both have the same body, or remove the same version of an object.
+    pub(super) fn repeats(&self, earlier: &Self) -> bool {
+        if self.request.key != earlier.request.key {
+            return false;
+        }
+        match (self.preconditions(), earlier.preconditions()) {
+            (None, None) => self.verb() == earlier.verb() && self.body() == earlier.body(),
+            (own, other) => own == other,
+        }
+    }
+
+    fn preconditions(&self) -> Option<&Value> {
+        let options = self.body().get("deleteOptions").unwrap_or(self.body());
+        options.get("preconditions")
+    }
+
     /// `create`, `update`, `patch` or `delete`.
     pub fn verb(&self) -> &str {
         self.request.verb.as_str()

@@ -1,20 +1,20 @@
 //! MyDaemonSet. Its limits count nodes.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use workload_sdk::Manager;
 use workload_sdk_testkit::{
     PodBehavior,
-    simulation::{Object, Simulation, Step, World, Write},
+    simulation::{Object, RolloutCheck, Simulation, Step, World},
 };
 
 use super::{
-    change_image, edit, is_finished, play, play_reversals,
-    referee::{apparently_ready, is_member, versions, was_available},
+    change_to_any_image, edit, is_finished, is_member, play_reversals, spec, troubles::Schedules,
 };
-use crate::{rollouts::template, support::set};
+use crate::{
+    rollouts::{rolling, template},
+    support::set,
+};
 
 const KIND: &str = "MyDaemonSet";
 
@@ -25,77 +25,22 @@ fn node_of(pod: &Object) -> &str {
     node.as_str().unwrap_or_default()
 }
 
-fn is_wanted(node: &Object) -> bool {
-    node["spec"]["taints"].is_null()
-}
-
-/// The highest value that the controller may be going by.
-fn loosest(world: &World, limit: &str, default: u64) -> usize {
-    let value = |it: &Object| it["spec"]["updateStrategy"]["rollingUpdate"][limit].as_u64();
-    let values = versions(world)
-        .iter()
-        .map(|it| value(it).unwrap_or(default));
-    values.max().unwrap_or(0) as usize
-}
-
-fn judge_write(world: &World, write: &Write) -> Result<()> {
-    let pod = write.before().or(write.after());
-    let Some(pod) = pod.filter(|it| is_member(it) && write.resource() == "pods") else {
-        return Ok(());
-    };
-    if world.guarantees_suspended() {
-        return Ok(());
-    }
-    if write.verb() == "create" {
-        let (pods, surge) = (world.pods(), loosest(world, "maxSurge", 0));
-        // Without a surge, a terminating Pod holds its node too.
-        let counts = |it: &&Object| {
-            let has_ended = ["Failed", "Succeeded"]
-                .map(Some)
-                .contains(&it["status"]["phase"].as_str());
-            is_member(it) || (surge == 0 && it.label("app") == Some("web") && !has_ended)
-        };
-        let nodes: Vec<_> = pods.iter().filter(counts).map(node_of).collect();
-        let count_on = |node: &str| nodes.iter().filter(|it| **it == node).count();
-        let surging: BTreeSet<_> = nodes.iter().filter(|it| count_on(it) > 1).collect();
-        ensure!(
-            count_on(node_of(pod)) == 1 || (count_on(node_of(pod)) == 2 && surging.len() <= surge),
-            "{write} makes Pods on {nodes:?}, and the surge is {surge}"
-        );
-    } else if write.verb() == "delete" && was_available(world, pod, write) {
-        let mut wanted = world.list("Node");
-        wanted.retain(|node| world.versions_since_settled(node).iter().all(is_wanted));
-        let ready: BTreeSet<_> = apparently_ready(world, write)
-            .into_iter()
-            .map(node_of)
-            .collect();
-        let fewest = wanted
-            .len()
-            .saturating_sub(loosest(world, "maxUnavailable", 1));
-        let is_harmless =
-            ready.contains(node_of(pod)) || wanted.iter().all(|it| it.name() != node_of(pod));
-        ensure!(
-            is_harmless || ready.len() >= fewest,
-            "{write} leaves ready Pods on {ready:?}, and the limit is {fewest} nodes"
-        );
-    }
-    Ok(())
+fn wanted_nodes(world: &World) -> Vec<String> {
+    let nodes = world.list("Node").into_iter();
+    let untainted = nodes.filter(|node| node["spec"]["taints"].is_null());
+    untainted.map(|node| node.name().into()).collect()
 }
 
 fn judge_end(world: &World) -> Result<()> {
     if is_finished(world)? {
-        let (pods, nodes) = (world.pods(), world.list("Node"));
+        let pods = world.pods();
         let mut served: Vec<_> = pods
             .iter()
             .filter(|it| is_member(it))
             .map(node_of)
             .collect();
         served.sort_unstable();
-        let wanted: Vec<_> = nodes
-            .iter()
-            .filter(|it| is_wanted(it))
-            .map(Object::name)
-            .collect();
+        let wanted = wanted_nodes(world);
         ensure!(
             served == wanted,
             "it has Pods on {served:?}, and not on {wanted:?}"
@@ -104,7 +49,21 @@ fn judge_end(world: &World) -> Result<()> {
     Ok(())
 }
 
-fn steps() -> [Step; 9] {
+fn taint_a_node() -> Step {
+    Step::new("taint a node or clear it", |world| {
+        let node = format!("node-{}", world.number(2..=4));
+        let effect = world.choose([None, None, Some("NoSchedule"), Some("NoExecute")]);
+        let taints = effect
+            .flatten()
+            .map(|effect| json!([{ "key": "reserved", "effect": effect }]));
+        if world.get("Node", &node).is_some() {
+            world.patch("Node", &node, json!({ "spec": { "taints": taints } }))?;
+        }
+        Ok(())
+    })
+}
+
+fn steps() -> [Step; 8] {
     let change_strategy = edit("change the strategy", |world| {
         let (surge, unavailable) = world
             .choose([(1, 0), (1, 0), (2, 0), (0, 1), (0, 1), (0, 2)])
@@ -119,24 +78,15 @@ fn steps() -> [Step; 9] {
         json!({ "spec": { "updateStrategy": { "type": type_, "rollingUpdate": is_rolling.then_some(limits) } } })
     });
     [
-        change_image(),
-        change_image(),
+        change_to_any_image(),
+        change_to_any_image(),
         change_strategy.clone(),
         change_strategy,
         edit(
             "change minReadySeconds",
             |world| json!({ "spec": { "minReadySeconds": world.choose([0, 5]) } }),
         ),
-        Step::new("taint a node or clear it", |world| {
-            let node = format!("node-{}", world.number(2..=4));
-            let effect = world
-                .choose([None, None, Some("NoSchedule"), Some("NoExecute")])
-                .flatten();
-            let taints = effect.map(|it| json!([{ "key": "reserved", "effect": it }]));
-            world.patch("Node", &node, json!({ "spec": { "taints": taints } }))?;
-            Ok(())
-        }),
-        Step::delete_a_pod(),
+        taint_a_node(),
         Step::set_a_pods_behavior(PodBehavior::Unready),
         Step::set_a_pods_behavior(PodBehavior::Failed),
     ]
@@ -153,25 +103,34 @@ fn set_up(simulation: Simulation, spec: &Value) -> Simulation {
     let fourth_node =
         json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": "node-4" } });
     json_patch::merge(&mut manifest["spec"], spec);
+    let check = RolloutCheck::keyed(KIND, "web", wanted_nodes, |pod| Some(node_of(pod).into()));
     simulation
         .apply(fourth_node.to_string())
         .apply(manifest.to_string())
-        .every_write("both limits hold", judge_write)
+        .checks_rollout(check)
         .when_settled("the rollout ends", judge_end)
 }
 
 #[test]
-fn rollout_keeps_both_limits_under_every_fault() -> Result<()> {
+fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
     let let_it_finish = edit(
         "let it finish",
         |_| json!({ "spec": { "updateStrategy": { "type": "RollingUpdate" }, "template": template("last") } }),
     );
-    play(
-        "daemon-set",
-        set_up(Simulation::new(manager), &json!({}))
-            .steps(steps())
-            .last_steps([let_it_finish]),
-    )
+    let choose_limits = spec("choose the limits", |world| {
+        let limits = world.choose([(1, 0), (2, 0), (0, 1), (0, 1), (0, 2)]);
+        let (surge, unavailable) = limits.unwrap_or_default();
+        json!({ "updateStrategy": rolling(surge, unavailable), "minReadySeconds": world.choose([0, 5]) })
+    });
+    let schedules = Schedules {
+        soak: "daemon-set",
+        simulation: || set_up(Simulation::new(manager), &json!({})),
+        steps: steps().into(),
+        choose_limits,
+        scale: taint_a_node(),
+        let_it_finish,
+    };
+    schedules.play()
 }
 
 #[test]

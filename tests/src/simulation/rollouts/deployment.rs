@@ -1,75 +1,19 @@
 //! MyDeployment, with protected Pods and eviction.
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use workload_sdk_testkit::{
     PodBehavior,
-    simulation::{Object, Simulation, Step, World, Write},
+    simulation::{RolloutCheck, Simulation, Step, World},
 };
 
 use super::{
-    change_image, edit, is_finished, play, play_reversals,
-    referee::{apparently_ready, is_member, owner, versions, was_available},
+    change_to_any_image, edit, is_finished, is_member, owner, play_reversals, spec,
+    troubles::Schedules,
 };
 use crate::rollouts::{deployment, flexible, rolling, template};
 
 const KIND: &str = "MyDeployment";
-
-/// The most Pods that may exist, and the fewest ready ones that a removal may leave.
-fn limits(owner: &Object) -> (usize, usize) {
-    let number = |value: &Value| value.as_u64().map(|it| it as usize);
-    let (spec, replicas) = (
-        &owner["spec"],
-        number(&owner["spec"]["replicas"]).unwrap_or(0),
-    );
-    let rolling = &spec["strategy"]["rollingUpdate"];
-    match number(&rolling["maxSurge"]).zip(number(&rolling["maxUnavailable"])) {
-        Some((surge, unavailable)) => (replicas + surge, replicas.saturating_sub(unavailable)),
-        None => (replicas, 0),
-    }
-}
-
-/// The controller may be acting on any version of the owner since it last settled.
-fn loosest_limits(world: &World) -> (usize, usize) {
-    let all = versions(world).iter().map(limits);
-    all.fold((0, usize::MAX), |(most, fewest), it| {
-        (most.max(it.0), fewest.min(it.1))
-    })
-}
-
-fn judge_write(world: &World, write: &Write) -> Result<()> {
-    if !write.resource().starts_with("pods") || !matches!(write.verb(), "create" | "delete") {
-        return Ok(());
-    }
-    let is_protected = |pod: &Object| pod.label("busy").is_some();
-    let is_create = write.resource() == "pods" && write.verb() == "create";
-    ensure!(
-        is_create || !write.before().is_some_and(is_protected),
-        "{write} removes a protected Pod"
-    );
-    if world.guarantees_suspended() {
-        return Ok(());
-    }
-    let (most, fewest) = loosest_limits(world);
-    if is_create {
-        let members = world.pods().iter().filter(|it| is_member(it)).count();
-        let is_altered = !write.after().is_some_and(is_member);
-        ensure!(
-            is_altered || members <= most,
-            "{write} makes {members} Pods, and the limit is {most}"
-        );
-    } else if write
-        .before()
-        .is_some_and(|pod| was_available(world, pod, write))
-    {
-        let ready = apparently_ready(world, write).len();
-        ensure!(
-            ready >= fewest,
-            "{write} leaves {ready} ready Pods, and the limit is {fewest}"
-        );
-    }
-    Ok(())
-}
 
 fn judge_end(world: &World) -> Result<()> {
     if is_finished(world)? {
@@ -82,7 +26,7 @@ fn judge_end(world: &World) -> Result<()> {
     Ok(())
 }
 
-fn steps() -> [Step; 11] {
+fn steps() -> [Step; 10] {
     let toggle = |option: &'static str| {
         edit(
             option,
@@ -90,8 +34,8 @@ fn steps() -> [Step; 11] {
         )
     };
     [
-        change_image(),
-        change_image(),
+        change_to_any_image(),
+        change_to_any_image(),
         Step::scale(KIND, "web", 0..=6),
         edit("change the strategy", |world| {
             let (surge, unavailable) = world
@@ -113,21 +57,21 @@ fn steps() -> [Step; 11] {
         ),
         toggle("evict"),
         toggle("count-terminating"),
-        Step::delete_a_pod(),
         Step::set_a_pods_behavior(PodBehavior::Unready),
         Step::toggle_a_pods_label("busy", "yes"),
     ]
 }
 
 fn set_up(simulation: Simulation) -> Simulation {
+    let check = RolloutCheck::pool(KIND, "web").protect(|pod| pod.label("busy").is_some());
     simulation
         .apply(deployment(4, rolling(1, 0)).to_string())
-        .every_write("both limits hold", judge_write)
+        .checks_rollout(check)
         .when_settled("the rollout ends", judge_end)
 }
 
 #[test]
-fn rollout_keeps_both_limits_under_every_fault() -> Result<()> {
+fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
     let let_it_finish = Step::new("let it finish", |world| {
         for pod in world.pods() {
             world.patch(
@@ -142,12 +86,20 @@ fn rollout_keeps_both_limits_under_every_fault() -> Result<()> {
         world.patch(KIND, "web", json!({ "spec": spec }))?;
         Ok(())
     });
-    play(
-        "deployment",
-        set_up(Simulation::new(flexible))
-            .steps(steps())
-            .last_steps([let_it_finish]),
-    )
+    let choose_limits = spec("choose the limits", |world| {
+        let limits = [(1, 0), (2, 0), (0, 1), (0, 2), (1, 1)];
+        let (surge, unavailable) = world.choose(limits).unwrap_or_default();
+        json!({ "strategy": rolling(surge, unavailable), "minReadySeconds": world.choose([0, 5]) })
+    });
+    let schedules = Schedules {
+        soak: "deployment",
+        simulation: || set_up(Simulation::new(flexible)),
+        steps: steps().into(),
+        choose_limits,
+        scale: Step::scale(KIND, "web", 2..=10),
+        let_it_finish,
+    };
+    schedules.play()
 }
 
 #[test]

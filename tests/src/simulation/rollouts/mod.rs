@@ -1,20 +1,32 @@
-//! Each kind of rollout keeps both its limits under every fault, and ends on the wanted revision.
+//! Each kind of rollout keeps its limits and its shares under every fault, and ends on the wanted revision.
 
 mod daemon_set;
 mod deployment;
+mod fleet;
 mod referee;
 mod stateful_set;
+mod troubles;
 
 use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
 use serde_json::{Value, json};
 use tower::{ServiceExt, layer::layer_fn, service_fn};
 use workload_sdk::{Connection, Manager};
-use workload_sdk_testkit::simulation::{Fault, Simulation, Step, World, WorldHandle};
+use workload_sdk_testkit::simulation::{Fault, Object, Simulation, Step, World, WorldHandle};
 
 use super::{SET_CRD, timeline_lines};
 use crate::{rollouts::template, support};
-use referee::{KINDS, is_member, owner};
+
+const KINDS: [&str; 3] = ["MyDeployment", "MyStatefulSet", "MyDaemonSet"];
+
+fn owner(world: &World) -> Object {
+    let found = KINDS.iter().find_map(|kind| world.get(kind, "web"));
+    found.expect("no step deletes it")
+}
+
+fn is_member(pod: &Object) -> bool {
+    pod.is_active() && pod.label("app") == Some("web")
+}
 
 fn edit(name: &str, patch: impl Fn(&mut World) -> Value + Send + Sync + 'static) -> Step {
     Step::new(name, move |world| {
@@ -24,11 +36,28 @@ fn edit(name: &str, patch: impl Fn(&mut World) -> Value + Send + Sync + 'static)
     })
 }
 
-fn change_image() -> Step {
-    edit("change the image", |world| {
-        let image = world.choose(["v1", "v2", "v3", "broken"]);
-        json!({ "spec": { "template": template(image.unwrap_or_default()) } })
+fn spec(name: &str, spec: impl Fn(&mut World) -> Value + Send + Sync + 'static) -> Step {
+    edit(name, move |world| json!({ "spec": spec(world) }))
+}
+
+/// Sets one of these images. The server refuses the Pods of `invalid`.
+fn change_image(name: &str, images: &'static [&str]) -> Step {
+    spec(name, move |world| {
+        let image = world.choose(images).unwrap_or(&"v1");
+        let mut template = template(image);
+        if *image == "invalid" {
+            let resources = json!({ "requests": { "cpu": "2" }, "limits": { "cpu": "1" } });
+            template["spec"]["containers"][0]["resources"] = resources;
+        }
+        json!({ "template": template })
     })
+}
+
+fn change_to_any_image() -> Step {
+    change_image(
+        "change the image",
+        &["v1", "v1", "v2", "v2", "v3", "broken", "broken", "invalid"],
+    )
 }
 
 /// Whether the last step has been taken, which sets the image `last` and lifts whatever could hold
@@ -107,16 +136,4 @@ fn with_crds(mut simulation: Simulation) -> Result<Simulation> {
         simulation = simulation.apply(crd.replace("myreplicaset", &kind.to_lowercase()));
     }
     Ok(simulation.timeline_lines(timeline_lines()?))
-}
-
-/// `soak` is the run's name in `cargo xtask soak`.
-fn play(soak: &str, simulation: Simulation) -> Result<()> {
-    let (first, cases) = (support::seed()?, support::cases(40)?);
-    let report = with_crds(simulation)?
-        .run((0..cases).map(|case| first.wrapping_add(case)))
-        .with_context(|| format!("replay with `cargo xtask soak {soak} --seed SEED --cases 1`"))?;
-    println!("{report}");
-    let removals = report.writes("delete", "pods") + report.writes("create", "pods/eviction");
-    ensure!(cases < 40 || removals > 2 * cases, "too tame: {report}");
-    Ok(())
 }

@@ -1,69 +1,93 @@
-//! What the controller could have known when it decided on a write.
+//! The referee finds each kind of fault. It is told of a stricter strategy than the controller has.
 
-use k8s_openapi::jiff::Timestamp;
-use workload_sdk_testkit::simulation::{Object, World, Write};
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use workload_sdk_testkit::simulation::{Object, RolloutCheck, Run, Simulation};
 
-pub const KINDS: [&str; 3] = ["MyDeployment", "MyStatefulSet", "MyDaemonSet"];
+use super::with_crds;
+use crate::rollouts::{deployment, flexible, rolling, template};
 
-pub fn owner(world: &World) -> Object {
-    let found = KINDS.iter().find_map(|kind| world.get(kind, "web"));
-    found.expect("no step deletes it")
+const KIND: &str = "MyDeployment";
+
+/// A run in which four Pods of `v1` have just been given a broken template.
+fn bad_release(actual: Value, claimed: Value) -> Result<Run> {
+    let spec = move |_: &Object| json!({ "replicas": 4, "strategy": claimed });
+    let simulation = Simulation::new(flexible)
+        .apply(deployment(4, actual).to_string())
+        .checks_rollout(RolloutCheck::pool(KIND, "web").spec(spec));
+    let mut run = with_crds(simulation)?.start()?;
+    run.settle()?;
+    edit(&mut run, json!({ "template": template("broken") }))?;
+    Ok(run)
 }
 
-/// The controller may be acting on any version of the owner since it last settled.
-pub fn versions(world: &World) -> &[Object] {
-    world.versions_since_settled(&owner(world))
+fn edit(run: &mut Run, spec: Value) -> Result<()> {
+    run.world().patch(KIND, "web", json!({ "spec": spec }))?;
+    Ok(())
 }
 
-pub fn is_member(pod: &Object) -> bool {
-    pod.is_active() && pod.label("app") == Some("web")
+fn delete_pods(run: &mut Run, image: &str) -> Result<()> {
+    for pod in run.world().pods() {
+        if pod["spec"]["containers"][0]["image"] == image {
+            run.world().delete("Pod", pod.name(), &Default::default())?;
+        }
+    }
+    Ok(())
 }
 
-/// When the controller first decided on the removal `write`. Sending it again risks nothing new,
-/// whether as a delete or as an eviction.
-pub fn first_sent(world: &World, write: &Write) -> Timestamp {
-    let preconditions = |it: &Write| {
-        let options = it.body().get("deleteOptions").unwrap_or(it.body());
-        options["preconditions"].clone()
-    };
-    let is_same =
-        |it: &&Write| it.name() == write.name() && preconditions(it) == preconditions(write);
-    let first = world.writes().iter().find(is_same);
-    first.unwrap_or(write).sent_at()
+fn assert_fails(run: &mut Run, expected: &str) -> Result<()> {
+    let error = run.settle().err().context("the run passes")?.to_string();
+    assert!(error.contains(expected), "{error}");
+    Ok(())
 }
 
-/// Whether `pod` had been ready for the longest `minReadySeconds` that may have applied, when the
-/// controller decided on `write`.
-pub fn was_available(world: &World, pod: &Object, write: &Write) -> bool {
-    let (time, versions) = (first_sent(world, write), versions(world).iter());
-    let seconds = versions.filter_map(|it| it["spec"]["minReadySeconds"].as_i64());
-    let seconds = seconds.max();
-    let became_ready = world.history(pod).iter().find(|it| it.is_ready());
-    let has_lasted = |it: &Object| Some(time.duration_since(it.stored_at()).as_secs()) >= seconds;
-    is_member(pod) && pod.is_ready() && became_ready.is_some_and(has_lasted)
+#[test]
+fn too_large_a_surge_is_found() -> Result<()> {
+    let mut run = bad_release(rolling(2, 0), rolling(1, 0))?;
+    assert_fails(&mut run, "makes 6 Pods, and maxSurge allows 5")
 }
 
-/// The ready Pods, and those that a step took out after the controller had first decided on `write`
-/// or that the watch had not shown by then.
-pub fn apparently_ready<'a>(world: &'a World, write: &Write) -> Vec<&'a Object> {
-    let decided = first_sent(world, write);
-    // An earlier removal has long been shown, unless a storage restore has undone it.
-    let is_removal = |it: &&Write| {
-        (it.verb() == "delete" || it.resource() == "pods/eviction")
-            && it.sent_at() >= world.settled_at()
-    };
-    let removals = world.writes().iter().filter(is_removal);
-    let removed = removals.filter_map(Write::before).chain(write.before());
-    let removed = removed.filter(|it| it.is_ready());
-    let removed: Vec<_> = removed.map(Object::uid).collect();
-    let as_last_ready = |history: &'a [Object]| {
-        let at = history
-            .iter()
-            .rposition(|it| is_member(it) && it.is_ready())?;
-        let is_unseen = |next: &Object| world.shown_at(next).is_none_or(|at| at >= decided);
-        (!removed.contains(&history[at].uid()) && history.get(at + 1).is_none_or(is_unseen))
-            .then_some(&history[at])
-    };
-    let histories = world.histories("Pod").into_iter();
-    histories.filter_map(as_last_ready).collect()
+#[test]
+fn too_few_available_are_found() -> Result<()> {
+    let mut run = bad_release(rolling(0, 2), rolling(0, 1))?;
+    assert_fails(&mut run, "leaves 2 ready, and maxUnavailable asks for 3")
+}
+
+#[test]
+fn lost_pods_that_come_back_broken_are_found() -> Result<()> {
+    let mut run = bad_release(json!({ "type": "OnDelete" }), rolling(0, 1))?;
+    run.settle()?;
+    delete_pods(&mut run, "v1")?;
+    assert_fails(&mut run, "0 Pods are left of the outdated revisions")
+}
+
+#[test]
+fn place_that_an_old_revision_wins_back_is_found() -> Result<()> {
+    let mut run = bad_release(rolling(0, 1), rolling(0, 1))?;
+    run.settle()?;
+    edit(
+        &mut run,
+        json!({ "strategy": { "rollingUpdate": { "partition": 4 } } }),
+    )?;
+    delete_pods(&mut run, "broken")?;
+    assert_fails(&mut run, "wins back a place")
+}
+
+#[test]
+fn check_that_cannot_read_the_owner_says_what_to_do() -> Result<()> {
+    for (check, expected) in [
+        (
+            RolloutCheck::pool(KIND, "wed"),
+            "there is no such MyDeployment",
+        ),
+        (
+            RolloutCheck::pool(KIND, "web").spec(|_| json!({})),
+            "`RolloutCheck::spec`",
+        ),
+    ] {
+        let simulation = Simulation::new(flexible).apply(deployment(1, rolling(1, 0)).to_string());
+        let mut run = with_crds(simulation.checks_rollout(check))?.start()?;
+        assert_fails(&mut run, expected)?;
+    }
+    Ok(())
 }

@@ -1,19 +1,17 @@
-//! MyStatefulSet. The API server itself allows no two Pods for an ordinal, so what is left to hold is
-//! availability, and that no claim is deleted from under its Pod.
+//! MyStatefulSet. Besides the limits, no claim is deleted from under its Pod.
 
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use workload_sdk::Manager;
 use workload_sdk_testkit::{
     PodBehavior,
-    simulation::{Object, Simulation, Step, World, Write},
+    simulation::{Object, RolloutCheck, Simulation, Step, World, Write},
 };
 
 use super::{
-    change_image, edit, is_finished, play, play_reversals,
-    referee::{apparently_ready, first_sent, is_member, owner, versions, was_available},
+    change_to_any_image, is_finished, is_member, owner, play_reversals, spec, troubles::Schedules,
 };
 use crate::{rollouts::template, support::set};
 
@@ -29,55 +27,32 @@ fn ordinal(object: &Object) -> u64 {
     suffix.and_then(|it| it.parse().ok()).unwrap_or(u64::MAX)
 }
 
-fn fewest_ready(owner: &Object) -> u64 {
-    let unavailable = &owner["spec"]["updateStrategy"]["rollingUpdate"]["maxUnavailable"];
-    (ordinals(owner).end).saturating_sub(unavailable.as_u64().unwrap_or(1))
-}
-
-fn judge_write(world: &World, write: &Write) -> Result<()> {
-    let Some(object) = write.before().or(write.after()) else {
+fn judge_claim_deletion(world: &World, write: &Write) -> Result<()> {
+    let is_deletion = write.verb() == "delete" && write.resource() == "persistentvolumeclaims";
+    let Some(claim) = write
+        .before()
+        .filter(|_| is_deletion && !world.guarantees_suspended())
+    else {
         return Ok(());
     };
-    if world.guarantees_suspended() {
-        return Ok(());
-    }
-    let wants_it = |owner: &Object| ordinals(owner).contains(&ordinal(object));
-    let versions = versions(world);
-    match (write.verb(), write.resource()) {
-        ("create", "pods") => ensure!(versions.iter().any(wants_it), "{write} is a surplus"),
-        ("delete", "pods")
-            if versions.iter().all(wants_it) && was_available(world, object, write) =>
-        {
-            let ready = apparently_ready(world, write).len() as u64;
-            let fewest = versions.iter().map(fewest_ready).min().unwrap_or(0);
-            ensure!(
-                ready >= fewest,
-                "{write} leaves {ready} ready Pods, and the limit is {fewest}"
-            );
-        }
-        ("delete", "persistentvolumeclaims") => {
-            let policy = |it: &Object| {
-                it["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
-            };
-            ensure!(
-                versions.iter().any(|it| policy(it) && !wants_it(it)),
-                "{write} is not asked for"
-            );
-            // Only a create from before the scale-down, which has committed late, may get in its way.
-            if let Some(pod) = world
-                .get("Pod", &format!("web-{}", ordinal(object)))
-                .filter(is_member)
-            {
-                let creates = world.writes().iter().filter(|it| it.verb() == "create");
-                let mut creates =
-                    creates.filter(|it| it.after().is_some_and(|it| it.uid() == pod.uid()));
-                let (decided, born) = (first_sent(world, write), &world.history(&pod)[0]);
-                let is_late = creates.all(|it| it.sent_at() <= decided)
-                    && world.shown_at(born).is_none_or(|at| at >= decided);
-                ensure!(is_late, "{write} takes the claim of a running Pod");
-            }
-        }
-        _ => {}
+    let asks_for_it = |owner: &Object| {
+        owner["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
+            && !ordinals(owner).contains(&ordinal(claim))
+    };
+    let versions = world.versions_since_settled(&owner(world));
+    ensure!(versions.iter().any(asks_for_it), "{write} is not asked for");
+    // Only a create from before the scale-down, which has committed late, may get in its way.
+    let pod = world.get("Pod", &format!("web-{}", ordinal(claim)));
+    if let Some(pod) = pod.filter(is_member) {
+        let made_it = |create: &&Write| {
+            create.verb() == "create" && create.after().is_some_and(|made| made.uid() == pod.uid())
+        };
+        let mut creates = world.writes().iter().filter(made_it);
+        let decided = world.first_sent(write);
+        let born = &world.history(&pod)[0];
+        let is_late = creates.all(|create| create.sent_at() <= decided)
+            && world.shown_at(born).is_none_or(|at| at >= decided);
+        ensure!(is_late, "{write} takes the claim of a running Pod");
     }
     Ok(())
 }
@@ -99,14 +74,10 @@ fn judge_end(world: &World) -> Result<()> {
     Ok(())
 }
 
-fn spec(name: &str, spec: impl Fn(&mut World) -> Value + Send + Sync + 'static) -> Step {
-    edit(name, move |world| json!({ "spec": spec(world) }))
-}
-
-fn steps() -> [Step; 11] {
+fn steps() -> [Step; 10] {
     [
-        change_image(),
-        change_image(),
+        change_to_any_image(),
+        change_to_any_image(),
         Step::scale(KIND, "web", 0..=5),
         spec("change the strategy", |world| {
             let limits = json!({ "maxUnavailable": world.choose([1, 1, 2]), "partition": world.choose([0, 0, 2, 3]) });
@@ -135,7 +106,6 @@ fn steps() -> [Step; 11] {
             "scale by one",
             |world| json!({ "replicas": world.choose([3, 4]) }),
         ),
-        Step::delete_a_pod(),
         Step::set_a_pods_behavior(PodBehavior::Unready),
         Step::set_a_pods_behavior(PodBehavior::Failed),
     ]
@@ -154,12 +124,13 @@ fn set_up(simulation: Simulation) -> Simulation {
     manifest["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({ "whenScaled": "Delete" });
     simulation
         .apply(manifest.to_string())
-        .every_write("the limits hold", judge_write)
+        .checks_rollout(RolloutCheck::ordinals(KIND, "web"))
+        .every_write("a claim outlives its Pod", judge_claim_deletion)
         .when_settled("the rollout ends", judge_end)
 }
 
 #[test]
-fn rollout_keeps_both_limits_under_every_fault() -> Result<()> {
+fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
     let let_it_finish = Step::new("let it finish", |world| {
         // A Pod that admission has put outside the set may still hold a name.
         for pod in world
@@ -174,12 +145,23 @@ fn rollout_keeps_both_limits_under_every_fault() -> Result<()> {
         world.patch(KIND, "web", json!({ "spec": spec }))?;
         Ok(())
     });
-    play(
-        "stateful-set",
-        set_up(Simulation::new(manager))
-            .steps(steps())
-            .last_steps([let_it_finish]),
-    )
+    let choose_limits = spec("choose the limits", |world| {
+        let limits = json!({ "maxUnavailable": world.choose([1, 1, 2]) });
+        json!({
+            "updateStrategy": { "rollingUpdate": limits },
+            "podManagementPolicy": world.choose(["OrderedReady", "Parallel"]),
+            "minReadySeconds": world.choose([0, 5]),
+        })
+    });
+    let schedules = Schedules {
+        soak: "stateful-set",
+        simulation: || set_up(Simulation::new(manager)),
+        steps: steps().into(),
+        choose_limits,
+        scale: Step::scale(KIND, "web", 3..=6),
+        let_it_finish,
+    };
+    schedules.play()
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! Every node's kubelet. It writes the status that a Pod's [`PodBehavior`] asks for, and finishes
 //! deletions.
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, time::Duration};
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use crate::{
@@ -11,26 +12,40 @@ use crate::{
     simulation::server::{Change, DeleteOptions, Key, Object, Server, set_condition},
 };
 
+/// The annotation that makes a Pod fail its readiness probe until the time that it holds.
+pub const UNREADY_UNTIL: &str = "workload-sdk-testkit/unready-until";
+
 pub fn affected(change: &Change, server: &Server) -> Vec<Key> {
     let object = &change.after;
     if object.definition().is("Node") {
         let pods = server.all("Pod");
         let hosted = pods.filter(|pod| pod["spec"]["nodeName"] == object.name());
         hosted.map(|pod| pod.key().clone()).collect()
-    } else if object.definition().is("Pod") && !matches!(work(object, server), Ok(None)) {
+    } else if object.definition().is("Pod") && needs_attention(object, server) {
         vec![object.key().clone()]
     } else {
         Vec::new()
     }
 }
 
-pub fn sync(pod: &Object, server: &mut Server) -> Result<()> {
+fn needs_attention(pod: &Object, server: &Server) -> bool {
+    !matches!(work(pod, server), Ok(None)) || probe_fails_for(pod, server.store.now).is_some()
+}
+
+/// Returns when a failing probe passes again.
+pub fn sync(pod: &Object, server: &mut Server) -> Result<Option<Duration>> {
     match work(pod, server)? {
         Some(Work::FinishDeletion) => drop(server.delete(pod, &DeleteOptions::at_once())),
         Some(Work::Report { phase, ready }) => report(pod, phase, ready, server),
         None => {}
     }
-    Ok(())
+    Ok(probe_fails_for(pod, server.store.now))
+}
+
+fn probe_fails_for(pod: &Object, now: Timestamp) -> Option<Duration> {
+    let until = pod.metadata().annotations.as_ref()?.get(UNREADY_UNTIL)?;
+    let left = until.parse::<Timestamp>().ok()?.duration_since(now);
+    Duration::try_from(left).ok().filter(|left| !left.is_zero())
 }
 
 enum Work {
@@ -63,7 +78,7 @@ fn work(pod: &Object, server: &Server) -> Result<Option<Work>> {
         .unwrap_or_default()
     {
         PodBehavior::Manual => return Ok(None),
-        PodBehavior::Ready => ("Running", true),
+        PodBehavior::Ready => ("Running", probe_fails_for(pod, server.store.now).is_none()),
         PodBehavior::Unready => ("Running", false),
         PodBehavior::Pending => ("Pending", false),
         PodBehavior::Failed => ("Failed", false),

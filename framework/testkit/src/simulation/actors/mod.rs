@@ -9,6 +9,8 @@ mod scheduler;
 
 use std::time::Duration;
 
+pub(super) use kubelet::UNREADY_UNTIL;
+
 use super::server::{Change, Key, Server};
 use crate::error::Result;
 
@@ -66,7 +68,7 @@ impl Task {
         match self.actor {
             Actor::GarbageCollector => garbage::collect(&object, server),
             Actor::Scheduler => scheduler::schedule(&object, server),
-            Actor::Kubelet => kubelet::sync(&object, server)?,
+            Actor::Kubelet => return kubelet::sync(&object, server),
             Actor::NamespaceController => namespaces::empty(&object, server),
             Actor::DisruptionController => return Ok(disruption::sync(&object, server)),
         }

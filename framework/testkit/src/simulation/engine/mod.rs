@@ -18,6 +18,7 @@ use super::{
     connection::{Client, Message, Response},
     fault::{Dice, Fault},
     invariant::Invariants,
+    referee::Referee,
     world::World,
 };
 use crate::error::Result;
@@ -45,6 +46,7 @@ pub(super) struct Engine {
     pub dice: Dice,
     /// Leads to the inbox of the current process.
     pub receipts: mpsc::UnboundedSender<Message>,
+    pub referees: Vec<Referee>,
     invariants: Invariants,
     /// By the time that each is due, and then in the order in which they were added.
     agenda: BTreeMap<(Duration, u64), Event>,
@@ -63,12 +65,13 @@ pub(super) struct Engine {
 }
 
 impl Engine {
-    pub fn new(world: World, dice: Dice, invariants: Invariants) -> Self {
+    pub fn new(world: World, dice: Dice, invariants: Invariants, referees: Vec<Referee>) -> Self {
         Self {
             first_snapshot: world.server.store.version(),
             world,
             dice,
             receipts: mpsc::unbounded_channel().0,
+            referees,
             invariants,
             agenda: BTreeMap::new(),
             last_number: 0,
@@ -136,6 +139,9 @@ impl Engine {
             self.make_due(task);
         }
         self.wake_watches();
+        for referee in &mut self.referees {
+            referee.observe(&self.world);
+        }
         if matters {
             self.mark_activity();
         }
@@ -167,6 +173,9 @@ impl Engine {
 
     pub fn check_settled(&mut self) -> Result<()> {
         self.world.note("settled", "");
+        for referee in &mut self.referees {
+            referee.judge_settled(&self.world)?;
+        }
         let mut checks = self.invariants.when_settled.iter();
         checks.try_for_each(|check| check(&self.world))?;
         self.world.mark_settled();

@@ -15,7 +15,7 @@ use crate::{
     error::{Error, Result},
     simulation::{
         connection::{Client, whole},
-        fault::Fault,
+        fault::{ALTERED, Fault},
         server::{Answer, Kind, Object, Rejection, Request, Verb},
         write::Write,
     },
@@ -121,7 +121,7 @@ impl Engine {
                 format_args!("{request}: the label {key}"),
             );
             let body = Arc::make_mut(&mut Arc::make_mut(request).body);
-            body["metadata"]["labels"][key] = json!("altered");
+            body["metadata"]["labels"][key] = json!(ALTERED);
         }
     }
 
@@ -208,6 +208,9 @@ impl Engine {
                 .note("controller", format_args!("{request} changes nothing"));
         }
         self.world.writes[index].set_applied(before, after);
+        for referee in &self.referees {
+            referee.judge_write(&self.world, &self.world.writes[index])?;
+        }
         let mut checks = self.invariants.every_write.iter();
         checks.try_for_each(|check| check(&self.world, &self.world.writes[index]))
     }

@@ -34,7 +34,7 @@ pub(super) use delete::{DeleteOptions, FOREGROUND, ORPHAN};
 pub(super) use kinds::{Kind, Kinds};
 pub(super) use object::Key;
 pub use object::Object;
-pub(super) use pods::set_condition;
+pub(super) use pods::{is_valid_pod, set_condition};
 pub(super) use rejection::Rejection;
 pub(super) use request::{Request, Subresource, Verb};
 pub(super) use store::{Change, Store};

@@ -47,6 +47,10 @@ pub fn check(pod: &Value) -> Result<(), Invalid> {
     Ok(())
 }
 
+pub fn is_valid_pod(pod: &Value) -> bool {
+    check(pod).is_ok()
+}
+
 fn requests_more_than_its_limit(container: &Value) -> bool {
     ["cpu", "memory"].into_iter().any(|resource| {
         let amount = |list| quantity::parse(&container["resources"][list][resource]);

@@ -109,6 +109,13 @@ impl World {
         &self.writes
     }
 
+    /// When the controller first sent this write, which is when it decided on it. Sending a create
+    /// or a removal again risks nothing new, and a delete and an eviction count as the same.
+    pub fn first_sent(&self, write: &Write) -> Timestamp {
+        let first = self.writes.iter().find(|earlier| write.repeats(earlier));
+        first.unwrap_or(write).sent_at()
+    }
+
     /// Whether a fault that the SDK's guarantees do not cover has struck since the controller last
     /// settled. See [`Fault`](super::Fault) for which they are.
     pub fn guarantees_suspended(&self) -> bool {
@@ -163,6 +170,12 @@ impl World {
             rng,
             state: HashMap::new(),
         }
+    }
+
+    pub(super) fn has_existed(&self, kind: &str, name: &str) -> bool {
+        let key = key(self.kind(kind), name);
+        let mut histories = self.histories(kind).into_iter();
+        histories.any(|history| *history[0].key() == key)
     }
 
     pub(super) fn elapsed(&self) -> Duration {

@@ -1,0 +1,170 @@
+//! The third limit and the shares of keys.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::jiff::SignedDuration;
+
+use super::{baseline::Baseline, check::Shape, holders::Holders, period::Period, spec::Spec};
+use crate::simulation::{server::Object, write::Write};
+
+/// With generated names, a child that has been unready for five minutes goes regardless of the
+/// third limit. A slow reconcile may see it so for a little longer than the watch does.
+const LONG_UNREADY: SignedDuration = SignedDuration::from_mins(4);
+
+/// The holders lose a key if the controller removes its child, or leaves it with a child of another
+/// revision only. Returns how many keys they were to keep.
+pub fn judge_places(holders: &Holders<'_>, moment: Moment) -> Result<usize, String> {
+    let period = holders.period;
+    let key_of = |pod: &Object| period.check.key_of(pod);
+    let excused = excused_keys(holders);
+    let held = holders
+        .baseline
+        .children
+        .iter()
+        .filter(|pod| holders.include(pod));
+    let held = held.filter_map(|pod| {
+        let key = key_of(pod)?;
+        let revision = period.check.revision_of(pod);
+        let is_left = holders.baseline.leaves_key_to(&key, revision) != Some(false);
+        (is_left && period.keys.throughout.contains(&key) && !excused.contains(&key)).then_some(key)
+    });
+    let held = BTreeSet::from_iter(held);
+
+    let mut lost = BTreeSet::new();
+    if moment == Moment::Settled {
+        let (own, others): (Vec<_>, Vec<_>) = period
+            .active_children()
+            .partition(|pod| holders.include(pod));
+        let kept = BTreeSet::from_iter(own.into_iter().filter_map(key_of));
+        lost.extend(
+            others
+                .into_iter()
+                .filter_map(key_of)
+                .filter(|key| !kept.contains(key)),
+        );
+    }
+    if holders.are_outdated {
+        let removals = period.removals().filter(|(pod, _)| holders.include(pod));
+        let removals = removals.filter(|(pod, write)| !was_duplicate(period, pod, write));
+        lost.extend(removals.filter_map(|(pod, _)| key_of(pod)));
+    }
+    lost.retain(|key| held.contains(key));
+
+    let on_trial = period.most(|spec: &Spec| spec.replicas - spec.reserved());
+    let keys = period.keys.throughout.difference(&excused).count();
+    let fewest = match period.least(Spec::reserved) {
+        0 => 0,
+        _ => keys
+            .saturating_sub(on_trial + holders.rivals)
+            .min(held.len()),
+    };
+    if held.len() - lost.len() < fewest {
+        return Err(format!(
+            "of the keys {held:?} of {}, {lost:?} are lost, and the third limit and the shares \
+             keep {fewest}",
+            holders.name
+        ));
+    }
+    Ok(fewest)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    /// A key may still be waiting for its old child to come back beside a new one.
+    Removal,
+    Settled,
+}
+
+/// `pod` is of a revision that the owner has left behind.
+pub fn judge_return(
+    period: &Period<'_>,
+    baseline: &Baseline,
+    write: &Write,
+    pod: &Object,
+) -> Result<(), String> {
+    let key = period.check.key_of(pod);
+    let Some(key) = key.filter(|key| period.keys.throughout.contains(key)) else {
+        return Ok(());
+    };
+    if period.most(|spec| spec.has_partition) {
+        return Ok(());
+    }
+    let revision = period.check.revision_of(pod);
+    let had_it = revision == baseline.wanted
+        || baseline.leaves_key_to(&key, revision) == Some(true)
+        || baseline
+            .children
+            .iter()
+            .any(|other| is_twin(period, pod, other));
+    let gave_it_up = period.removals().any(|(other, removal)| {
+        is_twin(period, pod, other)
+            && removal.sent_at() < write.sent_at()
+            && !was_duplicate(period, other, removal)
+    });
+    if !had_it || gave_it_up {
+        return Err(format!(
+            "{write} wins back the key {key} for the outdated revision {revision}"
+        ));
+    }
+    Ok(())
+}
+
+/// Whether the two have the same key and revision.
+fn is_twin(period: &Period<'_>, pod: &Object, other: &Object) -> bool {
+    let check = period.check;
+    check.revision_of(pod) == check.revision_of(other) && check.key_of(pod) == check.key_of(other)
+}
+
+/// Whether the key had another child that may have been worth more, when `removal` was sent.
+fn was_duplicate(period: &Period<'_>, pod: &Object, removal: &Write) -> bool {
+    period.lives().into_iter().any(|life| {
+        let other = &life[0];
+        let is_over = |version: &Object| {
+            let shown = period.world.shown_at(version);
+            !version.is_active() && shown.is_some_and(|at| at < period.world.first_sent(removal))
+        };
+        other.uid() != pod.uid()
+            && is_twin(period, pod, other)
+            && other.stored_at() <= removal.sent_at()
+            && !life.iter().any(is_over)
+    })
+}
+
+/// The keys that the two exceptions to the third limit may have applied to.
+fn excused_keys(holders: &Holders<'_>) -> BTreeSet<String> {
+    let period = holders.period;
+    let lives = period.lives();
+    let revision_of = |life: &'_ [Object]| period.check.revision_of(&life[0]).to_owned();
+    let is_known_to_work = |revision: &str| {
+        let works = |life: &&[Object]| {
+            revision_of(life) == revision && life.iter().all(|pod| pod.is_ready())
+        };
+        holders.baseline.has_completed(revision) || lives.iter().any(works)
+    };
+    let has_generated_names = matches!(period.check.shape, Shape::Keyed { .. });
+    let is_excused = |life: &&&[Object]| {
+        holders.include(&life[0])
+            && (!is_known_to_work(&revision_of(life))
+                || (has_generated_names && seemed_long_unready(period, life)))
+    };
+    let excused = lives.iter().filter(is_excused);
+    excused
+        .filter_map(|life| period.check.key_of(&life[0]))
+        .collect()
+}
+
+fn seemed_long_unready(period: &Period<'_>, life: &[Object]) -> bool {
+    let world = period.world;
+    let mut since = None;
+    for pod in world.history(&life[0]) {
+        if pod.is_active() && !pod.is_ready() {
+            since.get_or_insert(pod.stored_at());
+        } else if let Some(since) = since.take() {
+            let until = world.shown_at(pod).unwrap_or(world.now());
+            if until >= world.settled_at() && until.duration_since(since) >= LONG_UNREADY {
+                return true;
+            }
+        }
+    }
+    since.is_some_and(|since| world.now().duration_since(since) >= LONG_UNREADY)
+}
