@@ -5,18 +5,29 @@
 use anyhow::Result;
 use http::Method;
 use serde_json::{Value, json};
-use workload_sdk_testkit::{Cluster, PodBehavior, SharedCluster, eventually};
+use workload_sdk::Manager;
+use workload_sdk_testkit::{
+    Cluster, PodBehavior, SharedCluster, eventually, simulation::Simulation,
+};
 
 use super::{
+    WIDGET_CRD,
     kinds::{NAMESPACE, named},
     pair::{Call, Pair, Side},
 };
 
 static CLUSTER: SharedCluster = SharedCluster::new(|| {
-    Cluster::builder().controllers(["garbagecollector", "namespace", "disruption"])
+    Cluster::builder()
+        .crd(serde_saphyr::from_str(&cluster_scoped_widget()).unwrap())
+        .controllers(["garbagecollector", "namespace", "disruption"])
 });
 
 const HOLD: &str = "example.com/hold";
+const BUDGET: &str = "PodDisruptionBudget";
+
+fn cluster_scoped_widget() -> String {
+    WIDGET_CRD.replace("scope: Namespaced", "scope: Cluster")
+}
 
 async fn start() -> Result<Pair> {
     Pair::new(CLUSTER.get().await?).await
@@ -67,6 +78,9 @@ fn summary(list: &Value) -> Value {
                 .find(|it| it["type"] == name)
                 .map(|it| it["status"] == "True")
         };
+        let verdict = conditions
+            .iter()
+            .find(|it| it["type"] == "DisruptionAllowed");
         let counts = [
             "expectedPods",
             "desiredHealthy",
@@ -82,6 +96,7 @@ fn summary(list: &Value) -> Value {
             "scheduled": holds("PodScheduled"),
             "node": metadata["labels"]["pinned"].is_string().then_some(&object["spec"]["nodeName"]),
             "budget": counts.map(|name| &status[name]),
+            "verdict": verdict.map(|it| [&it["reason"], &status["observedGeneration"]]),
         });
         (metadata["name"].as_str().unwrap().to_owned(), summary)
     };
@@ -207,7 +222,6 @@ async fn pods_are_scheduled_run_and_deleted_as_their_behavior_says() -> Result<(
 
 #[tokio::test]
 async fn budget_allows_evictions_until_it_is_spent() -> Result<()> {
-    const BUDGET: &str = "PodDisruptionBudget";
     for (spec, allowed) in [
         (json!({ "minAvailable": 3 }), 1),
         (json!({ "minAvailable": "30%" }), 2),
@@ -245,6 +259,73 @@ async fn budget_allows_evictions_until_it_is_spent() -> Result<()> {
             )
             .await?;
             assert_eq!(code, if evicted < allowed { 201 } else { 429 }, "{spec}");
+        }
+    }
+    Ok(())
+}
+
+/// Gives each side an owner of this kind, and one Pod that it controls.
+async fn create_pod_under(pair: &mut Pair, kind: &str, replicas: i32) -> Result<()> {
+    let name = pair.namespace.clone();
+    let mut owner = named(kind).sample(&name);
+    if named(kind).has_scale() {
+        owner["spec"]["replicas"] = json!(replicas);
+    }
+    if kind != "Widget" {
+        owner["metadata"]["namespace"] = json!(name);
+    }
+    let create = "create -f - -o jsonpath={.metadata.uid}".split(' ');
+    let create = CLUSTER.get().await?.kubectl(create);
+    let real = create.stdin(owner.to_string()).await?;
+    let simulated = pair.run.world().create(&owner)?;
+    for (side, uid) in [(Side::Real, &*real), (Side::Simulated, simulated.uid())] {
+        let mut pod = named("Pod").sample("a");
+        pod["metadata"]["ownerReferences"] = json!([{
+            "apiVersion": owner["apiVersion"], "kind": kind, "name": name, "uid": uid,
+            "controller": true,
+        }]);
+        let call = Call::new(Method::POST, "", pod);
+        assert_eq!(pair.send_to(side, named("Pod"), &call).await?.0, 201);
+    }
+    agree(pair, "Pod").await.map(drop)
+}
+
+#[tokio::test]
+async fn budget_that_needs_the_owners_replicas_allows_nothing_without_them() -> Result<()> {
+    let simulation = Simulation::new(|| Manager::new("idle")).apply(cluster_scoped_widget());
+    let limits = [
+        (json!({ "minAvailable": null, "maxUnavailable": 1 }), 429),
+        (json!({ "minAvailable": "0%" }), 429),
+        (json!({ "minAvailable": 0 }), 201),
+    ];
+    // They are cluster-scoped, without a scale subresource, and scaled to zero.
+    for (kind, replicas) in [("Widget", 1), ("DaemonSet", 1), ("ReplicaSet", 0)] {
+        for (index, (spec, expected)) in limits.iter().enumerate() {
+            let pair = &mut start().await?;
+            pair.run = simulation.start()?;
+            pair.run.world().create(NAMESPACE.sample(&pair.namespace))?;
+            // A budget that is older than the Pod has been counted once, and keeps those counts.
+            if index == 0 {
+                create(pair, BUDGET, "web", json!({ "spec": spec })).await?;
+                agree(pair, BUDGET).await?;
+                create_pod_under(pair, kind, replicas).await?;
+            } else {
+                create_pod_under(pair, kind, replicas).await?;
+                create(pair, BUDGET, "web", json!({ "spec": spec })).await?;
+            }
+            agree(pair, BUDGET).await?;
+
+            let eviction = json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": "a" } });
+            let call = Call::new(Method::POST, "/a/eviction", eviction);
+            let mut causes = Vec::new();
+            for side in [Side::Real, Side::Simulated] {
+                let (code, answer) = pair.send_to(side, named("Pod"), &call).await?;
+                assert_eq!(code, *expected, "{kind} {spec}: {answer}");
+                let cause = answer["details"]["causes"][0]["message"].as_str();
+                causes.push(cause.unwrap_or_default().to_owned());
+            }
+            // The SDK tells a broken budget from a spent one by these words.
+            assert!(causes[1].ends_with(&causes[0]), "{causes:?}");
         }
     }
     Ok(())

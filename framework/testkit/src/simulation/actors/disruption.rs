@@ -10,13 +10,17 @@ use crate::simulation::server::{Change, Key, Object, Server};
 /// An eviction that has not deleted its Pod within this time no longer counts against the budget.
 const DELETION_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The real controller watches no owners, so scaling one leaves its budget as it is until a Pod changes.
 pub fn affected(change: &Change, server: &Server) -> Vec<Key> {
     let (object, kind) = (&change.after, change.after.definition());
-    if !kind.is("Pod") && !kind.is("PodDisruptionBudget") && kind.scale.is_none() {
+    if kind.is("PodDisruptionBudget") {
+        return vec![object.key().clone()];
+    }
+    if !kind.is("Pod") {
         return Vec::new();
     }
     let budgets = server.all("PodDisruptionBudget");
-    let budgets = budgets.filter(|it| it.namespace() == object.namespace());
+    let budgets = budgets.filter(|budget| Server::covers(budget, object));
     budgets.map(|it| it.key().clone()).collect()
 }
 
@@ -38,25 +42,56 @@ pub fn sync(budget: &Object, server: &mut Server) -> Option<Duration> {
     let healthy = pods.iter().filter(is_healthy).count() as i64;
 
     let mut new = budget.draft();
-    if let Some((expected, desired)) = targets(&budget["spec"], &pods, server) {
+    let reason = if let Some((expected, desired)) = targets(&budget["spec"], &pods, server) {
+        let allowed = if expected > 0 {
+            (healthy - desired).max(0)
+        } else {
+            0
+        };
         new.body["status"] = json!({
             "observedGeneration": budget.metadata().generation,
             "expectedPods": expected,
             "desiredHealthy": desired,
             "currentHealthy": healthy,
-            "disruptionsAllowed": if expected > 0 { (healthy - desired).max(0) } else { 0 },
+            "disruptionsAllowed": allowed,
         });
         if !disrupted.is_empty() {
             new.body["status"]["disruptedPods"] = disrupted.into();
         }
+        if allowed > 0 {
+            "SufficientPods"
+        } else {
+            "InsufficientPods"
+        }
     } else {
-        json_patch::merge(
-            &mut new.body,
-            &json!({ "status": { "disruptionsAllowed": 0 } }),
-        );
-    }
+        // The other counts, and the generation that they are for, stay as they were.
+        for field in ["expectedPods", "desiredHealthy", "currentHealthy"] {
+            new.body["status"][field] = json!(budget["status"][field].as_i64().unwrap_or(0));
+        }
+        new.body["status"]["disruptionsAllowed"] = json!(0);
+        "SyncFailed"
+    };
+    new.body["status"]["conditions"] = json!([condition(budget, reason, server)]);
     server.store.replace(budget, new);
     timeouts.into_iter().min()
+}
+
+fn condition(budget: &Object, reason: &str, server: &Server) -> Value {
+    let status = if reason == "SufficientPods" {
+        "True"
+    } else {
+        "False"
+    };
+    let earlier = &budget["status"]["conditions"][0];
+    let since = if earlier["status"] == status {
+        earlier["lastTransitionTime"].clone()
+    } else {
+        json!(server.store.time())
+    };
+    json!({
+        "type": "DisruptionAllowed", "status": status, "reason": reason, "message": "",
+        "lastTransitionTime": since,
+    })
 }
 
 fn time_left(evicted: &Value, now: Timestamp) -> Option<Duration> {
@@ -67,7 +102,8 @@ fn time_left(evicted: &Value, now: Timestamp) -> Option<Duration> {
         .filter(|left| !left.is_zero())
 }
 
-/// How many Pods there should be, and how many of them must stay healthy.
+/// How many Pods there should be, and how many of them must stay healthy. `None` if that depends on
+/// an owner whose replicas cannot be read.
 fn targets(spec: &Value, pods: &[&Object], server: &Server) -> Option<(i64, i64)> {
     if let Some(least) = spec["minAvailable"].as_i64() {
         return Some((pods.len() as i64, least));
@@ -98,6 +134,10 @@ fn targets(spec: &Value, pods: &[&Object], server: &Server) -> Option<(i64, i64)
 fn controller_of<'a>(object: &Object, server: &'a Server) -> Option<&'a Object> {
     let reference = object.controller()?;
     let kind = server.kinds.of(&reference.api_version, &reference.kind)?;
+    // The real controller asks for the owner's scale in the Pod's namespace, whatever its kind.
+    if !kind.namespaced {
+        return None;
+    }
     let owner = server
         .store
         .get(&Key::new(kind, object.namespace(), &reference.name));

@@ -56,14 +56,22 @@ impl Server {
         if !pod.is_ready() && (always || is_met) {
             return Ok(());
         }
-        let message = "Cannot evict pod as it would violate the pod's disruption budget.";
-        let refusal =
-            Rejection::new(429, "TooManyRequests", message).because("DisruptionBudget", "");
+        let refusal = |cause: &str| {
+            let message = format!(
+                "Cannot evict pod as it would violate the pod's disruption budget. \
+                 The disruption budget {} {cause}",
+                budget.name()
+            );
+            Rejection::new(429, "TooManyRequests", message).because("DisruptionBudget", "")
+        };
         if Some(status("observedGeneration")) < budget.metadata().generation {
-            return Err(refusal.retry_after(10));
+            return Err(refusal("is still being processed by the server.").retry_after(10));
         }
         if status("disruptionsAllowed") <= 0 {
-            return Err(refusal);
+            let needs = status("desiredHealthy");
+            let has = status("currentHealthy");
+            let cause = format!("needs {needs} healthy pods and has {has} currently");
+            return Err(refusal(&cause));
         }
         let spent = json!({ "status": {
             "disruptionsAllowed": status("disruptionsAllowed") - 1,
