@@ -12,8 +12,10 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 use serde_json::json;
 use workload_sdk::{
-    Action, Context, Controller, DataDigest, Error, Manager, PodView, Selector, children::Removal,
-    dependents::Dependents, pod, ranking, rollout::Revision,
+    Action, Context, Controller, DataDigest, Error, Manager, PodView, Selector,
+    children::Removal,
+    pod, ranking,
+    rollout::{Amount, Revision},
 };
 
 pub use api::{Fleet, FleetSpec};
@@ -40,7 +42,7 @@ pub fn manager() -> Manager {
 
 async fn reconcile(fleet: Arc<Fleet>, cx: Context<Fleet>) -> Result<Action, Error> {
     // Trouble with one of these must not stop the servers from being scaled, so its error waits.
-    let kept = dependents(&fleet, &cx).await;
+    let kept = keep_dependents(&fleet, &cx).await;
 
     let (spec, ranker) = (&fleet.spec, ranking::stock());
     let mut template = spec.template.clone();
@@ -71,7 +73,7 @@ async fn reconcile(fleet: Arc<Fleet>, cx: Context<Fleet>) -> Result<Action, Erro
 }
 
 /// None of these is adopted, because a fleet could otherwise take over any Service or ConfigMap by its name.
-fn dependents(fleet: &Fleet, cx: &Context<Fleet>) -> Dependents {
+async fn keep_dependents(fleet: &Fleet, cx: &Context<Fleet>) -> Result<(), Error> {
     let (spec, name) = (&fleet.spec, fleet.name_any());
     let service = json!({
         "apiVersion": "v1", "kind": "Service", "metadata": { "name": name },
@@ -81,13 +83,14 @@ fn dependents(fleet: &Fleet, cx: &Context<Fleet>) -> Dependents {
         "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name },
         "data": spec.settings,
     });
-    // The budget of an owner that wants no Pods allows no eviction, so the last servers would never go.
-    let max_disrupted = spec.max_disrupted.filter(|_| spec.replicas > 0);
-    let budget = max_disrupted.map(|most| {
-        json!({
-            "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": { "name": name },
-            "spec": { "maxUnavailable": most, "selector": { "matchLabels": { FLEET: name } } },
-        })
+    let selector = Selector::equals(FLEET, &name)?;
+    let budget = spec.max_disrupted.map(|most| {
+        pod::disruption_budget(&name, &selector, spec.replicas, Amount::Count(most.into()))
     });
-    cx.dependents().keep(service).keep(settings).keep(budget)
+    let budget = budget.transpose()?;
+    cx.dependents()
+        .keep(service)
+        .keep(settings)
+        .keep(budget)
+        .await
 }

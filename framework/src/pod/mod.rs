@@ -1,6 +1,7 @@
 //! What a controller reads of a Pod: a slim view, the replica counts of a set of Pods, and the nodes
 //! that one may run on.
 
+mod budget;
 mod children;
 mod counts;
 mod decode;
@@ -13,6 +14,7 @@ mod tests;
 mod view;
 mod whole;
 
+pub use budget::disruption_budget;
 pub use children::{eviction_permission, from_template};
 pub use counts::ReplicaCounts;
 pub use facts::{Phase, PodFacts};

@@ -5,7 +5,7 @@ use fleet::{ALLOCATED, Fleet};
 use serde_json::json;
 use workload_sdk::manifests;
 use workload_sdk_testkit::{
-    Cluster, SharedCluster, eventually,
+    Cluster, PodBehavior, SharedCluster, eventually,
     proxy::Verb,
     simulation::{Object, Simulation, Step, World, Write},
 };
@@ -20,7 +20,7 @@ static CLUSTER: SharedCluster = SharedCluster::new(|| {
     builder.controllers(["garbagecollector", "disruption"])
 });
 
-async fn arena() -> Result<(Scene, Running)> {
+async fn apply(manifests: &str) -> Result<(Scene, Running)> {
     let scene = Scene::on(CLUSTER.get().await?, "fleet").await?;
     let controller = scene
         .run_with_roles(fleet::manager(), scene.options())
@@ -28,7 +28,12 @@ async fn arena() -> Result<(Scene, Running)> {
     let apply = scene
         .cluster
         .kubectl(["apply", "-f", "-", "-n", &scene.namespace]);
-    apply.stdin(ARENA).await?;
+    apply.stdin(manifests).await?;
+    Ok((scene, controller))
+}
+
+async fn arena() -> Result<(Scene, Running)> {
+    let (scene, controller) = apply(ARENA).await?;
     scene
         .kubectl("wait fleet/arena --for=condition=Available --timeout=120s")
         .await?;
@@ -161,6 +166,21 @@ async fn budget_holds_a_rollout_up_until_it_is_dropped() -> Result<()> {
 }
 
 #[tokio::test]
+async fn fleet_that_starts_from_a_broken_template_recovers() -> Result<()> {
+    let unready = json!({ "annotations": { PodBehavior::KEY: "unready" } });
+    let broken = format!("  template:\n    metadata: {unready}\n");
+    let (scene, _controller) = apply(&ARENA.replace("  template:\n", &broken)).await?;
+    let phases = "get pods -o jsonpath={.items[*].status.phase}";
+    scene.shows(phases, "Running Running Running").await?;
+    edit(&scene, json!({ "template": { "metadata": null } })).await?;
+    counts(&scene, "3/3").await?;
+    let ready = "get fleet arena -o jsonpath={.status.readyReplicas}";
+    scene.shows(ready, "3").await?;
+    assert_eq!(scene.proxy.count(Verb::Delete, "pods"), 0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn missing_secret_stalls_the_fleet_until_it_exists() -> Result<()> {
     let (scene, _controller) = arena().await?;
     let first = scene.active("arena").await?;
@@ -252,8 +272,11 @@ fn limits_hold_and_no_match_is_ended_under_every_fault() -> Result<()> {
         .every_write("the limits hold", judge)
         .when_settled("the budget is as declared", |world| {
             let budget = world.get("PodDisruptionBudget", "arena");
-            let most = budget.map(|it| it["spec"]["maxUnavailable"].clone());
-            most.unwrap_or_default() == world.get("Fleet", "arena").unwrap()["spec"]["maxDisrupted"]
+            let least = budget.and_then(|it| it["spec"]["minAvailable"].as_u64());
+            let fleet = world.get("Fleet", "arena").unwrap();
+            let replicas = fleet["spec"]["replicas"].as_u64().unwrap();
+            let most = fleet["spec"]["maxDisrupted"].as_u64();
+            least == most.map(|most| replicas.saturating_sub(most))
         })
         .run((0..cases).map(|case| first.wrapping_add(case)))?;
     ensure!(
