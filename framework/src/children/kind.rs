@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::concurrency::{REQUESTS_AT_ONCE, concurrently};
+use super::{
+    concurrency::{REQUESTS_AT_ONCE, concurrently},
+    evict::{history::History, queue::Queue},
+};
 use crate::{
     Error, Meta, View,
     informer::Source,
@@ -31,6 +35,8 @@ pub(crate) struct ChildKind<V> {
     pub metrics: ChildMetrics,
     /// The namespace for these objects when they belong with cluster-scoped children.
     pub home: Option<String>,
+    pub(super) eviction_queue: Queue,
+    pub(super) eviction_history: Mutex<History>,
 }
 
 impl<V: View> ChildKind<V> {
@@ -44,6 +50,8 @@ impl<V: View> ChildKind<V> {
             cache,
             metrics,
             home: None,
+            eviction_queue: Queue::default(),
+            eviction_history: Mutex::default(),
         }
     }
 

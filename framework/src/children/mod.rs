@@ -11,6 +11,7 @@ mod create;
 mod create_checks;
 mod dry_run;
 mod edit;
+mod evict;
 mod executor;
 mod handle;
 mod keyed;

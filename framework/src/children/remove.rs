@@ -91,7 +91,11 @@ impl<O, V: View> Children<O, V> {
         if target.is_deleting() {
             return Ok(None);
         }
-        Ok(match self.write(target, intent, None).await? {
+        let attempt = match intent {
+            Intent::Evict(rule) => self.evict(target, rule).await?,
+            _ => self.write(target, intent, None).await?,
+        };
+        Ok(match attempt {
             Attempt::Applied(_) => None,
             Attempt::Conflict(live) => {
                 live.filter(|it| it.meta().uid == target.uid && !it.meta().is_deleting())

@@ -1,5 +1,7 @@
 //! The one path by which an existing child is patched or deleted.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::handle::Children;
@@ -8,7 +10,7 @@ use crate::{
     client::{ApiError, Attempt},
     informer::Source,
     object::{Edit, Entry, noun},
-    tracking::{Intent, eviction_pause, write_pause},
+    tracking::{Intent, write_pause},
 };
 
 /// The reason of the error when a disruption budget refuses an eviction.
@@ -28,16 +30,11 @@ pub(super) fn words_for(intent: Intent) -> (&'static str, &'static str) {
 
 pub(super) fn write_error<V: View>(error: ApiError, intent: Intent, target: &Meta) -> Error {
     let (reason, verb) = words_for(intent);
-    let reason = if error.is_blocked_by_budget() {
-        EVICTION_BLOCKED
-    } else {
-        reason
-    };
     error.into_error(reason, &format!("{verb} {} {}", noun::<V>(), target.name()))
 }
 
 impl<O, V: View> Children<O, V> {
-    /// Sends `edit`, or without one the removal that `intent` names, for exactly this version of `target`.
+    /// Sends `edit`, or without one a delete, for exactly this version of `target`.
     pub(crate) async fn write(
         &self,
         target: &Meta,
@@ -47,7 +44,33 @@ impl<O, V: View> Children<O, V> {
         let (_, verb) = words_for(intent);
         self.pass.ensure_caches_valid()?;
         self.ensure_not_paused(target, verb)?;
+        let objects = self.kind.cache.objects();
+        let request = async {
+            match edit {
+                Some(edit) => objects.patch(target, edit).await,
+                None => objects.delete(target).await,
+            }
+        };
+        let answer = self.send_recorded(target, intent, request).await?;
+        answer.map_err(|error| {
+            let error = write_error::<V>(error, intent, target);
+            // A dependent pauses by its name, and only if a retry can help.
+            if intent == Intent::Apply {
+                error
+            } else {
+                self.pause(target, verb, error)
+            }
+        })
+    }
 
+    /// Records the write, runs `request`, and records what came of it. The inner error is the request's.
+    pub(super) async fn send_recorded(
+        &self,
+        target: &Meta,
+        intent: Intent,
+        request: impl Future<Output = Result<Attempt<V>, ApiError>>,
+    ) -> Result<Result<Attempt<V>, ApiError>, Error> {
+        self.pass.ensure_caches_valid()?;
         let (cache, owner) = (&self.kind.cache, &self.claimant);
         let recorded = cache.with(|store, owners| {
             let held = store.get(&target.key);
@@ -64,29 +87,18 @@ impl<O, V: View> Children<O, V> {
         let ticket = match recorded {
             Ok(ticket) => ticket,
             // The store has a newer version, so the precondition would fail.
-            Err(newer) => return Ok(Attempt::Conflict(newer)),
+            Err(newer) => return Ok(Ok(Attempt::Conflict(newer))),
         };
 
-        let answer = match (edit, intent) {
-            (Some(edit), _) => cache.objects().patch(target, edit).await,
-            (None, Intent::Evict(_)) => cache.objects().evict(target).await,
-            (None, _) => cache.objects().delete(target).await,
+        let attempt = match request.await {
+            Ok(attempt) => attempt,
+            Err(error) => {
+                if !error.may_have_committed() {
+                    self.tracked(|state| state.unconfirmed.had_no_effect(target));
+                }
+                return Ok(Err(error));
+            }
         };
-        let attempt = answer.map_err(|error| {
-            if error.is_blocked_by_budget() {
-                self.kind.metrics.evictions().blocked.inc();
-            }
-            if !error.may_have_committed() {
-                self.tracked(|state| state.unconfirmed.had_no_effect(target));
-            }
-            let error = write_error::<V>(error, intent, target);
-            // A dependent pauses by its name, and only if a retry can help.
-            if intent == Intent::Apply {
-                error
-            } else {
-                self.pause(target, verb, error)
-            }
-        })?;
 
         let found = attempt.found().cloned();
         cache.reply(&ticket, owner.uid(), found, Source::Other, |owners| {
@@ -104,7 +116,7 @@ impl<O, V: View> Children<O, V> {
                 state.unconfirmed.had_no_effect(target);
             }
         })?;
-        Ok(attempt)
+        Ok(Ok(attempt))
     }
 
     /// Fails with the last error of `verb` on this child, until the pause after it is over.
@@ -121,12 +133,18 @@ impl<O, V: View> Children<O, V> {
 
     /// Starts the pause after a failure of `verb` on this child, and hands the error back.
     pub(super) fn pause(&self, child: &Meta, verb: &'static str, error: Error) -> Error {
+        self.pause_for(child, verb, error, write_pause)
+    }
+
+    /// Likewise, with a `length` that is given the number of repeats.
+    pub(super) fn pause_for(
+        &self,
+        child: &Meta,
+        verb: &'static str,
+        error: Error,
+        length: fn(u32) -> Duration,
+    ) -> Error {
         let (key, now) = ((child.uid.clone(), verb), Instant::now());
-        let length = if error.reason() == EVICTION_BLOCKED {
-            eviction_pause
-        } else {
-            write_pause
-        };
         if let Some(until) =
             self.tracked(|it| it.write_pauses.start(key, error.clone(), now, length))
         {

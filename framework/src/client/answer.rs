@@ -66,22 +66,47 @@ impl ApiError {
     }
 
     pub fn has_cause(&self, reason: &str) -> bool {
+        self.cause(reason).is_some()
+    }
+
+    /// The message of the cause with this reason.
+    fn cause(&self, reason: &str) -> Option<&str> {
         let Self::Status { status, .. } = self else {
-            return false;
+            return None;
         };
         let mut causes = status.details.iter().flat_map(|details| &details.causes);
-        causes.any(|cause| cause.reason == reason)
+        Some(&causes.find(|cause| cause.reason == reason)?.message)
+    }
+
+    fn says(&self, code: u16, words: &str) -> bool {
+        matches!(self, Self::Status { status, .. } if status.code == code && status.message.contains(words))
     }
 
     /// Whether a PodDisruptionBudget refused an eviction.
     pub fn is_blocked_by_budget(&self) -> bool {
-        self.code() == Some(429) && self.has_cause("DisruptionBudget")
+        self.budget_cause().is_some()
+    }
+
+    /// Why it did, in the server's words. They name the budget.
+    pub fn budget_cause(&self) -> Option<&str> {
+        self.cause("DisruptionBudget")
+            .filter(|_| self.code() == Some(429))
+    }
+
+    /// Whether an eviction was refused because more than one budget covers the Pod.
+    pub fn is_under_several_budgets(&self) -> bool {
+        self.says(500, "more than one PodDisruptionBudget")
+    }
+
+    /// Whether this is the server's own conflict over a precondition, and not a webhook's or the budget's.
+    pub fn is_failed_precondition(&self) -> bool {
+        self.says(409, "precondition") && !self.says(409, "admission webhook")
     }
 
     /// Whether the write may have committed, or may yet.
     pub fn may_have_committed(&self) -> bool {
         match self {
-            _ if self.is_blocked_by_budget() => false,
+            _ if self.is_blocked_by_budget() || self.is_under_several_budgets() => false,
             Self::Status { status, was_resent } => {
                 *was_resent || matches!(status.code, 408 | 429 | 499..)
             }

@@ -175,8 +175,23 @@ impl<V: View> Objects<V> {
         }
     }
 
-    /// Deletes a Pod through the eviction API, with the preconditions of a delete.
-    pub async fn evict(&self, target: &Meta) -> Result<Attempt<V>, ApiError> {
+    /// Like `get`, with all of the object's JSON beside the view.
+    pub async fn get_with_json(
+        &self,
+        key: &Key,
+    ) -> Result<Option<(Entry<V>, serde_json::Value)>, ApiError> {
+        let request = Self::collection(key).get(&key.name, &GetParams::default())?;
+        let reply = match fetch(&self.client, request).await {
+            Err(error) if error.has_reason("NotFound") => return Ok(None),
+            reply => reply?,
+        };
+        let json = serde_json::from_slice(&reply).map_err(DecodeError::from)?;
+        Ok(Some((self.decode(&reply)?, json)))
+    }
+
+    /// Deletes a Pod through the eviction API, with the preconditions of a delete. Give the answer to
+    /// [`read_outcome`](Self::read_outcome).
+    pub async fn evict(&self, target: &Meta) -> Result<(), ApiError> {
         let eviction = serde_json::json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -192,8 +207,17 @@ impl<V: View> Objects<V> {
             &params,
             body,
         )?;
-        match self.send(request).await {
-            Ok(_) => self.read_applied(target).await,
+        self.send(request).await.map(drop)
+    }
+
+    /// What has become of `target` after an eviction that got this `answer`.
+    pub async fn read_outcome(
+        &self,
+        target: &Meta,
+        answer: Result<(), ApiError>,
+    ) -> Result<Attempt<V>, ApiError> {
+        match answer {
+            Ok(()) => self.read_applied(target).await,
             Err(error) => self.explain(target, error).await,
         }
     }

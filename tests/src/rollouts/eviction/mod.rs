@@ -1,21 +1,57 @@
 //! Removing Pods by eviction.
 
+mod budgets;
+mod cluster_scoped;
+
 use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::{Api, api::Patch};
-use serde_json::json;
-use workload_sdk_testkit::{eventually, proxy::Verb};
+use serde_json::{Value, json};
+use workload_sdk::manifests;
+use workload_sdk_testkit::{Cluster, SharedCluster, eventually, proxy::Verb};
 
 use super::{Stage, deployment, flexible, rolling};
+use crate::support::Scene;
 
 const EVICTIONS: &str = "pods/eviction";
 
-async fn evicting(replicas: i32) -> Result<Stage> {
+/// For the submodules. The tests in this file write a budget's status themselves.
+static CLUSTER: SharedCluster = SharedCluster::new(|| {
+    Cluster::builder()
+        .crd(manifests::crd::<workloads::MyDeployment>())
+        .crd(manifests::crd::<cluster_scoped::Squad>())
+        .controllers(["disruption"])
+});
+
+fn evicting_deployment(replicas: i32) -> Value {
     let mut web = deployment(replicas, rolling(0, 1));
     web["metadata"]["annotations"] = json!({ "evict": "yes" });
+    web
+}
+
+async fn evicting(replicas: i32) -> Result<Stage> {
+    let web = evicting_deployment(replicas);
     Ok(Stage::start(flexible(), web).await?.0)
+}
+
+/// Unless `spec` has a selector, the budget covers every Pod in the namespace.
+async fn create_budget(scene: &Scene, name: &str, spec: Value) -> Result<()> {
+    let mut budget = json!({ "metadata": { "name": name }, "spec": { "selector": {} } });
+    json_patch::merge(&mut budget["spec"], &spec);
+    let budgets = Api::<PodDisruptionBudget>::namespaced(scene.client.clone(), &scene.namespace);
+    budgets
+        .create(&Default::default(), &serde_json::from_value(budget)?)
+        .await?;
+    Ok(())
+}
+
+/// The status code of each eviction that has been answered.
+fn answers(scene: &Scene) -> Vec<u16> {
+    let requests = scene.proxy.requests().into_iter();
+    let evictions = requests.filter(|request| request.is(Verb::Create, EVICTIONS));
+    evictions.filter_map(|request| request.status).collect()
 }
 
 #[tokio::test]
@@ -23,16 +59,10 @@ async fn budget_holds_an_eviction_up_with_growing_pauses_and_no_worker() -> Resu
     let stage = evicting(2).await?;
     // No disruption controller runs, so the API server first answers 429 with `Retry-After: 10`.
     let budgets = Api::<PodDisruptionBudget>::namespaced(stage.client.clone(), &stage.namespace);
-    let budget = json!({
-        "metadata": { "name": "web" },
-        "spec": { "minAvailable": 1, "selector": { "matchLabels": { "app": "web" } } },
-    });
-    budgets
-        .create(&Default::default(), &serde_json::from_value(budget)?)
-        .await?;
+    create_budget(&stage, "web", json!({ "minAvailable": 1 })).await?;
     let allow = async |count: i32| {
         let status = json!({ "status": {
-            "observedGeneration": 1, "disruptionsAllowed": count, "currentHealthy": 2, "desiredHealthy": 1, "expectedPods": 2,
+            "observedGeneration": 1, "disruptionsAllowed": count, "currentHealthy": 2, "desiredHealthy": 2 - count, "expectedPods": 2,
         } });
         budgets
             .patch_status("web", &Default::default(), &Patch::Merge(status))
@@ -81,12 +111,7 @@ async fn budget_holds_an_eviction_up_with_growing_pauses_and_no_worker() -> Resu
 #[tokio::test]
 async fn pauses_between_refused_evictions_grow_whatever_wakes_the_owner() -> Result<()> {
     let stage = evicting(1).await?;
-    let budgets = Api::<PodDisruptionBudget>::namespaced(stage.client.clone(), &stage.namespace);
-    let budget =
-        json!({ "metadata": { "name": "all" }, "spec": { "minAvailable": 1, "selector": {} } });
-    budgets
-        .create(&Default::default(), &serde_json::from_value(budget)?)
-        .await?;
+    create_budget(&stage, "all", json!({ "minAvailable": 1 })).await?;
     stage.edit(json!({ "replicas": 0 })).await?;
     let times = || async {
         stage
@@ -117,12 +142,7 @@ async fn pod_that_became_protected_unseen_is_not_evicted() -> Result<()> {
     stage.protect(&stage.pod_of("v1").await?).await?;
     stage.edit(json!({ "replicas": 0 })).await?;
     stage.another_pass().await?;
-    let sent = stage
-        .proxy
-        .requests()
-        .into_iter()
-        .filter(|it| it.is(Verb::Create, EVICTIONS));
-    assert_eq!(sent.map(|it| it.status).collect::<Vec<_>>(), [Some(409)]);
+    assert_eq!(stage.proxy.count(Verb::Create, EVICTIONS), 0);
     stage.runs("v1").await
 }
 
