@@ -25,6 +25,12 @@ enum Generator {
     Differential,
     /// 30 series of steps, given to those three kinds in turn and to their built-in twins.
     Workloads,
+    /// 300 series of bad releases and other troubles, given to a MyDeployment and to a Deployment.
+    TroubledDeployment,
+    /// The same for a MyStatefulSet and a StatefulSet.
+    TroubledStatefulSet,
+    /// The same for a MyDaemonSet and a DaemonSet.
+    TroubledDaemonSet,
     /// 10,000 selectors, given to the parser and to the API server.
     Selectors,
 }
@@ -85,6 +91,21 @@ impl Generator {
                 SCENARIOS,
                 "keyed::differential::random_steps_end_as_they_do_for_the_built_in_kinds",
                 30,
+            ),
+            Self::TroubledDeployment => (
+                SCENARIOS,
+                "keyed::differential::troubled::deployment_keeps_as_many_working_pods_as_the_built_in",
+                300,
+            ),
+            Self::TroubledStatefulSet => (
+                SCENARIOS,
+                "keyed::differential::troubled::stateful_set_keeps_as_many_working_pods_as_the_built_in",
+                300,
+            ),
+            Self::TroubledDaemonSet => (
+                SCENARIOS,
+                "keyed::differential::troubled::daemon_set_keeps_as_many_working_pods_as_the_built_in",
+                300,
             ),
             Self::Selectors => (
                 SCENARIOS,

@@ -7,7 +7,7 @@ mod differential;
 mod faults;
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{Api, ResourceExt, api::DeleteParams};
 use serde_json::{Value, json};
@@ -26,13 +26,23 @@ pub async fn play<T>(
     at_once: usize,
     case: impl AsyncFn(u64) -> Result<T>,
 ) -> Result<Vec<T>> {
-    let (first, case) = (support::seed()?, &case);
-    let cases = stream::iter(0..support::cases(quick)?).map(|n| async move {
+    outcomes(soak, quick, at_once, &case)?.try_collect().await
+}
+
+/// As [`play`], but it goes on after a case has failed.
+pub fn outcomes<T>(
+    soak: &str,
+    quick: u64,
+    at_once: usize,
+    case: &impl AsyncFn(u64) -> Result<T>,
+) -> Result<impl Stream<Item = Result<T>>> {
+    let first = support::seed()?;
+    let cases = stream::iter(0..support::cases(quick)?).map(move |n| async move {
         let seed = first.wrapping_add(n);
         let replay = || format!("replay with `cargo xtask soak {soak} --seed {seed} --cases 1`");
         case(seed).await.with_context(replay)
     });
-    cases.buffer_unordered(at_once).try_collect().await
+    Ok(cases.buffer_unordered(at_once))
 }
 
 /// A spec whose Pod stays as it is. A bound one lingers when deleted, and an unbound one does not.
@@ -56,7 +66,7 @@ async fn foreign_owner(scene: &Scene, controller: bool) -> Result<Value> {
 }
 
 /// Keeps a long run from filling the cluster.
-async fn remove_pods(scene: &Scene) -> Result<()> {
+pub async fn remove_pods(scene: &Scene) -> Result<()> {
     let (at_once, all) = (DeleteParams::default().grace_period(0), Default::default());
     scene.pods.delete_collection(&at_once, &all).await?;
     Ok(())

@@ -35,7 +35,14 @@ static CLUSTER: SharedCluster = SharedCluster::new(|| {
             "statefulset",
         ])
         .controller_manager_arg("--kube-api-qps=200")
+        .controller_manager_arg(COUNT_TERMINATING)
+        .api_server_arg(COUNT_TERMINATING)
+        // Nothing here needs it, and the long runs are bound by the API server's CPU.
+        .api_server_arg("--enable-priority-and-fairness=false")
 });
+
+/// Gives a built-in Deployment its `status.terminatingReplicas`.
+const COUNT_TERMINATING: &str = "--feature-gates=DeploymentReplicaSetTerminatingReplicas=true";
 
 async fn scene(name: &str) -> Result<Scene> {
     Scene::on(CLUSTER.get().await?, name).await

@@ -127,9 +127,14 @@ impl Workload {
     /// Waits for a whole pass that begins after now: a chance to do what must not be done.
     pub async fn another_pass(&self) -> Result<Value> {
         let generation = self.api.get("web").await?.metadata.generation;
-        let limit = 100 + generation.unwrap_or_default();
-        self.edit(json!({ "revisionHistoryLimit": limit })).await?;
+        self.ask_for_a_pass(generation.unwrap_or_default()).await?;
         self.reports(|_| true).await
+    }
+
+    /// Takes the object beyond its present `generation`, by an edit that moves no Pod.
+    pub async fn ask_for_a_pass(&self, generation: i64) -> Result<()> {
+        self.edit(json!({ "revisionHistoryLimit": 100 + generation }))
+            .await
     }
 
     /// In the order of their keys, without those that have failed.

@@ -28,6 +28,8 @@ struct Orders {
     namespaces: HashMap<String, PodBehavior>,
     pods: HashMap<Key, PodBehavior>,
     addresses: HashMap<Key, IpAddr>,
+    /// Namespaces, each with a node that leaves its Pods alone.
+    lost: HashSet<(String, String)>,
 }
 
 #[derive(Debug, Default)]
@@ -128,6 +130,17 @@ impl Nodes {
                 .pods
                 .insert((namespace.to_owned(), name.to_owned()), behavior)
         });
+    }
+
+    /// Has a node leave the Pods of one namespace alone, as a lost node would: none starts, and none
+    /// finishes its deletion. The Node object and the Pods of other namespaces are not affected.
+    pub fn lose(&self, namespace: &str, node: &str) {
+        self.order(|orders| orders.lost.insert((namespace.to_owned(), node.to_owned())));
+    }
+
+    /// Undoes [`lose`](Self::lose) for every node that this namespace has lost.
+    pub fn recover(&self, namespace: &str) {
+        self.order(|orders| orders.lost.retain(|(loser, _)| loser != namespace));
     }
 
     /// Sets the IP address of any Pod with this name, say to 127.0.0.2 where the test listens.

@@ -86,6 +86,10 @@ impl BoundPod {
         if !orders.nodes.contains(&self.spec.node_name) || behavior == Ok(PodBehavior::Manual) {
             return None;
         }
+        let place = (key.0.clone(), self.spec.node_name.clone());
+        if orders.lost.contains(&place) {
+            return None;
+        }
         if self.metadata.deletion_timestamp.is_some() {
             // With no grace period left, only finalizers hold the Pod.
             return (self.metadata.deletion_grace_period_seconds != Some(0))

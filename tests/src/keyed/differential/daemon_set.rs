@@ -10,10 +10,18 @@ use workload_sdk_testkit::eventually;
 use super::{
     STEPS, another_image,
     pair::{Limits, Pair},
+    update,
 };
 use crate::keyed::{NodePool, daemon_set::on};
 
 const NODES: usize = 5;
+/// Whether a node is selected, and the effect of its taint. Only in the first should it get a Pod.
+pub const NODE_STATES: [(bool, Option<&str>); 4] = [
+    (true, None),
+    (false, None),
+    (true, Some("NoSchedule")),
+    (true, Some("NoExecute")),
+];
 const COUNTS: [&str; 7] = [
     "desiredNumberScheduled",
     "currentNumberScheduled",
@@ -32,7 +40,7 @@ fn pods<'a>(nodes: &BTreeSet<usize>, image_on: impl Fn(usize) -> &'a str) -> Vec
 }
 
 /// An update strategy, with the surge and the unavailability that it comes to.
-fn strategy(rng: &mut Rng, nodes: usize) -> (Value, usize, usize) {
+pub fn strategy(rng: &mut Rng, nodes: usize) -> (Value, usize, usize) {
     let (limits, surge, unavailable) = match rng.u8(0..4) {
         0 => (json!({ "maxSurge": 0, "maxUnavailable": 1 }), 0, 1),
         1 => (
@@ -50,6 +58,33 @@ fn strategy(rng: &mut Rng, nodes: usize) -> (Value, usize, usize) {
     let strategy =
         json!({ "updateStrategy": { "type": "RollingUpdate", "rollingUpdate": limits } });
     (strategy, surge, unavailable)
+}
+
+/// Puts a node in one of the [`NODE_STATES`], and waits until the built-in has seen that.
+pub async fn change_node(
+    pair: &mut Pair,
+    pool: &NodePool,
+    node: usize,
+    (is_selected, effect): (bool, Option<&str>),
+    wanted: &mut BTreeSet<usize>,
+) -> Result<()> {
+    pair.note(format!(
+        "node {node} selected: {is_selected}, taint: {effect:?}"
+    ));
+    let taints = effect.map(|effect| json!([{ "key": "reserved", "effect": effect }]));
+    let labels = json!({ "pool": is_selected.then_some(&pool.name) });
+    let patch = json!({ "metadata": { "labels": labels }, "spec": { "taints": taints } });
+    pool.patch(node, patch).await?;
+    if is_selected && effect.is_none() {
+        wanted.insert(node);
+    } else {
+        wanted.remove(&node);
+    }
+    // The built-in does not wake for a change of a node that moves no Pod.
+    eventually("the status", || pair.built_in.another_pass())
+        .satisfies(|status| status["desiredNumberScheduled"] == wanted.len())
+        .await?;
+    Ok(())
 }
 
 pub async fn play(mut rng: Rng) -> Result<usize> {
@@ -80,35 +115,15 @@ pub async fn play(mut rng: Rng) -> Result<usize> {
         match rng.u8(0..8) {
             0..=2 => {
                 let node = rng.usize(1..NODES);
-                let states = [
-                    (true, None),
-                    (false, None),
-                    (true, Some("NoSchedule")),
-                    (true, Some("NoExecute")),
-                ];
-                let (is_selected, effect) = states[rng.usize(..4)];
-                pair.note(format!(
-                    "node {node} selected: {is_selected}, taint: {effect:?}"
-                ));
-                let taints = effect.map(|it| json!([{ "key": "reserved", "effect": it }]));
-                let labels = json!({ "pool": is_selected.then_some(&pool.name) });
-                pool.patch(
-                    node,
-                    json!({ "metadata": { "labels": labels }, "spec": { "taints": taints } }),
-                )
-                .await?;
-                wanted.remove(&node);
-                if is_selected && effect.is_none() {
-                    wanted.insert(node);
+                let state = NODE_STATES[rng.usize(..NODE_STATES.len())];
+                change_node(&mut pair, &pool, node, state, &mut wanted).await?;
+                if wanted.contains(&node) {
                     running.insert(node);
-                } else if effect != Some("NoSchedule") {
+                } else if state.1 != Some("NoSchedule") {
                     running.remove(&node);
                 }
                 let has_seen_it = |status: &Value| status["desiredNumberScheduled"] == wanted.len();
                 pair.ours.reports(has_seen_it).await?;
-                // The built-in does not wake for a change of a node that moves no Pod.
-                let built_in = eventually("the status", || pair.built_in.another_pass());
-                built_in.satisfies(has_seen_it).await?;
                 allowed = limits(count.max(running.len()), count.min(running.len()));
             }
             3 => {
@@ -118,10 +133,7 @@ pub async fn play(mut rng: Rng) -> Result<usize> {
             step => {
                 if step == 4 {
                     image = another_image(&mut rng, old);
-                    pair.edit(
-                        json!({ "updateStrategy": { "type": "OnDelete", "rollingUpdate": null } }),
-                    )
-                    .await?;
+                    pair.edit(update("OnDelete", None)).await?;
                     pair.set_image(image).await?;
                     pair.settle(&pods(&running, |_| old), limits(count, count))
                         .await?;

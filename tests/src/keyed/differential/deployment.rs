@@ -33,7 +33,7 @@ fn pods(groups: &[(&str, usize)]) -> Vec<String> {
 }
 
 /// A strategy, with the surge and the unavailability that it comes to.
-fn strategy(rng: &mut Rng, replicas: usize) -> (Value, usize, usize) {
+pub fn strategy(rng: &mut Rng, replicas: usize) -> (Value, usize, usize) {
     let rolling = |surge: Value, unavailable: Value| {
         let limits = json!({ "maxSurge": surge, "maxUnavailable": unavailable });
         json!({ "type": "RollingUpdate", "rollingUpdate": limits })
@@ -88,11 +88,9 @@ pub async fn play(mut rng: Rng) -> Result<usize> {
             3 => {
                 pair.edit(json!({ "paused": true })).await?;
                 pair.settle(&pods(&[(image, replicas)]), allowed).await?;
-                let counts = std::mem::replace(&mut pair.counts, vec!["replicas"]);
                 pair.set_image("unseen").await?;
                 pair.settle(&pods(&[(image, replicas)]), limits(replicas, replicas))
                     .await?;
-                pair.counts = counts;
                 pair.edit(json!({ "paused": false })).await?;
             }
             // The next image comes in mid rollout.

@@ -1,13 +1,17 @@
 //! The same random steps, given to each of our kinds and to its built-in twin. After each step both
 //! must come to the same Pods, claims and status, and ours must have kept the limits all along.
+//!
+//! These steps have outcomes that can be predicted. Those in [`troubled`] do not.
 
 mod daemon_set;
 mod deployment;
 mod pair;
 mod stateful_set;
+mod troubled;
 
 use anyhow::Result;
 use fastrand::Rng;
+use serde_json::{Value, json};
 
 use crate::generated::play;
 
@@ -17,6 +21,12 @@ const STEPS: usize = 7;
 fn another_image(rng: &mut Rng, current: &str) -> &'static str {
     let others = ["v1", "v2", "v3"].into_iter().filter(|it| *it != current);
     rng.choice(others.collect::<Vec<_>>()).unwrap_or_default()
+}
+
+/// An edit of `updateStrategy`. Without a partition it has no `rollingUpdate`.
+fn update(type_: &str, partition: Option<usize>) -> Value {
+    let rolling = partition.map(|partition| json!({ "partition": partition }));
+    json!({ "updateStrategy": { "type": type_, "rollingUpdate": rolling } })
 }
 
 #[tokio::test]

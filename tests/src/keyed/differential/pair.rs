@@ -29,7 +29,7 @@ pub struct Pair {
     pub ours: Workload,
     pub built_in: Workload,
     /// The counts in the status that must be equal.
-    pub counts: Vec<&'static str>,
+    counts: Vec<&'static str>,
     /// Whether it matters which key has which Pod.
     pub compares_keys: bool,
     /// The steps in which the built-in went past a limit.
@@ -39,22 +39,33 @@ pub struct Pair {
 }
 
 impl Pair {
+    /// Our controller runs, and every change of a Pod is recorded for [`Self::settle`].
     pub async fn new(kind: &str, counts: &[&'static str]) -> Result<Self> {
-        let mut pair = Self {
-            ours: Workload::new(&format!("My{kind}")).await?,
-            built_in: Workload::new(kind).await?,
-            counts: counts.into(),
-            compares_keys: kind != "Deployment",
-            overshoots: 0,
-            histories: None,
-            steps: Vec::new(),
-        };
+        let mut pair = Self::without_controller(kind).await?;
+        pair.ours.controller = Some(pair.ours.run(workloads::manager()));
+        pair.counts = counts.into();
         pair.begin_step().await?;
         Ok(pair)
     }
 
-    fn sides(&self) -> [&Workload; 2] {
+    pub async fn without_controller(kind: &str) -> Result<Self> {
+        Ok(Self {
+            ours: Workload::without_controller(&format!("My{kind}")).await?,
+            built_in: Workload::without_controller(kind).await?,
+            counts: Vec::new(),
+            compares_keys: kind != "Deployment",
+            overshoots: 0,
+            histories: None,
+            steps: Vec::new(),
+        })
+    }
+
+    pub fn sides(&self) -> [&Workload; 2] {
         [&self.ours, &self.built_in]
+    }
+
+    pub fn steps_so_far(&self) -> String {
+        format!("after these steps:\n{}", self.steps.join("\n"))
     }
 
     pub fn note(&mut self, step: impl ToString) {
@@ -106,7 +117,7 @@ impl Pair {
     /// agree in all else. Then judges how they got there.
     pub async fn settle(&mut self, expected: &[String], limits: Limits) -> Result<()> {
         let judged = self.judge(expected, limits).await;
-        judged.with_context(|| format!("after these steps:\n{}", self.steps.join("\n")))?;
+        judged.with_context(|| self.steps_so_far())?;
         self.begin_step().await
     }
 

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::{
     STEPS, another_image,
     pair::{Limits, Pair},
+    update,
 };
 use crate::keyed::workload::claim_templates;
 
@@ -48,10 +49,6 @@ pub async fn play(mut rng: Rng) -> Result<usize> {
     pair.settle(&pods(&ordinals, |_| image), limits(ordinals.len(), 0))
         .await?;
 
-    let update = |type_, partition: Option<usize>| {
-        let rolling = partition.map(|it| json!({ "partition": it }));
-        json!({ "updateStrategy": { "type": type_, "rollingUpdate": rolling } })
-    };
     for _ in 0..STEPS {
         let (replicas, old) = (ordinals.len(), image);
         let (lost, mut allowed) = (rng.usize(..replicas), limits(replicas, replicas - 1));
