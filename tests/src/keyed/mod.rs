@@ -1,5 +1,6 @@
 //! Keyed children on the real API server, and the `workloads` example beside the built-in kinds.
 
+mod bad_release;
 mod claims;
 mod daemon_set;
 mod differential;
@@ -32,6 +33,7 @@ static CLUSTER: SharedCluster = SharedCluster::new(|| {
             "garbagecollector",
             "pvc-protection",
             "replicaset",
+            "resourcequota",
             "statefulset",
         ])
         .controller_manager_arg("--kube-api-qps=200")

@@ -1,0 +1,144 @@
+//! Each revision's share is stored, so it outlasts the controller, and no Pod goes before it is.
+
+use anyhow::Result;
+use workload_sdk::pod::PodFacts;
+use workload_sdk_testkit::{
+    PodBehavior, eventually,
+    proxy::{RuleBuilder, Verb},
+};
+
+use super::{
+    assert_no_pod_came_or_went, cases::Case, fewest_ready, lose, most_of, release::Release, uids,
+};
+use crate::{keyed::workload::condition, support::History};
+
+fn writes_of_shares(release: &Release) -> RuleBuilder {
+    let patches = release.proxy.on(Verb::Patch, "controllerrevisions");
+    patches.when(|request| {
+        request.json()["metadata"]["annotations"]["workload-sdk/shares"].is_string()
+    })
+}
+
+test_on!(old_pods_that_are_lost_while_no_controller_runs_come_back_as_they_were:
+    my_deployment, my_surging_deployment, my_ordered_set, my_parallel_set, my_daemon_set, my_surging_daemon_set);
+async fn old_pods_that_are_lost_while_no_controller_runs_come_back_as_they_were(
+    case: Case,
+) -> Result<()> {
+    let mut release = Release::stuck(case).await?;
+    let layout = release.layout().await?;
+    // The second time, no Pod is left to show that the old revision had any.
+    for how_many in [1, usize::MAX] {
+        release.controller = None;
+        for pod in release.pods_of("v1").await?.iter().rev().take(how_many) {
+            lose(&release, pod).await?;
+        }
+        release.start_controller();
+        release.returns_to(&layout).await?;
+    }
+    Ok(())
+}
+
+test_on!(old_revision_does_not_win_back_what_it_gave_up:
+    deployment,
+    my_deployment, my_surging_deployment, my_ordered_set, my_parallel_set, my_daemon_set, my_surging_daemon_set);
+async fn old_revision_does_not_win_back_what_it_gave_up(case: Case) -> Result<()> {
+    let mut release = Release::stuck(case).await?;
+    let old = release.pods_of("v1").await?.len();
+    let new = release.pods_of("broken").await?.len();
+    // One new Pod works for a while, so the rollout takes one more step.
+    let lucky = release.first_of("broken").await?;
+    release.set_behavior(&lucky, PodBehavior::Ready).await?;
+    let counts = || async {
+        let old = release.pods_of("v1").await?;
+        anyhow::Ok((old.len(), release.pods_of("broken").await?.len()))
+    };
+    let step = eventually("the old and the new Pods", counts);
+    step.is((old - 1, new + 1)).await?;
+    release.set_behavior(&lucky, PodBehavior::Unready).await?;
+    let broken = || release.pods_of("broken");
+    eventually("no new Pod is ready", broken)
+        .satisfies(|pods| !pods.iter().any(|pod| pod.is_ready()))
+        .await?;
+
+    let history = History::from_now(&release).await?;
+    let layout = release.layout().await?;
+    release.heals(&release.first_of("broken").await?).await?;
+    release.controller = None;
+    lose(&release, &release.first_of("broken").await?).await?;
+    release.start_controller();
+    release.returns_to(&layout).await?;
+    release.another_pass().await?;
+    assert_eq!(most_of("v1", &history.states(&release).await?), old - 1);
+    Ok(())
+}
+
+test_on!(no_old_pod_goes_while_the_shares_cannot_be_stored:
+    my_deployment, my_recreating_deployment, my_ordered_set, my_parallel_set, my_daemon_set, my_surging_daemon_set);
+async fn no_old_pod_goes_while_the_shares_cannot_be_stored(case: Case) -> Result<()> {
+    let release = Release::start(case).await?;
+    let old = release.own_pods().await?;
+    let failing = writes_of_shares(&release).answer(500);
+    release.set_image("v2").await?;
+    failing.fired_times(3).await?;
+    let is_failing = |status: &_| condition(status, "ReplicaFailure")["status"] == "True";
+    release.reports(is_failing).await?;
+    assert_eq!(uids(&release.pods_of("v1").await?), uids(&old));
+
+    drop(failing);
+    release.rolls_out("v2").await?;
+    release.reports(|status| !is_failing(status)).await?;
+    Ok(())
+}
+
+test_on!(lost_pod_is_replaced_while_the_shares_cannot_be_stored:
+    my_deployment, my_ordered_set, my_parallel_set, my_daemon_set, my_surging_daemon_set);
+async fn lost_pod_is_replaced_while_the_shares_cannot_be_stored(case: Case) -> Result<()> {
+    let release = Release::start(case).await?;
+    let failing = writes_of_shares(&release).answer(500);
+    release.set_image("broken").await?;
+    failing.fired_times(2).await?;
+    lose(&release, &release.first_of("v1").await?).await?;
+    let old = || release.pods_of("v1");
+    eventually("four old Pods are ready", old)
+        .satisfies(|pods| pods.iter().filter(|pod| pod.is_ready()).count() == 4)
+        .await?;
+    Ok(())
+}
+
+test_on!(share_is_lowered_only_once_when_the_replies_are_lost:
+    my_deployment, my_ordered_set, my_parallel_set, my_daemon_set);
+async fn share_is_lowered_only_once_when_the_replies_are_lost(case: Case) -> Result<()> {
+    let release = Release::start(case).await?;
+    let history = History::from_now(&release).await?;
+    let lost = writes_of_shares(&release).forward_then_answer(504);
+    release.proxy.hold_watches("controllerrevisions");
+    release.set_image("broken").await?;
+    lost.fired_times(2).await?;
+    release.proxy.release_watches("controllerrevisions");
+    release.gets_stuck().await?;
+    assert_eq!(fewest_ready(&history.states(&release).await?), 3);
+
+    release.heals(&release.first_of("v1").await?).await?;
+    release.set_image("v2").await?;
+    release.rolls_out("v2").await.map(drop)
+}
+
+test_on!(shares_that_commit_after_a_rollback_cost_no_pod: my_deployment, my_ordered_set, my_daemon_set);
+async fn shares_that_commit_after_a_rollback_cost_no_pod(case: Case) -> Result<()> {
+    let release = Release::start(case).await?;
+    let late = writes_of_shares(&release).answer_then_forward(504);
+    release.set_image("broken").await?;
+    late.fired().await?;
+    release.set_image("v1").await?;
+    release.rolls_out("v1").await?;
+
+    let history = History::from_now(&release).await?;
+    late.release().await?;
+    release.proxy.force_relist("controllerrevisions").await?;
+    release.another_pass().await?;
+    assert_no_pod_came_or_went(history, &release).await?;
+    for pod in release.own_pods().await? {
+        release.heals(&pod).await?;
+    }
+    Ok(())
+}

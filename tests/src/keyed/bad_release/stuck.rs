@@ -1,0 +1,112 @@
+//! Everyday trouble while a rollout is stuck on an image that never gets ready.
+
+use anyhow::Result;
+use serde_json::json;
+use workload_sdk_testkit::PodBehavior;
+
+use super::{cases::Case, fewest_ready, most_of, release::Release, uids};
+use crate::support::History;
+
+test_on!(old_pods_that_fail_their_probe_for_a_while_all_stay:
+    deployment, ordered_set, parallel_set,
+    my_deployment, my_surging_deployment, my_ordered_set, my_parallel_set, my_daemon_set, my_surging_daemon_set);
+async fn old_pods_that_fail_their_probe_for_a_while_all_stay(case: Case) -> Result<()> {
+    let release = Release::stuck(case).await?;
+    let old = release.pods_of("v1").await?;
+    for pod in &old {
+        release.set_behavior(pod, PodBehavior::Unready).await?;
+    }
+    release.reports(|status| release.ready(status) == 0).await?;
+    release.another_pass().await?;
+    release
+        .has(&release.case.stuck.replace("v1", "v1?"))
+        .await?;
+
+    for pod in &old {
+        release.set_behavior(pod, PodBehavior::Ready).await?;
+    }
+    release.gets_stuck().await?;
+    assert_eq!(uids(&release.pods_of("v1").await?), uids(&old));
+    Ok(())
+}
+
+test_on!(old_pods_that_are_drained_one_by_one_come_back_as_they_were:
+    deployment, surging_deployment,
+    my_deployment, my_surging_deployment, my_ordered_set, my_parallel_set, my_daemon_set, my_surging_daemon_set);
+async fn old_pods_that_are_drained_one_by_one_come_back_as_they_were(case: Case) -> Result<()> {
+    let release = Release::stuck(case).await?;
+    let history = History::from_now(&release).await?;
+    let broken = release.pods_of("broken").await?;
+    for pod in release.pods_of("v1").await? {
+        release.heals(&pod).await?;
+    }
+    let states = history.states(&release).await?;
+    assert_eq!(most_of("broken", &states), broken.len());
+    Ok(())
+}
+
+test_on!(first_old_pod_comes_back_as_it_was_whether_it_is_deleted_or_fails:
+    deployment, set_without_rolling_update,
+    my_deployment, my_set_without_rolling_update, my_ordered_set, my_parallel_set, my_daemon_set, my_surging_daemon_set);
+async fn first_old_pod_comes_back_as_it_was_whether_it_is_deleted_or_fails(
+    case: Case,
+) -> Result<()> {
+    let release = Release::stuck(case).await?;
+    release.heals(&release.first_of("v1").await?).await?;
+
+    let pod = release.first_of("v1").await?;
+    release.set_behavior(&pod, PodBehavior::Failed).await?;
+    release.outlives(&pod).await?;
+    release.gets_stuck().await
+}
+
+test_on!(autoscaler_scales_both_revisions_in_proportion: surging_deployment, my_surging_deployment);
+async fn autoscaler_scales_both_revisions_in_proportion(case: Case) -> Result<()> {
+    let release = Release::stuck(case).await?;
+    for (replicas, good, broken) in [(12, 10, 3), (4, 4, 1)] {
+        let scale = format!("scale {}/web --replicas={replicas}", release.case.kind);
+        release.kubectl(&scale).await?;
+        let expected = [vec!["broken?"; broken], vec!["v1"; good]].concat();
+        release.has(&expected.join(" ")).await?;
+        release.another_pass().await?;
+        release.has(&expected.join(" ")).await?;
+    }
+    Ok(())
+}
+
+test_on!(corrected_template_replaces_the_broken_pods_first:
+    deployment, daemon_set,
+    my_deployment, my_surging_deployment, my_ordered_set, my_parallel_set, my_daemon_set, my_surging_daemon_set);
+async fn corrected_template_replaces_the_broken_pods_first(case: Case) -> Result<()> {
+    let release = Release::stuck(case).await?;
+    let history = History::from_now(&release).await?;
+    let good = release.pods_of("v1").await?;
+    release.set_image("v2").await?;
+    release.rolls_out("v2").await?;
+    assert_eq!(fewest_ready(&history.states(&release).await?), good.len());
+    Ok(())
+}
+
+test_on!(going_back_keeps_every_old_pod:
+    deployment, daemon_set,
+    my_deployment, my_ordered_set, my_parallel_set, my_daemon_set, my_surging_daemon_set);
+async fn going_back_keeps_every_old_pod(case: Case) -> Result<()> {
+    let release = Release::stuck(case).await?;
+    let old = uids(&release.pods_of("v1").await?);
+    release.set_image("v1").await?;
+    release.rolls_out("v1").await?;
+    let after = uids(&release.own_pods().await?);
+    assert!(old.iter().all(|uid| after.contains(uid)), "{old:?}");
+    Ok(())
+}
+
+test_on!(pod_that_is_lost_while_paused_comes_back_as_it_was: deployment, my_deployment);
+async fn pod_that_is_lost_while_paused_comes_back_as_it_was(case: Case) -> Result<()> {
+    let release = Release::stuck(case).await?;
+    release.edit(json!({ "paused": true })).await?;
+    release.reports(|_| true).await?;
+    for image in ["v1", "broken"] {
+        release.heals(&release.first_of(image).await?).await?;
+    }
+    Ok(())
+}
