@@ -133,11 +133,21 @@ async fn reconcile(set: Arc<MyStatefulSet>, cx: Context<MyStatefulSet>) -> Resul
         .await;
 
     let mut rollout = rolled.status(set.status.as_ref().map(|it| &it.rollout));
-    rollout.replicas += rollout.terminating_replicas;
-    let mut current = pods.active();
-    current.retain(|pod| pod.label("controller-revision-hash") == Some(&rollout.current_revision));
+    // A StatefulSet counts failed Pods too, and among its replicas also terminating ones.
+    let all = pods.all();
+    let count = |pods: usize| i32::try_from(pods).unwrap_or(i32::MAX);
+    let of_revision = |id: &str| {
+        let staying = all.iter().filter(|pod| !pod.is_deleting());
+        count(
+            staying
+                .filter(|pod| pod.label("controller-revision-hash") == Some(id))
+                .count(),
+        )
+    };
+    rollout.replicas = count(all.len());
+    rollout.updated_replicas = of_revision(&rollout.update_revision);
     let status = MyStatefulSetStatus {
-        current_replicas: current.len().try_into().unwrap_or(i32::MAX),
+        current_replicas: of_revision(&rollout.current_revision),
         rollout,
     };
     cx.set_status(&status).await?;

@@ -32,6 +32,8 @@ pub enum Removal {
     ///
     /// A Pod whose budget refuses stays the victim, and is tried again after 1 s, doubling to 30 s.
     /// That is no error: it shows in [`Scaled::blocked`](super::Scaled::blocked), an event and a metric.
+    /// A budget that can never allow an eviction is an error. A Pod that has started and is not ready is
+    /// deleted, since no budget counts it.
     Evict,
 }
 

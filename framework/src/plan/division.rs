@@ -102,13 +102,12 @@ impl Division {
     fn load_shares<V>(&mut self, replicas: usize, rollout: &Rollout, seen: &Snapshot<V>) {
         let stored = &seen.shares.shares;
         let part = |(index, holding): (RevisionIndex, &Holding)| {
-            let revision = &rollout.revisions[index];
-            let share = stored.shares.get(&revision.id);
+            let share = stored.shares.get(&rollout.revisions[index].id);
             Part {
                 count: share.map_or(holding.active, |share| share.count as usize),
                 out_of: share.map_or(seen.active(), |share| share.out_of as usize),
                 has_ready_child: seen.has_ready_child(index),
-                has_completed: revision.has_completed,
+                is_known_to_work: rollout.is_known_to_work(index),
             }
         };
         let mut parts: Vec<_> = self.holdings.iter().enumerate().map(part).collect();
@@ -182,10 +181,14 @@ impl Division {
             replicas.saturating_sub(outdated),
             most.saturating_sub(outdated),
         );
+        // A child whose share was given up before the pause stays if there is room, unless it is in the way.
         let beside_wanted = most.saturating_sub(wanted.kept.min(wanted.active));
-        self.outdated_kept = beside_wanted
-            .min(self.outdated(Holding::places))
-            .max(outdated);
+        let room = if rollout.is_exclusive {
+            0
+        } else {
+            beside_wanted
+        };
+        self.outdated_kept = room.min(self.outdated(Holding::places)).max(outdated);
         self
     }
 }

@@ -51,6 +51,7 @@ pub fn rollout(mode: Mode, max_surge: usize, max_unavailable: usize) -> Rollout 
         max_surge,
         max_unavailable,
         count_leaving: false,
+        is_exclusive: mode == Mode::Recreate,
         revisions: LETTERS.into_iter().enumerate().map(revision).collect(),
         current: Some(OLD),
     }

@@ -53,7 +53,7 @@ pub(crate) struct KnownRevision {
     pub id: String,
     /// Whether children can be made from it.
     pub can_create: bool,
-    /// Whether it has ever been `currentRevision`.
+    /// Whether a rollout of it has ever completed.
     pub has_completed: bool,
 }
 
@@ -66,9 +66,11 @@ pub(crate) struct Rollout {
     pub max_unavailable: usize,
     /// Whether children that are on their way out still take up a surge slot.
     pub count_leaving: bool,
+    /// Whether the strategy is `Recreate`, whose revisions never run side by side, even during a pause.
+    pub is_exclusive: bool,
     /// [`WANTED`], [`UNKNOWN`], and then the other stored revisions, oldest first.
     pub revisions: Vec<KnownRevision>,
-    /// The last revision whose rollout has completed.
+    /// The last revision whose rollout has completed, or else the first that had an available child.
     pub current: Option<RevisionIndex>,
 }
 
@@ -76,8 +78,12 @@ impl Rollout {
     /// The outdated revisions in the order in which they give way: first those that never completed.
     pub fn outdated(&self) -> Vec<RevisionIndex> {
         let mut outdated: Vec<_> = (UNKNOWN..self.revisions.len()).collect();
-        outdated.sort_by_key(|revision| self.revisions[*revision].has_completed);
+        outdated.sort_by_key(|revision| self.is_known_to_work(*revision));
         outdated
+    }
+
+    pub fn is_known_to_work(&self, revision: RevisionIndex) -> bool {
+        self.revisions[revision].has_completed || self.current == Some(revision)
     }
 
     /// Whether a lost child of this outdated revision comes back as it was. It does not if the wanted

@@ -285,11 +285,8 @@ impl<V> Pool<'_, V> {
         let (rollout, seen, holdings) = (self.rollout, self.seen, &self.division.holdings);
         let outdated_leaving = seen.count(|it| !it.is_active() && it.traits.is_outdated());
         let outdated_staying = self.division.outdated(|it| it.active);
-        if rollout.mode == Mode::Recreate
-            && (outdated_leaving > 0 || outdated_staying > self.division.outdated_kept)
-        {
-            return Vec::new();
-        }
+        let must_wait = rollout.is_exclusive
+            && (outdated_leaving > 0 || outdated_staying > self.division.outdated_kept);
         let leaving = seen.count(|it| !it.is_active() && rollout.count_leaving);
         let mut room = self.ceiling().saturating_sub(seen.active() + leaving);
         let outdated = rollout.outdated().into_iter().rev();
@@ -297,6 +294,7 @@ impl<V> Pool<'_, V> {
         let wanted = holdings[WANTED]
             .kept
             .saturating_sub(holdings[WANTED].active);
+        let wanted = if must_wait { 0 } else { wanted };
         let within_room = |(revision, missing): (RevisionIndex, usize)| {
             let count = missing.min(room);
             room -= count;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{
     goal::{Keyed, Mode, RevisionIndex, Rollout, WANTED},
     progress::RemovalProgress,
-    snapshot::{Member, Role, Snapshot},
+    snapshot::{Class, Member, Role, Snapshot},
 };
 use crate::object::Name;
 
@@ -95,7 +95,9 @@ impl<'a, V> Situation<'a, V> {
             // Its old child was lost during a surge, and the new one has yet to show that it works.
             (None, Some(new)) if is_surge && !new.traits.ready => restored,
             (None, Some(_)) => None,
-            (None, None) if is_partitioned => rollout.partitions_revision().or(restored),
+            (None, None) if is_partitioned || self.is_recreation_paused() => {
+                rollout.partitions_revision().or(restored)
+            }
             (None, None) => restored,
         };
         Place {
@@ -108,6 +110,14 @@ impl<'a, V> Situation<'a, V> {
             is_available: holders.active.iter().any(|child| self.is_available(child)),
             holders,
         }
+    }
+
+    /// Whether a child of the wanted revision would run beside outdated ones that `Recreate` has yet to remove.
+    fn is_recreation_paused(&self) -> bool {
+        let is_outdated = |class: Class| class.is_active() && class.traits.is_outdated();
+        self.rollout.is_exclusive
+            && self.rollout.mode == Mode::Paused
+            && self.seen.count(is_outdated) > 0
     }
 
     fn holders_by_key(&self) -> HashMap<&'a Name, Holders<'a, V>> {

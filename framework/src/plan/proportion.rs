@@ -6,7 +6,7 @@ pub(super) struct Part {
     /// The total that `count` is a fraction of.
     pub out_of: usize,
     pub has_ready_child: bool,
-    pub has_completed: bool,
+    pub is_known_to_work: bool,
 }
 
 impl Part {
@@ -27,7 +27,7 @@ pub(super) fn rescale(parts: &mut [Part], replicas: usize, surge: usize) {
         replicas.saturating_add(surge)
     };
     let mut best_first: Vec<_> = parts.iter_mut().filter(|part| part.count > 0).collect();
-    best_first.sort_by_key(|part| (!part.has_ready_child, !part.has_completed));
+    best_first.sort_by_key(|part| (!part.has_ready_child, !part.is_known_to_work));
     let before: usize = best_first.iter().map(|part| part.count).sum();
     if total > before {
         grow(&mut best_first, total, total - before);
@@ -89,7 +89,7 @@ mod tests {
                 count: counts[usize::from(is_old)],
                 out_of: counts.iter().sum(),
                 has_ready_child: is_old || new_one_works,
-                has_completed: is_old,
+                is_known_to_work: is_old,
             });
             rescale(&mut parts, replicas, 1);
             let rescaled = parts.map(|part| part.count);

@@ -152,3 +152,16 @@ fn share_is_lowered_before_a_child_is_removed() {
     progress.record_failed_storing();
     assert_eq!(describe(&goal, &mut seen, &progress), "done");
 }
+
+#[test]
+fn pause_in_the_middle_of_a_recreate_lets_no_two_revisions_run_together() {
+    let (recreate, mut paused) = (goal(3, Mode::Recreate), goal(3, Mode::Recreate));
+    paused
+        .rollout
+        .iter_mut()
+        .for_each(|it| it.mode = Mode::Paused);
+    for (children, step) in [("Ott", "remove 1 of O"), ("t", "done"), ("", "create nnn")] {
+        let mut seen = after(&recreate, "OOO", children);
+        assert_eq!(first_step(&paused, &mut seen), step, "{children}");
+    }
+}

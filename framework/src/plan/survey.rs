@@ -125,8 +125,9 @@ impl<'a, V> Survey<'a, V> {
         let available = places.iter().filter(|place| place.is_available).count();
         let floor = places.len().saturating_sub(rollout.max_unavailable);
         self.budget = available.saturating_sub(floor).min(trial.room);
-        if rollout.mode == Mode::Recreate && self.outdated_are_going(&places) {
-            self.to_create.clear();
+        if rollout.is_exclusive && self.outdated_are_going(&places) {
+            self.to_create
+                .retain(|create| create.body != Body::Of(WANTED));
         }
         self.places = places;
     }

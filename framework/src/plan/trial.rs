@@ -80,7 +80,7 @@ impl<'a, V> Situation<'a, V> {
     }
 
     fn has_never_worked(&self, revision: RevisionIndex) -> bool {
-        !self.rollout.revisions[revision].has_completed && !self.seen.has_ready_child(revision)
+        !self.rollout.is_known_to_work(revision) && !self.seen.has_ready_child(revision)
     }
 
     fn is_on_trial(&self, place: &Place<'a, V>, neighbours: Neighbours) -> bool {

@@ -16,6 +16,7 @@ const OWNER_LABEL: &str = "workload-sdk/revision-of";
 /// Holds the revision's ID, which its children carry too.
 const ID_LABEL: &str = "workload-sdk/revision";
 /// Marks a revision whose rollout has completed. The highest number marks the one that did so last.
+/// Zero marks the first revision that had an available child, which stands in until one completes.
 pub(super) const ROLLED_OUT: &str = "workload-sdk/rolled-out";
 /// Holds a [`SharesRecord`] as JSON.
 pub(super) const SHARES: &str = "workload-sdk/shares";

@@ -21,7 +21,7 @@ pub(crate) struct Chosen<K> {
 
 pub(crate) struct Listed {
     pub id: String,
-    /// Whether it has ever been `currentRevision`.
+    /// Whether a rollout of it has ever completed.
     pub has_completed: bool,
 }
 
@@ -95,7 +95,7 @@ impl<O: Resource<DynamicType = ()> + Send + Sync> History<O> {
     pub fn list(&self) -> Vec<Listed> {
         let listed = |revision: &Child<StoredRevision>| Listed {
             id: id_of(revision).to_owned(),
-            has_completed: revision.rolled_out().is_some(),
+            has_completed: revision.rolled_out() > Some(0),
         };
         self.newest_first().iter().rev().map(listed).collect()
     }
@@ -115,14 +115,21 @@ impl<O: Resource<DynamicType = ()> + Send + Sync> History<O> {
         self.latest_record().map(|(id, _)| id).or_else(newest)
     }
 
-    /// The ID of the revision whose rollout was the last to complete.
+    /// The ID of `currentRevision`.
     pub fn current(&self) -> Option<String> {
         Some(id_of(&self.last_rolled_out()?).to_owned())
     }
 
-    pub async fn make_current(&self, id: &str) -> Result<(), Error> {
+    /// Makes the revision `currentRevision` for want of one whose rollout has completed.
+    pub async fn mark_first_to_work(&self, id: &str) -> Result<(), Error> {
+        self.annotate(id, ROLLED_OUT, "0".into()).await
+    }
+
+    pub async fn mark_rolled_out(&self, id: &str) -> Result<(), Error> {
         let last = self.last_rolled_out();
-        if last.as_ref().is_some_and(|last| id_of(last) == id) {
+        let is_marked =
+            |last: &Child<StoredRevision>| id_of(last) == id && last.rolled_out() > Some(0);
+        if last.as_ref().is_some_and(is_marked) {
             return Ok(());
         }
         let mark = last.and_then(|last| last.rolled_out()).unwrap_or(0);

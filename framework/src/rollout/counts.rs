@@ -57,15 +57,15 @@ pub(super) struct Counts {
 pub struct KeyCounts {
     /// All the wanted keys. The next four counts are of those.
     pub wanted: i32,
-    /// Keys that have an active child.
+    /// Keys that have a child, even one that has ended or is terminating.
     pub filled: i32,
-    /// Keys that have an active child of the update revision, and none of another.
+    /// Those of them that have only children of the update revision.
     pub updated: i32,
-    /// Keys that have a ready child.
+    /// Keys that have an active child that is ready.
     pub ready: i32,
-    /// Keys that have an available child.
+    /// Keys that have an active child that is available.
     pub available: i32,
-    /// Keys that have an active child although they are not wanted. Tolerated ones count too.
+    /// Keys that have a child although they are not wanted. Tolerated ones count too.
     pub unwanted: i32,
 }
 
@@ -87,11 +87,17 @@ impl<V: View> Judge<V> {
         }
     }
 
-    /// `active` has each active child with its key.
-    pub fn count_keys(&self, wanted: &[Name], active: &[(&str, &Entry<V>)]) -> KeyCounts {
+    /// `children` has each child with its key.
+    pub fn count_keys(
+        &self,
+        wanted: &[Name],
+        children: &[(&str, &Entry<V>)],
+        state: impl Fn(&Entry<V>) -> State,
+    ) -> KeyCounts {
         let wanted: HashSet<&str> = wanted.iter().map(|it| &**it).collect();
         let count = |is_wanted, counts: &dyn Fn(&Entry<V>) -> bool| {
-            let counted = (active.iter())
+            let counted = children
+                .iter()
                 .filter(|(key, entry)| wanted.contains(key) == is_wanted && counts(entry));
             as_i32(counted.map(|(key, _)| key).collect::<HashSet<_>>().len())
         };
@@ -100,8 +106,12 @@ impl<V: View> Judge<V> {
             wanted: as_i32(wanted.len()),
             filled,
             updated: filled - count(true, &|it| !self.is_updated(it)),
-            ready: count(true, &|it| self.traits(it).ready),
-            available: count(true, &|it| self.traits(it).available),
+            ready: count(true, &|it| {
+                state(it) == State::Active && self.traits(it).ready
+            }),
+            available: count(true, &|it| {
+                state(it) == State::Active && self.traits(it).available
+            }),
             unwanted: count(false, &|_| true),
         }
     }

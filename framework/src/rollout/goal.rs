@@ -153,6 +153,7 @@ where
             } else {
                 self.replicas
             },
+            is_exclusive: limits.mode == Mode::Recreate,
             count_leaving: self.settings.count_terminating,
             revisions: known_revisions(history, wanted),
             current: None,
@@ -198,10 +199,17 @@ where
             let id = judge.revision_of(entry).filter(|id| !id.is_empty());
             !id.is_some_and(|id| judge.revisions.iter().any(|known| known == id))
                 && self.policy.state(entry) == State::Active
-                && (self.keyed.is_none() || self.children.key_of(&self.policy, entry).is_some())
         };
         let mut strangers = self.children.entries();
         strangers.retain(is_stranger);
+        if let Some(keyed) = self.keyed.as_ref().filter(|_| !strangers.is_empty()) {
+            let kept = keyed.wanted.iter().chain(&keyed.tolerated);
+            let kept: HashSet<&str> = kept.map(|key| &**key).collect();
+            strangers.retain(|entry| {
+                let key = self.children.key_of(&self.policy, entry);
+                key.is_some_and(|key| kept.contains(key))
+            });
+        }
         let strangers = strangers.iter().filter_map(Entry::child).cloned().collect();
         take_over(
             self.children,

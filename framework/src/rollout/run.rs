@@ -16,7 +16,7 @@ use super::{
     target::Target,
 };
 use crate::{
-    Error, State, View,
+    Error, View,
     children::{Finished, Scaled},
     clock,
     plan::Mode,
@@ -85,10 +85,10 @@ where
         if let Some((history, wanted)) = work.filter(|_| !self.children.owner_is_deleting()) {
             let is_rolled_out = is_complete && self.is_rolled_out(&counts, &limits);
             let tidied = async {
-                self.find_first_current(history, &judge).await?;
                 if is_rolled_out && finished.result.is_ok() {
-                    history.make_current(&wanted.id).await?;
+                    history.mark_rolled_out(&wanted.id).await?;
                 }
+                self.find_first_current(history, &judge).await?;
                 if finished.result.is_ok() {
                     self.prune(history, &wanted.id, &judge).await?;
                 }
@@ -200,11 +200,9 @@ where
         let (mut entries, policy) = (self.children.entries(), &self.policy);
         let key_counts = self.keyed.as_ref().map(|keyed| {
             entries.retain(|it| self.children.key_of(policy, it).is_some());
-            let active = entries
-                .iter()
-                .filter(|it| policy.state(it) == State::Active);
-            let active = active.filter_map(|it| Some((self.children.key_of(policy, it)?, it)));
-            judge.count_keys(&keyed.wanted, &active.collect::<Vec<_>>())
+            let with_key = |entry| Some((self.children.key_of(policy, entry)?, entry));
+            let children: Vec<_> = entries.iter().filter_map(with_key).collect();
+            judge.count_keys(&keyed.wanted, &children, |entry| policy.state(entry))
         });
         (judge.count(&entries, |it| policy.state(it)), key_counts)
     }

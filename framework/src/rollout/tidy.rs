@@ -27,7 +27,7 @@ where
                 continue;
             }
             if own.any(|entry| judge.traits(entry).available) {
-                history.make_current(&revision.id).await?;
+                history.mark_first_to_work(&revision.id).await?;
             }
             // A later revision is a canary beside this one, and must complete its rollout.
             break;

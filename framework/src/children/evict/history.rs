@@ -22,6 +22,7 @@ const RECOUNT_TIME: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Standing {
     labels: Value,
+    is_pending: bool,
     /// The `lastTransitionTime` of the `Ready` condition, while that is true.
     ready_since: Option<Value>,
 }
@@ -32,8 +33,13 @@ impl Standing {
         let ready = conditions.find(|it| it["type"] == "Ready" && it["status"] == "True");
         Self {
             labels: pod["metadata"]["labels"].clone(),
+            is_pending: pod["status"]["phase"] == "Pending",
             ready_since: ready.map(|ready| ready["lastTransitionTime"].clone()),
         }
+    }
+
+    pub fn is_started_but_unready(&self) -> bool {
+        !self.is_pending && self.ready_since.is_none()
     }
 }
 
@@ -66,13 +72,12 @@ impl History {
         self.approved.insert(pod.uid.clone(), (now, standing));
     }
 
-    /// Whether the budget does not count the Pod as healthy, so that deleting it takes nothing from
+    /// Whether the budget already counts the Pod as gone, so that deleting it takes nothing more from
     /// the budget. An approval is void if the Pod has had other labels or was unready, because then
     /// another budget, or none, may have been asked.
-    pub(super) fn costs_nothing(&self, pod: &Meta, standing: &Standing, now: Instant) -> bool {
+    pub(super) fn is_paid_for(&self, pod: &Meta, standing: &Standing, now: Instant) -> bool {
         let approval = self.approved.get(&pod.uid);
-        standing.ready_since.is_none()
-            || approval.is_some_and(|(at, then)| then == standing && now - *at < APPROVAL_LASTS)
+        approval.is_some_and(|(at, then)| then == standing && now - *at < APPROVAL_LASTS)
     }
 
     /// Records a refusal with this `cause`, and returns whether the budget is not being counted.
@@ -166,11 +171,11 @@ mod tests {
         };
         let (mut history, now) = (History::default(), Instant::now());
         let (pod, approved) = (child("p", 1), standing("a", "1"));
-        assert!(!history.costs_nothing(pod.meta(), &approved, now));
+        assert!(!history.is_paid_for(pod.meta(), &approved, now));
         history.spent_in_vain(pod.meta(), approved.clone(), now);
-        assert!(history.costs_nothing(pod.meta(), &approved, now));
-        assert!(!history.costs_nothing(pod.meta(), &approved, now + APPROVAL_LASTS));
-        assert!(!history.costs_nothing(pod.meta(), &standing("b", "1"), now));
-        assert!(!history.costs_nothing(pod.meta(), &standing("a", "2"), now));
+        assert!(history.is_paid_for(pod.meta(), &approved, now));
+        assert!(!history.is_paid_for(pod.meta(), &approved, now + APPROVAL_LASTS));
+        assert!(!history.is_paid_for(pod.meta(), &standing("b", "1"), now));
+        assert!(!history.is_paid_for(pod.meta(), &standing("a", "2"), now));
     }
 }

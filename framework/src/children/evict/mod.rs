@@ -80,6 +80,16 @@ impl<O, V: View> Children<O, V> {
             return Ok(Attempt::Conflict(live));
         };
         let standing = Standing::of(&pod);
+        // The precondition proves that the Pod is still as it was read.
+        let delete = async || {
+            let intent = Intent::Delete(rule);
+            let deleted = self.send_recorded(target, intent, objects.delete(target));
+            deleted.await?.map_err(|error| failed(error, intent))
+        };
+        // No budget counts such a Pod. Its eviction could still be refused, or else ignores our precondition.
+        if standing.is_started_but_unready() {
+            return delete().await;
+        }
 
         let eviction = async {
             let (answer, now) = (objects.evict(target).await, Instant::now());
@@ -99,11 +109,8 @@ impl<O, V: View> Children<O, V> {
 
         let is_refused = error.is_blocked_by_budget() || error.is_under_several_budgets();
         let now = Instant::now();
-        if is_refused && history.lock().costs_nothing(target, &standing, now) {
-            // The precondition proves that the Pod is still as it was read.
-            let intent = Intent::Delete(rule);
-            let deleted = self.send_recorded(target, intent, objects.delete(target));
-            return deleted.await?.map_err(|error| failed(error, intent));
+        if is_refused && history.lock().is_paid_for(target, &standing, now) {
+            return delete().await;
         }
         if error.is_blocked_by_budget() {
             let error = self.refusal(target, intent, &error);

@@ -186,7 +186,7 @@ async fn corrected_template_replaces_unready_pods_whatever_their_budgets_say() -
 }
 
 #[tokio::test]
-async fn unready_victim_that_turns_ready_after_its_refusal_is_not_deleted() -> Result<()> {
+async fn unready_victim_that_turns_ready_before_its_delete_arrives_stays() -> Result<()> {
     let stage = stage().await?;
     let mut web = evicting_deployment(1);
     web["spec"]["template"] = template("broken");
@@ -206,5 +206,26 @@ async fn unready_victim_that_turns_ready_after_its_refusal_is_not_deleted() -> R
     stalled.release().await?;
     let refusals = eventually("the refusal", || stage.events("web", "EvictionBlocked"));
     refusals.satisfies(|events| !events.is_empty()).await?;
+    stage.runs("broken").await
+}
+
+#[tokio::test]
+async fn unready_victim_that_becomes_protected_while_its_removal_is_on_the_way_stays() -> Result<()>
+{
+    let stage = stage().await?;
+    let mut web = evicting_deployment(1);
+    web["spec"]["template"] = template("broken");
+    stage.create(web).await?;
+    let phases = "get pods -o jsonpath={.items[*].status.phase}";
+    stage.shows(phases, "Running").await?;
+    let lenient = json!({ "minAvailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow" });
+    create_budget(&stage, "web", lenient).await?;
+
+    let stalled = stage.proxy.on(Verb::Delete, "pods").stall();
+    stage.edit(json!({ "replicas": 0 })).await?;
+    stalled.fired().await?;
+    stage.protect(&stage.pod_of("broken").await?).await?;
+    stalled.release().await?;
+    stage.another_pass().await?;
     stage.runs("broken").await
 }

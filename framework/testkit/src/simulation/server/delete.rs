@@ -63,6 +63,12 @@ impl DeleteOptions {
         }
     }
 
+    pub(super) fn drop_version_precondition(&mut self) {
+        if let Some(preconditions) = &mut self.preconditions {
+            preconditions.resource_version = None;
+        }
+    }
+
     pub(super) fn check_preconditions(&self, object: &Object) -> Result<()> {
         let Some(wanted) = &self.preconditions else {
             return Ok(());

@@ -17,10 +17,10 @@ impl Server {
             return Err(Rejection::bad_request(message));
         }
         self.admit_into(&request.key.namespace)?;
-        let options = DeleteOptions::parse(&request.body["deleteOptions"])?;
+        let mut options = DeleteOptions::parse(&request.body["deleteOptions"])?;
         let pod = self.existing(&request.kind, &request.key)?;
         if pod.is_active() && pod["status"]["phase"] != "Pending" {
-            self.spend_budget(&pod)?;
+            self.spend_budget(&pod, &mut options)?;
         }
         // As in the real server, the budget is spent even if a precondition then fails.
         options.check_preconditions(&pod)?;
@@ -38,7 +38,7 @@ impl Server {
         Ok(Answer::success(201))
     }
 
-    fn spend_budget(&mut self, pod: &Object) -> Result<()> {
+    fn spend_budget(&mut self, pod: &Object, options: &mut DeleteOptions) -> Result<()> {
         let budgets = self.all("PodDisruptionBudget");
         let budgets: Vec<_> = budgets.filter(|it| Self::covers(it, pod)).collect();
         let budget = match budgets[..] {
@@ -54,6 +54,8 @@ impl Server {
         let is_met = (1..=status("currentHealthy")).contains(&status("desiredHealthy"));
         let always = budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow";
         if !pod.is_ready() && (always || is_met) {
+            // The real server puts the version at which it found the Pod unready in place of the client's.
+            options.drop_version_precondition();
             return Ok(());
         }
         let refusal = |cause: &str| {
