@@ -72,9 +72,12 @@ impl<O, V: View> Children<O, V> {
             }
             let permits = backoff.permits_by_key(active, now);
             let behind = backoff.keys_behind_a_failure(now);
-            (newly_paused, permits, backoff.failed_keys(), behind)
+            let failed = (backoff.failed_keys(), backoff.refused_keys());
+            (newly_paused, permits, failed, behind)
         });
-        let Some((newly_paused, permits, failed, (behind_a_failure, shared_permit))) = asked else {
+        let Some((newly_paused, permits, (failed, refused), (behind_a_failure, shared_permit))) =
+            asked
+        else {
             return Default::default();
         };
         let paused: BTreeMap<_, _> = (permits.into_iter())
@@ -88,6 +91,7 @@ impl<O, V: View> Children<O, V> {
             unconfirmed: BTreeSet::new(),
             paused: paused.keys().cloned().collect(),
             failed,
+            refused,
             behind_a_failure,
             back_off_together: shared_cause.is_some(),
         };

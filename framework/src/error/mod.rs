@@ -99,6 +99,14 @@ impl Error {
         Retry::of(self) == Some(Retry::OnFreshData)
     }
 
+    /// Whether the API server has found an object invalid or has denied it. A full quota is not that.
+    pub(crate) fn is_refusal(&self) -> bool {
+        let status = self
+            .status()
+            .filter(|status| !status::exceeds_quota(status));
+        status.is_some_and(|status| matches!(status.code, 400 | 403 | 422))
+    }
+
     pub(crate) fn is_terminal(&self) -> bool {
         Retry::of(self) == Some(Retry::Never)
     }

@@ -93,7 +93,8 @@ pub(crate) fn add_missing_volumes(spec: &mut Value) {
     let mut volumes = spec["volumes"].as_array().cloned().unwrap_or_default();
     for name in used {
         if volumes.iter().all(|volume| volume["name"] != name) {
-            volumes.push(json!({ "name": name, "persistentVolumeClaim": { "claimName": name } }));
+            let claim = json!({ "claimName": "workload-sdk-stand-in" });
+            volumes.push(json!({ "name": name, "persistentVolumeClaim": claim }));
         }
     }
     if let Some(spec) = spec.as_object_mut() {

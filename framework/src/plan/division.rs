@@ -134,7 +134,7 @@ impl Division {
             let is_held_back = before[revision] <= partition.max(holding.kept);
             let limit = match revision {
                 WANTED => usize::MAX,
-                _ if !rollout.restores(revision) => holding.active,
+                _ if !seen.restores(rollout, revision) => holding.active,
                 // Nothing has ever worked, and this revision has not even got a child.
                 _ if rollout.current.is_none() && holding.active == 0 => 0,
                 _ if is_held_back => before[revision],

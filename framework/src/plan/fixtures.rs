@@ -44,6 +44,7 @@ pub fn rollout(mode: Mode, max_surge: usize, max_unavailable: usize) -> Rollout 
     let revision = |(index, id): (usize, &str)| KnownRevision {
         id: id.into(),
         can_create: index != UNKNOWN,
+        keys: None,
         has_completed: index == OLD,
     };
     Rollout {

@@ -53,6 +53,8 @@ pub(crate) struct KnownRevision {
     pub id: String,
     /// Whether children can be made from it.
     pub can_create: bool,
+    /// The keys that it can have children for, if those depend on its template.
+    pub keys: Option<HashSet<Name>>,
     /// Whether a rollout of it has ever completed.
     pub has_completed: bool,
 }
@@ -86,17 +88,16 @@ impl Rollout {
         self.revisions[revision].has_completed || self.current == Some(revision)
     }
 
-    /// Whether a lost child of this outdated revision comes back as it was. It does not if the wanted
-    /// revision is the last that is known to work, as in a rollback.
-    pub fn restores(&self, revision: RevisionIndex) -> bool {
+    /// Whether the strategy lets children of this outdated revision be created.
+    pub fn may_create(&self, revision: RevisionIndex) -> bool {
         self.revisions[revision].can_create
-            && self.current != Some(WANTED)
             && matches!(self.mode, Mode::Rolling { .. } | Mode::Paused)
     }
 
     /// The revision that a partition makes its missing children from.
     pub fn partitions_revision(&self) -> Option<RevisionIndex> {
-        self.current.filter(|current| self.restores(*current))
+        self.current
+            .filter(|current| *current != WANTED && self.may_create(*current))
     }
 
     pub fn index_of(&self, id: &str) -> Option<RevisionIndex> {

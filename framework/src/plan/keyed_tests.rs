@@ -99,7 +99,10 @@ fn each_state_of_the_keys_gets_the_step_that_the_limits_allow() {
         ("", "n O b", "remove 2b"),
         ("", "b O n", "wait"),
         ("daemon", "b O n", "remove 0b"),
-        ("daemon", "o l n", "remove 1l"),
+        ("daemon", "o l n", "wait"),
+        ("daemon", "l l t", "remove 1l 0l"),
+        ("daemon", "l N n", "remove 0l"),
+        ("daemon", "u u n", "wait"),
         ("", "o l n", "wait"),
         ("", "O O P", "remove 1O"),
         ("", "O On N", "remove 1n"),
@@ -235,6 +238,22 @@ fn key_comes_back_in_its_own_revision_until_the_rollout_reaches_it() {
         earlier.shares.made_for = OLD;
         first_step(options, &mut earlier);
         seen.shares = earlier.shares;
+        assert_eq!(first_step(options, &mut seen), step, "{before}, {children}");
+    }
+}
+
+#[test]
+fn key_whose_old_revision_is_refused_gets_the_wanted_one() {
+    for (options, before, children, step) in [
+        ("ordered", "O O O", "- O O", "create 0n"),
+        ("ordered", "O O n", "- O n", "create 0o"),
+        ("surge", "O N N", "- N N", "create 0n"),
+    ] {
+        let (mut earlier, mut seen) = (snapshot(before), snapshot(children));
+        earlier.shares.made_for = OLD;
+        first_step(options, &mut earlier);
+        seen.shares = earlier.shares;
+        seen.keys.refused.insert("0".into());
         assert_eq!(first_step(options, &mut seen), step, "{before}, {children}");
     }
 }

@@ -36,6 +36,12 @@ impl<V> Default for Holders<'_, V> {
     }
 }
 
+impl<V> Holders<'_, V> {
+    fn is_empty(&self) -> bool {
+        self.active.is_empty() && self.finished.is_empty() && !self.has_leaving
+    }
+}
+
 /// One wanted key.
 pub(super) struct Place<'a, V> {
     pub key: &'a Name,
@@ -61,13 +67,16 @@ impl<'a, V> Situation<'a, V> {
         let last_filled = wanted.iter().rposition(|key| by_key.contains_key(key));
         let place = |(position, key): (usize, &'a Name)| {
             let holders = by_key.remove(key).unwrap_or_default();
-            self.place(position, key, holders, Some(position) <= last_filled)
+            let is_gap = self.keyed.fixes_names && Some(position) < last_filled;
+            let existed = is_gap || !holders.is_empty();
+            self.place(position, key, holders, existed)
         };
         let places = wanted.iter().enumerate().map(place).collect();
         (places, by_key)
     }
 
-    /// A key has `existed` if it or a later one has a child. Any other may just have been added.
+    /// A key has `existed` if it has a child, or is an ordinal or the like before one that has. Any other
+    /// may just have been added.
     fn place(
         &self,
         position: usize,
@@ -86,7 +95,10 @@ impl<'a, V> Situation<'a, V> {
             None => existed.then_some(stored.made_for),
         };
         let stored_revision = stored_revision.filter(|revision| *revision != WANTED);
-        let restored = stored_revision.filter(|revision| rollout.restores(*revision));
+        let restored = stored_revision.filter(|revision| {
+            let keys = rollout.revisions[*revision].keys.as_ref();
+            keys.is_none_or(|keys| keys.contains(key)) && self.seen.restores(rollout, *revision)
+        });
         let is_partitioned =
             matches!(rollout.mode, Mode::Rolling { partition } if position < partition);
         let is_surge = rollout.max_surge > 0 && stored.made_for == WANTED;

@@ -1,7 +1,7 @@
 //! The arithmetic of a pool's rollout. The [fixtures](super::fixtures) say what each letter stands for.
 
 use super::{
-    Goal, Mode, Progress, Snapshot, Step,
+    Goal, Mode, Progress, Snapshot, Step, WANTED,
     fixtures::{LETTERS, member, next_step, rollout},
     needs::needs,
     plan,
@@ -163,5 +163,17 @@ fn pause_in_the_middle_of_a_recreate_lets_no_two_revisions_run_together() {
     for (children, step) in [("Ott", "remove 1 of O"), ("t", "done"), ("", "create nnn")] {
         let mut seen = after(&recreate, "OOO", children);
         assert_eq!(first_step(&paused, &mut seen), step, "{children}");
+    }
+}
+
+#[test]
+fn rollback_restores_a_working_child_until_the_wanted_revision_is_seen_to_work() {
+    let mut goal = goal(3, ROLLING);
+    goal.rollout
+        .iter_mut()
+        .for_each(|it| it.current = Some(WANTED));
+    for (children, step) in [("BBn", "create b"), ("BBN", "create n")] {
+        let mut seen = after(&goal, "BBBn", children);
+        assert_eq!(first_step(&goal, &mut seen), step, "{children}");
     }
 }

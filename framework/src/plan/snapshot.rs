@@ -8,7 +8,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    goal::{RevisionIndex, WANTED},
+    goal::{RevisionIndex, Rollout, WANTED},
     shares::StoredShares,
 };
 use crate::{
@@ -41,6 +41,8 @@ pub(crate) struct KeyHistory {
     pub paused: BTreeSet<Name>,
     /// Those whose last create failed, the one that has waited longest first.
     pub failed: Vec<Name>,
+    /// Those of them that the API server refused, for another cause than a full quota.
+    pub refused: BTreeSet<Name>,
     /// Those that were waiting for a create when another key's failed, and may well fail likewise.
     pub behind_a_failure: Arc<BTreeSet<Name>>,
     /// Whether so many keys have failed that those behind them back off too.
@@ -174,6 +176,13 @@ impl<V> Snapshot<V> {
     pub(super) fn has_ready_child(&self, revision: RevisionIndex) -> bool {
         let is_ready = |traits: Traits| traits.revision == revision && traits.ready;
         self.count(|class| class.is_active() && is_ready(class.traits)) > 0
+    }
+
+    /// Whether a lost child of this outdated revision comes back as it was. It does not if the wanted
+    /// revision is the last that was known to work, and is seen to work still, as in a rollback.
+    pub(super) fn restores(&self, rollout: &Rollout, revision: RevisionIndex) -> bool {
+        let is_wanted_better = rollout.current == Some(WANTED) && self.has_ready_child(WANTED);
+        rollout.may_create(revision) && !is_wanted_better
     }
 
     /// How many active children still have a trait if every unconfirmed removal commits.

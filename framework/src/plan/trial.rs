@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 
 use super::{
-    goal::{Mode, RevisionIndex},
+    goal::{Mode, RevisionIndex, UNKNOWN, WANTED},
     place::{Place, Situation},
 };
 
@@ -21,12 +21,14 @@ pub(super) struct Trial {
 
 /// Why the rollout may take a key. The keys are taken in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
+enum Ground {
     /// Its child has an unconfirmed removal.
     AtRisk,
     /// Its child is not going to work again. This alone is not held to the limit, because one key that
     /// never gets a child, as on a lost node, would otherwise keep a repair from all the others.
     Hopeless,
+    /// It has no child, and the API server refuses one of its outdated revision.
+    Refused,
     NeverCompleted,
     MayRecover,
 }
@@ -48,25 +50,29 @@ impl<'a, V> Situation<'a, V> {
         let revisions = 0..self.rollout.revisions.len();
         let has_never_worked: Vec<_> = revisions.map(|it| self.has_never_worked(it)).collect();
 
-        let (mut claims, mut on_trial) = (Vec::new(), 0);
+        let (mut grounds, mut on_trial) = (Vec::new(), 0);
         for (position, place) in places.iter().enumerate() {
             let neighbours = Neighbours {
                 earlier_are_available: first_unavailable.is_none_or(|first| position <= first),
                 later_are_available: last_unavailable <= Some(position),
                 is_its_turn: last_unavailable.max(last_due) <= Some(position),
             };
-            match self.claim_on(place, neighbours, &has_never_worked) {
-                Some(claim) => claims.push((claim, Reverse(position))),
+            match self.ground_for(place, neighbours, &has_never_worked) {
+                Some(ground) => grounds.push((ground, Reverse(position))),
                 None => on_trial += usize::from(self.is_on_trial(place, neighbours)),
             }
         }
-        claims.sort_unstable();
+        grounds.sort_unstable();
         let mut trial = Trial {
             taken: Vec::new(),
             room: self.rollout.max_unavailable.saturating_sub(on_trial),
         };
-        for (claim, Reverse(position)) in claims {
-            if trial.room > 0 || claim == Claim::Hopeless {
+        for (ground, Reverse(position)) in grounds {
+            // A surge needs an old child to stand beside, so it would never reach a key that can get none.
+            let stands_in_for_surge = ground == Ground::Refused
+                && self.rollout.max_surge > 0
+                && self.seen.has_ready_child(WANTED);
+            if trial.room > 0 || ground == Ground::Hopeless || stands_in_for_surge {
                 trial.taken.push(position);
                 trial.room = trial.room.saturating_sub(1);
             }
@@ -80,7 +86,17 @@ impl<'a, V> Situation<'a, V> {
     }
 
     fn has_never_worked(&self, revision: RevisionIndex) -> bool {
-        !self.rollout.is_known_to_work(revision) && !self.seen.has_ready_child(revision)
+        revision != UNKNOWN
+            && !self.rollout.is_known_to_work(revision)
+            && !self.seen.has_ready_child(revision)
+    }
+
+    /// Whether the wanted revision has children, and none of them is ready.
+    fn is_stuck(&self) -> bool {
+        let children = self
+            .seen
+            .count(|it| it.is_active() && !it.traits.is_outdated());
+        children > 0 && !self.seen.has_ready_child(WANTED)
     }
 
     fn is_on_trial(&self, place: &Place<'a, V>, neighbours: Neighbours) -> bool {
@@ -93,21 +109,21 @@ impl<'a, V> Situation<'a, V> {
         is_given_up && !place.is_available && !is_waiting
     }
 
-    fn claim_on(
+    fn ground_for(
         &self,
         place: &Place<'a, V>,
         neighbours: Neighbours,
         has_never_worked: &[bool],
-    ) -> Option<Claim> {
+    ) -> Option<Ground> {
         let revision = place.revision?;
         if !self.is_due(place) || self.is_pinned(place) || place.is_available {
             return None;
         }
         if self.rollout.mode == Mode::Recreate {
-            return Some(Claim::Hopeless);
+            return Some(Ground::Hopeless);
         }
         if place.old.is_some_and(|old| self.is_at_risk(old)) {
-            return Some(Claim::AtRisk);
+            return Some(Ground::AtRisk);
         }
         // One that is ready does serve, so it waits until it is available and has its turn.
         let serves = place.old.is_some_and(|old| old.traits.ready);
@@ -118,17 +134,19 @@ impl<'a, V> Situation<'a, V> {
         let is_hopeless = if self.keyed.fixes_names {
             has_never_worked[revision] && neighbours.later_are_available
         } else {
-            has_never_worked[revision] || is_long_unready
+            has_never_worked[revision] || (is_long_unready && !self.is_stuck())
         };
         if is_hopeless {
-            Some(Claim::Hopeless)
+            Some(Ground::Hopeless)
         } else if place.new.is_some() {
             None
+        } else if place.old.is_none() && self.seen.keys.refused.contains(place.key) {
+            Some(Ground::Refused)
         } else if !self.rollout.revisions[revision].has_completed {
-            Some(Claim::NeverCompleted)
+            Some(Ground::NeverCompleted)
         } else {
             let may_go_now = !self.keyed.ordered || neighbours.is_its_turn || is_long_unready;
-            may_go_now.then_some(Claim::MayRecover)
+            may_go_now.then_some(Ground::MayRecover)
         }
     }
 }

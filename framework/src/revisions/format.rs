@@ -18,6 +18,8 @@ const ID_LABEL: &str = "workload-sdk/revision";
 /// Marks a revision whose rollout has completed. The highest number marks the one that did so last.
 /// Zero marks the first revision that had an available child, which stands in until one completes.
 pub(super) const ROLLED_OUT: &str = "workload-sdk/rolled-out";
+/// Holds a hash of the latest other template that the API server has found to mean the same.
+pub(super) const ALSO_SPELLED: &str = "workload-sdk/also-spelled";
 /// Holds a [`SharesRecord`] as JSON.
 pub(super) const SHARES: &str = "workload-sdk/shares";
 
@@ -61,6 +63,13 @@ impl StoredRevision {
 
     pub(super) fn rolled_out(&self) -> Option<u64> {
         self.metadata.annotations.get(ROLLED_OUT)?.parse().ok()
+    }
+
+    pub(super) fn is_also_spelled(&self, hash: &str) -> bool {
+        self.metadata
+            .annotations
+            .get(ALSO_SPELLED)
+            .is_some_and(|stored| stored == hash)
     }
 
     pub(super) fn shares(&self) -> Option<SharesRecord> {

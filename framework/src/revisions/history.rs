@@ -164,7 +164,7 @@ impl<O: Resource<DynamicType = ()> + Send + Sync> History<O> {
         Some((id.to_owned(), record))
     }
 
-    async fn annotate(&self, id: &str, key: &str, value: String) -> Result<(), Error> {
+    pub(super) async fn annotate(&self, id: &str, key: &str, value: String) -> Result<(), Error> {
         let gone = || Error::conflict(format!("the revision {id} has been deleted"));
         let revision = self.with_id(id).ok_or_else(gone)?;
         let patch = json!({ "metadata": { "annotations": { key: value } } });

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    format::{Data, id_of, normalise},
+    format::{ALSO_SPELLED, Data, id_of, normalise},
     history::{Chosen, FAILED, History},
     revision::{AnyTemplate, Revision},
 };
@@ -15,6 +15,7 @@ use crate::{
     Children, Error, View,
     children::{Likeness, compare_new},
     object::digest_of,
+    ownership::short_hash,
 };
 
 /// The revision that an owner asks for.
@@ -28,6 +29,8 @@ enum Standing {
     New(Data),
     /// Its template is stored.
     Found,
+    /// The API server has just found that its template means the same as the one with this hash.
+    Respelled(String),
     /// It was asked for by its number, which must therefore stay.
     Numbered,
 }
@@ -50,14 +53,14 @@ impl<O: Resource<DynamicType = ()> + Send + Sync> History<O> {
             return self.look_up_number(number, wanted);
         }
         let (mut others, in_force) = (Vec::new(), self.in_force());
-        let mut same = None;
+        let (mut same, spelling) = (None, hash_of(&meaning));
         for stored in self.newest_first() {
             let data = stored.data().filter(|data| data.has_inputs(&wanted.inputs));
             let Some(Ok(template)) = data.map(|data| wanted.template.decode_like(&data.template))
             else {
                 continue;
             };
-            let is_same = meaning_of(&*template)? == meaning;
+            let is_same = stored.is_also_spelled(&spelling) || meaning_of(&*template)? == meaning;
             let id = id_of(&stored).to_owned();
             let revision = Chosen { id, template };
             if is_same {
@@ -73,13 +76,12 @@ impl<O: Resource<DynamicType = ()> + Send + Sync> History<O> {
         let respelled = self
             .find_respelling(wanted, &meaning, others, children)
             .await?;
-        match respelled.or(same) {
-            Some(revision) => Ok(Lookup {
-                revision,
-                standing: Standing::Found,
-            }),
-            None => self.prepare(wanted, &meaning),
-        }
+        let (revision, standing) = match (respelled, same) {
+            (Some(revision), _) => (revision, Standing::Respelled(spelling)),
+            (None, Some(revision)) => (revision, Standing::Found),
+            (None, None) => return self.prepare(wanted, &meaning),
+        };
+        Ok(Lookup { revision, standing })
     }
 
     /// Stores the revision, or gives it the highest number if it is stored already.
@@ -87,6 +89,12 @@ impl<O: Resource<DynamicType = ()> + Send + Sync> History<O> {
         match &lookup.standing {
             Standing::New(data) => self.store(data, &lookup.revision.id).await,
             Standing::Found => self.make_newest(&lookup.revision.id).await,
+            Standing::Respelled(spelling) => {
+                // After a restart the server might not answer again, as under a full quota.
+                let id = &lookup.revision.id;
+                self.annotate(id, ALSO_SPELLED, spelling.clone()).await?;
+                self.make_newest(id).await
+            }
             Standing::Numbered => Ok(()),
         }
     }
@@ -193,4 +201,10 @@ fn meaning_of<K>(template: &dyn AnyTemplate<K>) -> Result<Value, Error> {
     let mut json = template.to_json().map_err(Error::other)?;
     normalise(&mut json);
     Ok(json)
+}
+
+fn hash_of(meaning: &Value) -> String {
+    let mut sorted = meaning.clone();
+    sorted.sort_all_objects();
+    short_hash(&sorted.to_string())
 }

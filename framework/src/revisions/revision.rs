@@ -69,6 +69,10 @@ impl<'a, K> Revision<'a, K> {
         self
     }
 
+    pub(crate) fn has_inputs(&self) -> bool {
+        !self.inputs.is_empty()
+    }
+
     /// With a number, goes back to the stored revision that has it, in place of the template and its
     /// inputs. `kubectl get controllerrevisions` shows the numbers.
     pub fn or_stored(mut self, number: Option<i64>) -> Self {

@@ -47,8 +47,8 @@ where
     for listed in history.list() {
         let revision = KnownRevision {
             id: listed.id,
-            can_create: false,
             has_completed: listed.has_completed,
+            ..KnownRevision::default()
         };
         if revision.id == wanted {
             known[WANTED] = revision;
@@ -78,7 +78,9 @@ where
             return Finished::without_work(Err(error));
         }
         let mut obstacle = target.obstacle.clone();
-        if obstacle.is_none() && target.is_the_specs() && !self.children.owner_is_deleting() {
+        // No child shows which outside inputs it was started with.
+        let can_compare = target.is_the_specs() && !self.revision.has_inputs();
+        if obstacle.is_none() && can_compare && !self.children.owner_is_deleting() {
             obstacle = self.take_over_strangers(wanted, judge).await.err();
         }
         let mut keyed = self.keyed.clone();
@@ -92,6 +94,14 @@ where
         };
         let outdated =
             self.outdated_templates(&rollout, &ledger.at_the_start, target, history, judge);
+        if let Some(keys) = self.keys.as_ref().filter(|keys| keys.follow_the_template()) {
+            for (known, revision) in rollout.revisions[UNKNOWN..].iter_mut().zip(&outdated) {
+                let list = revision
+                    .as_ref()
+                    .and_then(|it| keys.list_for(it.template.as_any()).ok());
+                known.keys = Some(list.into_iter().flat_map(|list| list.wanted).collect());
+            }
+        }
         let per_key = keyed.as_ref().map(|_| &self.per_key as &dyn PerKey<_>);
         let templates = [Some(wanted)].into_iter();
         let templates = templates.chain(outdated.iter().map(Option::as_ref));

@@ -76,20 +76,14 @@ where
         else {
             return target(Some(lookup.revision), None);
         };
-        // A revision in force is left only for a clear refusal, and then for the one before it.
-        let is_refused = error
-            .status()
-            .is_some_and(|it| matches!(it.code, 400 | 403 | 422));
-        let other = || {
-            history
-                .list()
-                .into_iter()
-                .rev()
-                .find(|other| other.id != id)
-        };
+        // The revision in force is left only for a clear refusal, and then for one that is known to work.
         let fallback = match in_force {
-            Some(in_force) if in_force != id || !is_refused => Some(in_force),
-            _ => other().map(|other| other.id),
+            Some(in_force) if in_force != id || !error.is_refusal() => Some(in_force),
+            _ => {
+                let newest_first = history.list().into_iter().rev().map(|other| other.id);
+                let mut others = history.current().into_iter().chain(newest_first);
+                others.find(|other| *other != id)
+            }
         };
         let revision = stored(fallback.as_deref()).or_else(|| stored(Some(&id)));
         target(revision, Some(error))

@@ -154,6 +154,14 @@ impl CreateBackoff {
         failed.into_iter().map(|(_, key)| key).collect()
     }
 
+    /// Those of them that the API server refused, for another cause than a full quota.
+    pub fn refused_keys(&self) -> BTreeSet<Name> {
+        let refused = self
+            .errors_by_key()
+            .filter(|(_, errors)| errors.latest.is_refusal());
+        refused.map(|(key, _)| key.clone()).collect()
+    }
+
     fn errors_by_key(&self) -> impl Iterator<Item = (&Name, &Errors)> {
         let all = self.by_purpose.iter();
         all.filter_map(|(purpose, backoff)| purpose.key().zip(backoff.errors.as_ref()))

@@ -71,7 +71,7 @@ where
             }
         }
         if self.creation_error.is_none() {
-            // Children on trial after repeated failures are not yet proof of health. Reporting the
+            // The first children after repeated failures are not yet proof of health. Reporting the
             // failure meanwhile keeps the condition from coming and going with each of them.
             let paused = self.creates_allowed(WANTED).err();
             let paused = paused.filter(|error| error.reason() == REPEATED_FAILURE);
