@@ -142,7 +142,7 @@ impl Rolled {
         let mut since = now;
         if is_new_revision && counts.updated_replicas == 0 {
             set("True", "NewReplicaSetCreated", "a rollout has begun");
-        } else if reason == PAUSED && !is_new_revision {
+        } else if reason == PAUSED && !is_new_revision && !has_progressed(previous, counts) {
             set("Unknown", "DeploymentResumed", "the rollout is resumed");
         } else if let Some(time) = last_update
             .filter(|_| !is_new_revision && !stays_complete && !has_progressed(previous, counts))
