@@ -228,6 +228,8 @@ fn key_comes_back_in_its_own_revision_until_the_rollout_reaches_it() {
         ("", "O O n", "- O n", "create 0o"),
         ("", "O O n", "O - -", "create 1o 2n"),
         ("ordered", "O O n", "- O n", "create 0o"),
+        ("ordered", "O O n", "l O -", "wait"),
+        ("ordered", "O o -", "l O -", "remove 0l"),
         ("", "O O n", "O - N", "create 1n"),
         ("", "O O N", "O - n", "create 1n"),
         ("paused", "O O N", "O - N", "create 1o"),

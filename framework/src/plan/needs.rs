@@ -254,7 +254,7 @@ impl<V> Pool<'_, V> {
         let mut outdated = retreat.children;
         // A child goes only once its revision's stored share has been lowered. Otherwise it would come
         // back after a crash.
-        if self.rollout.mode != Mode::OnDelete {
+        if self.rollout.mode != Mode::OnDelete && !self.seen.is_wanted_proven(self.rollout) {
             let above_share = |holding: &Holding| holding.active.saturating_sub(holding.share);
             let mut above_share: Vec<_> = holdings.iter().map(above_share).collect();
             for quota in &mut outdated {

@@ -172,7 +172,9 @@ impl<'a, V> Situation<'a, V> {
     /// Whether the rollout must leave this key alone, because the stored shares still give it to an
     /// outdated revision and cannot be changed now.
     pub fn is_pinned(&self, place: &Place<'a, V>) -> bool {
-        self.progress.storing_failed && place.stored_revision.is_some()
+        self.progress.storing_failed
+            && place.stored_revision.is_some()
+            && !self.seen.is_wanted_proven(self.rollout)
     }
 
     pub fn has_unconfirmed_create(&self, key: &Name) -> bool {

@@ -13,7 +13,7 @@ const MAX_BYTES_OF_RANGES: usize = 128 * 1024;
 /// What a range takes as JSON, besides its three strings.
 const BYTES_AROUND_A_RANGE: usize = 40;
 
-/// Which places belong to which revision. A pool has `replicas` and `shares`, and keys have `ranges`.
+/// Which places belong to which revision. A pool has `replicas` and `shares`, and keys have the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Shares {
@@ -26,6 +26,10 @@ pub(crate) struct Shares {
     /// The keys that the rollout has not reached, in the order of [`compare_keys`].
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranges: Vec<KeyRange>,
+    /// For ordered keys, those that the wanted revision has been tried on and that are not available yet.
+    /// Once its child is lost, nothing else tells such a key from one that is still to be started.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tried: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

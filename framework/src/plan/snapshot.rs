@@ -178,11 +178,15 @@ impl<V> Snapshot<V> {
         self.count(|class| class.is_active() && is_ready(class.traits)) > 0
     }
 
-    /// Whether a lost child of this outdated revision comes back as it was. It does not if the wanted
-    /// revision is the last that was known to work, and is seen to work still, as in a rollback.
+    /// Whether the wanted revision is the last that was known to work, and is seen to work still, as in a
+    /// rollback. No other revision then has a claim to its share.
+    pub(super) fn is_wanted_proven(&self, rollout: &Rollout) -> bool {
+        rollout.current == Some(WANTED) && self.has_ready_child(WANTED)
+    }
+
+    /// Whether a lost child of this outdated revision comes back as it was.
     pub(super) fn restores(&self, rollout: &Rollout, revision: RevisionIndex) -> bool {
-        let is_wanted_better = rollout.current == Some(WANTED) && self.has_ready_child(WANTED);
-        rollout.may_create(revision) && !is_wanted_better
+        rollout.may_create(revision) && !self.is_wanted_proven(rollout)
     }
 
     /// How many active children still have a trait if every unconfirmed removal commits.

@@ -18,6 +18,9 @@ use super::{
 };
 use crate::object::Name;
 
+/// Keeps the stored shares small. Ordered keys are seldom tried more than one at a time.
+const MAX_TRIED_KEYS: usize = 100;
+
 pub(super) struct Survey<'a, V> {
     /// Children whose removal leaves every wanted key as available as it is, each with the name of
     /// the rule that chose it.
@@ -79,16 +82,27 @@ impl<'a, V> Survey<'a, V> {
             let is_undecided = removal.is_some() || has_been_tried || situation.is_at_risk(old);
             victims.contains(old.name()) || (place.stored_revision.is_none() && is_undecided)
         };
-        let keys = self.places.iter().map(|place| {
+        let revision_of = |place: &Place<'a, V>| {
             let is_kept = !place.old.is_some_and(|old| is_given_up(place, old));
-            let revision = place.revision.filter(|_| is_kept);
-            let id = revision.map(|revision| &*situation.rollout.revisions[revision].id);
-            (&**place.key, id)
-        });
-        if self.places.iter().all(|place| place.revision.is_none()) {
+            place.revision.filter(|_| is_kept)
+        };
+        if self.places.iter().all(|place| revision_of(place).is_none()) {
             return Shares::default();
         }
-        Shares::of_keys(keys.collect())
+        let keys = self.places.iter().map(|place| {
+            let id = revision_of(place).map(|revision| &*situation.rollout.revisions[revision].id);
+            (&**place.key, id)
+        });
+        let is_tried = |place: &&Place<'a, V>| {
+            let is_proven = place.new.is_some_and(|new| situation.is_available(new));
+            let has_begun = !place.holders.active.is_empty() || situation.was_tried(place.key);
+            situation.keyed.ordered && revision_of(place).is_none() && has_begun && !is_proven
+        };
+        let tried = self.places.iter().filter(is_tried).take(MAX_TRIED_KEYS);
+        Shares {
+            tried: tried.map(|place| place.key.to_string()).collect(),
+            ..Shares::of_keys(keys.collect())
+        }
     }
 
     fn run(&mut self) {

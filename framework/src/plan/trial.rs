@@ -85,6 +85,11 @@ impl<'a, V> Situation<'a, V> {
         place.revision.is_some() && !place.is_held && !place.old.is_some_and(|old| self.stays(old))
     }
 
+    pub fn was_tried(&self, key: &str) -> bool {
+        let stored = &self.seen.shares;
+        stored.made_for == WANTED && stored.shares.tried.iter().any(|tried| tried == key)
+    }
+
     fn has_never_worked(&self, revision: RevisionIndex) -> bool {
         revision != UNKNOWN
             && !self.rollout.is_known_to_work(revision)
@@ -102,10 +107,11 @@ impl<'a, V> Situation<'a, V> {
     fn is_on_trial(&self, place: &Place<'a, V>, neighbours: Neighbours) -> bool {
         let is_given_up =
             place.revision.is_none() || place.old.is_some_and(|it| self.is_at_risk(it));
-        // A key that waits for an earlier one tries nothing, and must not keep that one from being repaired.
+        // A key that has yet to be started must not keep the one that it waits for from being repaired.
         let is_waiting = self.keyed.ordered
             && place.holders.active.is_empty()
-            && !neighbours.earlier_are_available;
+            && !neighbours.earlier_are_available
+            && !self.was_tried(place.key);
         is_given_up && !place.is_available && !is_waiting
     }
 

@@ -30,7 +30,7 @@ impl View for PodView {
     }
 
     fn same_as(&self, earlier: &Self) -> bool {
-        if self.ready || self.ready_changed == earlier.ready_changed {
+        if self.ready || self.ready_changed.is_none() || earlier.ready_changed.is_some() {
             return self == earlier;
         }
         // A starting Pod that gets its `Ready` condition, as false, is no news to any reconciler.

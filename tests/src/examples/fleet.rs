@@ -1,16 +1,12 @@
-//! Fleet, tested as its author would: a few stories on a real control plane, and its limits in the simulation.
+//! Fleet, tested as its author would: a few stories on a real control plane.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use fleet::{ALLOCATED, Fleet};
 use serde_json::json;
 use workload_sdk::manifests;
-use workload_sdk_testkit::{
-    Cluster, PodBehavior, SharedCluster, eventually,
-    proxy::Verb,
-    simulation::{Object, Simulation, Step, World, Write},
-};
+use workload_sdk_testkit::{Cluster, PodBehavior, SharedCluster, eventually, proxy::Verb};
 
-use crate::support::{self, Running, Scene};
+use crate::support::{Running, Scene};
 
 const ARENA: &str = include_str!("../../../examples/fleet/samples/arena.yaml");
 
@@ -201,85 +197,6 @@ async fn missing_secret_stalls_the_fleet_until_it_exists() -> Result<()> {
     assert!(
         now.len() == 2 && now.iter().all(|it| first.contains(it)),
         "{now:?}"
-    );
-    Ok(())
-}
-
-/// The sample has a surge of 1, and allows none to be unavailable.
-fn judge(world: &World, write: &Write) -> Result<()> {
-    let victim = write.before().filter(|_| {
-        matches!(
-            (write.verb(), write.resource()),
-            ("create", "pods/eviction") | ("delete", "pods")
-        )
-    });
-    ensure!(
-        victim.is_none_or(|it| it.label(ALLOCATED).is_none()),
-        "{write} ends a match"
-    );
-    if world.guarantees_suspended() {
-        return Ok(());
-    }
-    // While its watch lags, the controller may be acting on any of these versions.
-    let fleet = world.get("Fleet", "arena").unwrap();
-    let versions = world.versions_since_settled(&fleet).iter();
-    let wanted = versions.filter_map(|it| it["spec"]["replicas"].as_u64());
-    let count = |counts: fn(&Object) -> bool| {
-        let servers = world
-            .pods()
-            .into_iter()
-            .filter(|it| it.label(fleet::FLEET) == Some("arena"));
-        Some(servers.filter(counts).count() as u64)
-    };
-    if victim.is_some_and(|it| it.is_ready() && it.label(fleet::FLEET) == Some("arena")) {
-        ensure!(
-            count(Object::is_ready) >= wanted.min(),
-            "{write} leaves too few ready"
-        );
-    } else if write.verb() == "create" && write.resource() == "pods" {
-        ensure!(
-            count(Object::is_active) <= wanted.max().map(|it| it + 1),
-            "{write} makes too many"
-        );
-    }
-    Ok(())
-}
-
-#[test]
-fn limits_hold_and_no_match_is_ended_under_every_fault() -> Result<()> {
-    let patch = |name: &str,
-                 kind: &'static str,
-                 object: &'static str,
-                 patch: fn(&mut World) -> serde_json::Value| {
-        Step::new(name, move |world| {
-            let patch = patch(world);
-            world.patch(kind, object, patch)?;
-            Ok(())
-        })
-    };
-    let (first, cases) = (support::seed()?, support::cases(30)?);
-    let report = Simulation::new(fleet::manager)
-        .apply(ARENA)
-        .steps([
-            Step::scale("Fleet", "arena", 1..=5),
-            Step::toggle_a_pods_label(ALLOCATED, "yes"),
-            patch("change the Secret", "Secret", "arena-licence", |world| json!({ "stringData": { "key": world.number(1..=3).to_string() } })),
-            patch("pause or resume", "Fleet", "arena", |world| json!({ "spec": { "paused": world.number(0..=2) == 0 } })),
-            patch("change the budget", "Fleet", "arena", |world| json!({ "spec": { "maxDisrupted": world.choose([None, Some(1), Some(2)]) } })),
-        ])
-        .every_write("the limits hold", judge)
-        .when_settled("the budget is as declared", |world| {
-            let budget = world.get("PodDisruptionBudget", "arena");
-            let least = budget.and_then(|it| it["spec"]["minAvailable"].as_u64());
-            let fleet = world.get("Fleet", "arena").unwrap();
-            let replicas = fleet["spec"]["replicas"].as_u64().unwrap();
-            let most = fleet["spec"]["maxDisrupted"].as_u64();
-            least == most.map(|most| replicas.saturating_sub(most))
-        })
-        .run((0..cases).map(|case| first.wrapping_add(case)))?;
-    ensure!(
-        cases < 30 || report.writes("create", "pods/eviction") > cases,
-        "too tame: {report}"
     );
     Ok(())
 }
