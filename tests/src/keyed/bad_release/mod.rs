@@ -19,6 +19,7 @@ macro_rules! test_on {
 
 mod admission;
 mod cases;
+mod old_revision;
 mod other_children;
 mod ownership;
 mod refusals;
