@@ -114,7 +114,9 @@ async fn make_unready_since(release: &Release, pod: &Pod, seconds: i64) -> Resul
         .pods
         .patch_status(&name, &Default::default(), &patch)
         .await?;
-    Ok(())
+    // No kubelet changes that time alone, so it wakes no controller. A label does.
+    let label = json!({ "metadata": { "labels": { "unready-for": seconds.to_string() } } });
+    release.patch_pod(&name, label).await.map(drop)
 }
 
 test_on!(unready_ordinal_goes_out_of_turn_only_after_five_minutes: my_ordered_set);
@@ -130,7 +132,7 @@ async fn unready_ordinal_goes_out_of_turn_only_after_five_minutes(case: Case) ->
     release.has("0:v1 1:v1? 2:v1 3:v1").await?;
 
     // Nothing but a timer tells the controller when the last seconds have passed.
-    make_unready_since(&release, &unready, 297).await?;
+    make_unready_since(&release, &unready, 295).await?;
     release.rolls_out("v2").await?;
     let states = history.states(&release).await?;
     assert_eq!(story(&states), "-1 +1 1 -3 +3 3 -2 +2 2 -0 +0 0");

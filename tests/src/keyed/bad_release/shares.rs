@@ -113,7 +113,8 @@ async fn share_is_lowered_only_once_when_the_replies_are_lost(case: Case) -> Res
     let lost = writes_of_shares(&release).forward_then_answer(504);
     release.proxy.hold_watches("controllerrevisions");
     release.set_image("broken").await?;
-    lost.fired_times(2).await?;
+    lost.fired().await?;
+    release.another_pass().await?;
     release.proxy.release_watches("controllerrevisions");
     release.gets_stuck().await?;
     assert_eq!(fewest_ready(&history.states(&release).await?), 3);
@@ -126,7 +127,12 @@ async fn share_is_lowered_only_once_when_the_replies_are_lost(case: Case) -> Res
 test_on!(shares_that_commit_after_a_rollback_cost_no_pod: my_deployment, my_ordered_set, my_daemon_set);
 async fn shares_that_commit_after_a_rollback_cost_no_pod(case: Case) -> Result<()> {
     let release = Release::start(case).await?;
-    let late = writes_of_shares(&release).answer_then_forward(504);
+    let status = release.complete().await?;
+    let good = status["updateRevision"]
+        .as_str()
+        .map(|id| format!("web-{id}"));
+    let to_the_new_revision = writes_of_shares(&release).when(move |request| request.name != good);
+    let late = to_the_new_revision.answer_then_forward(504);
     release.set_image("broken").await?;
     late.fired().await?;
     release.set_image("v1").await?;

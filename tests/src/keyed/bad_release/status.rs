@@ -22,7 +22,11 @@ async fn shows(release: &Release, expected: Value) -> Result<()> {
             } else {
                 let found = condition(&status, name);
                 let words = ["status", "reason"].map(|field| found[field].as_str().unwrap_or("-"));
-                words.join(" ").into()
+                // Which of these two the built-in kind ends on depends on a race with its ReplicaSet.
+                words
+                    .join(" ")
+                    .replace("NewReplicaSetCreated", "ReplicaSetUpdated")
+                    .into()
             };
         }
         anyhow::Ok(summary)
