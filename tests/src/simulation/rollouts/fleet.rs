@@ -22,8 +22,11 @@ fn arena() -> Simulation {
         .checks_rollout(check)
         .when_settled("the budget is as declared", |world| {
             let budget = world.get("PodDisruptionBudget", "arena");
-            let most = budget.map(|budget| budget["spec"]["maxUnavailable"].clone());
-            most.unwrap_or_default() == world.get("Fleet", "arena").unwrap()["spec"]["maxDisrupted"]
+            let least = budget.and_then(|budget| budget["spec"]["minAvailable"].as_u64());
+            let fleet = world.get("Fleet", "arena").unwrap();
+            let replicas = fleet["spec"]["replicas"].as_u64().unwrap();
+            let most = fleet["spec"]["maxDisrupted"].as_u64();
+            least == most.map(|most| replicas.saturating_sub(most))
         })
 }
 

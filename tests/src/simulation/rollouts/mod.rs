@@ -76,8 +76,10 @@ fn is_finished(world: &World) -> Result<bool> {
     let status = &owner["status"];
     let conditions = status["conditions"].as_array().context("no conditions")?;
     let is_complete = conditions.len() == 2 && conditions.iter().all(|it| it["status"] == "True");
+    // A revision becomes current only by having had available Pods.
+    let is_current = status["currentRevision"] == status["updateRevision"];
     ensure!(
-        is_complete && status["currentRevision"] == status["updateRevision"],
+        is_complete && (is_current || status["replicas"] == 0),
         "{status}"
     );
     Ok(true)

@@ -69,6 +69,7 @@ fn place_that_an_old_revision_wins_back_is_found() -> Result<()> {
         &mut run,
         json!({ "strategy": { "rollingUpdate": { "partition": 4 } } }),
     )?;
+    run.settle()?;
     delete_pods(&mut run, "broken")?;
     assert_fails(&mut run, "wins back a place")
 }
