@@ -1,40 +1,15 @@
 //! The `Reconciling` condition, and Helm's wait for it.
 
-use std::{fs, process::Command};
-
 use anyhow::Result;
 use myreplicaset::MyReplicaSetStatus;
 use serde_json::{Value, json};
-use workload_sdk_testkit::{PodBehavior, Process, Program, eventually, proxy::Verb};
+use workload_sdk_testkit::{PodBehavior, Process, eventually, proxy::Verb};
 
 use super::as_replicaset;
 use crate::support::{Scene, set};
 
 fn progress(status: &MyReplicaSetStatus) -> Option<&str> {
     Some(status.conditions.get("Reconciling")?.message())
-}
-
-/// Starts `helm install --wait` for a chart that holds just `manifest`.
-async fn install(scene: &Scene, release: &str, manifest: &Value) -> Result<Process> {
-    let (home, chart) = (scene.cluster.temp_dir()?, scene.cluster.temp_dir()?);
-    let description = json!({ "apiVersion": "v2", "name": release, "version": "1.0.0" });
-    fs::write(chart.join("Chart.yaml"), description.to_string())?;
-    fs::create_dir(chart.join("templates"))?;
-    let manifest = serde_saphyr::to_string(manifest)?;
-    fs::write(chart.join("templates/set.yaml"), manifest)?;
-    let mut helm = Command::new(Program::Helm.path().await?);
-    helm.env_clear()
-        .env("HOME", home)
-        .env("KUBECONFIG", scene.cluster.kubeconfig())
-        .args([
-            "install",
-            "--wait",
-            "--namespace",
-            &scene.namespace,
-            release,
-        ])
-        .arg(chart);
-    Ok(Process::spawn(&mut helm)?)
 }
 
 async fn assert_succeeds(helm: &Process) -> Result<()> {
@@ -49,8 +24,10 @@ async fn helm_waits_for_ready_pods_as_it_does_for_a_replicaset() -> Result<()> {
     let nodes = scene.cluster.nodes();
     nodes.set_namespace(&scene.namespace, PodBehavior::Unready);
     let installs = [
-        install(&scene, "web", &set("web", 2)).await?,
-        install(&scene, "built-in", &as_replicaset(&set("built-in", 2))).await?,
+        scene.helm_upgrade("web", &set("web", 2)).await?,
+        scene
+            .helm_upgrade("built-in", &as_replicaset(&set("built-in", 2)))
+            .await?,
     ];
     eventually("Helm creates the set", || scene.sets.get("web"))
         .satisfies(|_| true)
@@ -61,7 +38,7 @@ async fn helm_waits_for_ready_pods_as_it_does_for_a_replicaset() -> Result<()> {
     // A whole later install gives the first two their chance to end too soon.
     let mut marker = set("marker", 1);
     marker["spec"]["template"]["metadata"]["annotations"] = json!({ PodBehavior::KEY: "ready" });
-    assert_succeeds(&install(&scene, "marker", &marker).await?).await?;
+    assert_succeeds(&scene.helm_upgrade("marker", &marker).await?).await?;
     for helm in &installs {
         assert_eq!(helm.exit_status()?, None, "{}", helm.stderr());
     }

@@ -1,6 +1,7 @@
 //! What the scenarios share: one cluster, and the settings of the seeded generators.
 
 mod author;
+mod helm;
 mod history;
 mod roles;
 mod running;

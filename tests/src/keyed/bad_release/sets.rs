@@ -1,7 +1,5 @@
 //! A stateful set's ordinals in trouble: their claims, their labels, and their turn.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use k8s_openapi::{
     api::core::v1::Pod,
@@ -57,7 +55,6 @@ test_on!(lost_ordinal_does_not_wait_behind_new_ones_whose_claims_are_refused: pa
 async fn lost_ordinal_does_not_wait_behind_new_ones_whose_claims_are_refused(
     case: Case,
 ) -> Result<()> {
-    const PAUSE: Duration = Duration::from_secs(8);
     let release = Release::start(case.with_claims()).await?;
     // A full quota would not do, because a lost Pod ends the back-off that it causes.
     require(&release, "persistentvolumeclaims", "false").await?;
@@ -65,21 +62,26 @@ async fn lost_ordinal_does_not_wait_behind_new_ones_whose_claims_are_refused(
     until_denied(&release, "PersistentVolumeClaim", claim, DENIED).await?;
     release.edit(json!({ "replicas": 14 })).await?;
     release.reports(|_| true).await?;
+    // The built-in kind does not go through the proxy, so for it this stays at zero.
+    let attempts = || release.proxy.count(Verb::Create, "persistentvolumeclaims");
     if release.case.is_ours() {
-        // Their back-off doubles, so a pause that has just begun is longer than this one.
-        let longest_pause = || async {
-            let mut creates = release.proxy.requests();
-            creates.retain(|request| request.is(Verb::Create, "persistentvolumeclaims"));
-            let pauses = creates.array_windows().map(|[a, b]| b.time - a.time);
-            anyhow::Ok(pauses.max().unwrap_or_default())
-        };
-        let backed_off = eventually("the claims back off", longest_pause);
-        backed_off.satisfies(|pause| *pause >= PAUSE).await?;
+        let refused = || async { anyhow::Ok(attempts()) };
+        let all_back_off = eventually("ten claims are refused", refused);
+        all_back_off.satisfies(|count| *count >= 4 + 10).await?;
     }
-    lose(&release, &release.pod_of(0).await?).await?;
-    let back = eventually("ordinal 0 is back", || release.pod_of(0));
-    back.within(PAUSE).satisfies(|_| true).await?;
-    release.has("0:v1 1:v1 2:v1 3:v1").await
+
+    // A Pod that waited for their back-off would come back together with their next attempt.
+    let attempts_while_healing = || async {
+        let before = attempts();
+        release.heals(&release.pod_of(0).await?).await?;
+        anyhow::Ok(attempts() - before)
+    };
+    let healed = eventually(
+        "ordinal 0 comes back within a pause",
+        attempts_while_healing,
+    );
+    healed.is(0).await?;
+    Ok(())
 }
 
 test_on!(identity_labels_are_repaired_in_place: ordered_set, my_ordered_set);

@@ -1,12 +1,9 @@
 //! The status of a bad release means what the built-in kinds' does, to people and to Helm.
 
-use std::{fs, process::Command};
-
 use anyhow::{Context, Result};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::DynamicObject;
 use serde_json::{Value, json};
-use workload_sdk_testkit::{PodBehavior, Process, Program, eventually};
+use workload_sdk_testkit::{PodBehavior, eventually};
 
 use super::{cases::Case, count, merged, release::Release};
 use crate::{keyed::workload::condition, rollouts::template};
@@ -103,24 +100,6 @@ async fn stuck_daemon_set_counts_each_node_by_its_oldest_pod(case: Case) -> Resu
     shows(&release, expected).await
 }
 
-/// Starts `helm upgrade --install --wait` for a chart that holds just `manifest`.
-async fn upgrade(release: &Release, manifest: &DynamicObject) -> Result<Process> {
-    let chart = release.cluster.temp_dir()?;
-    let description = json!({ "apiVersion": "v2", "name": "web", "version": "1.0.0" });
-    fs::write(chart.join("Chart.yaml"), description.to_string())?;
-    fs::create_dir(chart.join("templates"))?;
-    let manifest = serde_saphyr::to_string(manifest)?;
-    fs::write(chart.join("templates/web.yaml"), manifest)?;
-    let mut helm = Command::new(Program::Helm.path().await?);
-    helm.env_clear()
-        .env("HOME", release.cluster.temp_dir()?)
-        .env("KUBECONFIG", release.cluster.kubeconfig())
-        .args(["upgrade", "--install", "--wait", "--timeout=1h"])
-        .args(["--namespace", &release.namespace, "web"])
-        .arg(chart);
-    Ok(Process::spawn(&mut helm)?)
-}
-
 test_on!(helm_fails_at_the_progress_deadline_and_then_installs_a_correction: deployment, my_deployment);
 async fn helm_fails_at_the_progress_deadline_and_then_installs_a_correction(
     case: Case,
@@ -130,7 +109,9 @@ async fn helm_fails_at_the_progress_deadline_and_then_installs_a_correction(
     for (image, deadline, succeeds) in [("v1", 600, true), ("broken", 2, false), ("v2", 600, true)]
     {
         let spec = json!({ "replicas": 4, "template": template(image), "progressDeadlineSeconds": deadline });
-        let helm = upgrade(&release, &release.manifest(&spec)?).await?;
+        let helm = release
+            .helm_upgrade("web", &release.manifest(&spec)?)
+            .await?;
         let exit = helm.wait().await.context(image)?;
         assert_eq!(exit.success(), succeeds, "{image}: {}", helm.stderr());
         let is_late = |status: &Value| {
