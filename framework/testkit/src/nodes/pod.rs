@@ -90,12 +90,15 @@ impl BoundPod {
         if orders.lost.contains(&place) {
             return None;
         }
+        let has_ended = matches!(&*self.status.phase, "Failed" | "Succeeded");
         if self.metadata.deletion_timestamp.is_some() {
-            // With no grace period left, only finalizers hold the Pod.
-            return (self.metadata.deletion_grace_period_seconds != Some(0))
-                .then_some(Write::FinishDeletion);
+            // With no grace period left, only finalizers should hold the Pod. But the API server marks
+            // an ended Pod and then removes it, and stops in between if its client hangs up.
+            let is_left_over = has_ended && self.finalizers().is_empty();
+            let has_grace = self.metadata.deletion_grace_period_seconds != Some(0);
+            return (has_grace || is_left_over).then_some(Write::FinishDeletion);
         }
-        if matches!(&*self.status.phase, "Failed" | "Succeeded") {
+        if has_ended {
             return None;
         }
         let status = match behavior.and_then(|behavior| Ok((behavior, self.address(key, orders)?)))
