@@ -70,23 +70,15 @@ impl Baseline {
             })
     }
 
-    /// Whether this revision was stored, and the owner has not gone back to it since. Going back
-    /// gives it a new number, by a write that may have failed.
+    /// Whether this revision was stored, and the controller has not gone back to it since. Going
+    /// back, as it also does when the server refuses a later one, begins with a write that may fail.
     pub fn is_left_behind(&self, period: &Period<'_>, revision: &str) -> bool {
         let Some(stored) = self.revision(revision) else {
             return false;
         };
+        let is_later = |other: &Object| number(other) > number(stored);
         let mut writes = period.writes().iter();
-        let is_touched = writes.any(|write| {
-            let keeps_number = write
-                .after()
-                .is_some_and(|after| number(after) == number(stored));
-            write.name() == stored.name() && !keeps_number
-        });
-        !is_touched
-            && revisions(period)
-                .iter()
-                .any(|other| number(other) > number(stored))
+        writes.all(|write| write.name() != stored.name()) && revisions(period).iter().any(is_later)
     }
 
     /// A pool's stored share of an outdated revision.
