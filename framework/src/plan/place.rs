@@ -65,18 +65,20 @@ impl<'a, V> Situation<'a, V> {
         let mut by_key = self.holders_by_key();
         let wanted = &self.keyed.wanted;
         let last_filled = wanted.iter().rposition(|key| by_key.contains_key(key));
+        let earlier = &self.rollout.revisions[self.seen.shares.made_for];
+        let are_earlier_keys_known = earlier.keys.is_some();
         let place = |(position, key): (usize, &'a Name)| {
             let holders = by_key.remove(key).unwrap_or_default();
             let is_gap = self.keyed.fixes_names && Some(position) < last_filled;
-            let existed = is_gap || !holders.is_empty();
+            let existed = is_gap || are_earlier_keys_known || !holders.is_empty();
             self.place(position, key, holders, existed)
         };
         let places = wanted.iter().enumerate().map(place).collect();
         (places, by_key)
     }
 
-    /// A key has `existed` if it has a child, or is an ordinal or the like before one that has. Any other
-    /// may just have been added.
+    /// A key has `existed` if it has a child, is an ordinal or the like before one that has, or follows
+    /// from the earlier template. Any other may just have been added.
     fn place(
         &self,
         position: usize,

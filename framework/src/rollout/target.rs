@@ -76,9 +76,12 @@ where
         else {
             return target(Some(lookup.revision), None);
         };
-        // The revision in force is left only for a clear refusal, and then for one that is known to work.
+        // The revision in force is left only for a clear refusal that would leave the owner with nothing,
+        // and then for one that is known to work.
+        let (_, shares) = history.shares().unwrap_or_default();
+        let is_left = error.is_refusal() && shares.revisions().all(|other| other == id);
         let fallback = match in_force {
-            Some(in_force) if in_force != id || !error.is_refusal() => Some(in_force),
+            Some(in_force) if in_force != id || !is_left => Some(in_force),
             _ => {
                 let newest_first = history.list().into_iter().rev().map(|other| other.id);
                 let mut others = history.current().into_iter().chain(newest_first);
