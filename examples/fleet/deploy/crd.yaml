@@ -4883,7 +4883,7 @@ spec:
               conditions:
                 description: |-
                   Available, Progressing and ReplicaFailure mean what they do for a Deployment. Reconciling is
-                  present until the rollout is complete.
+                  present until the rollout is complete, and Stalled once it has missed its deadline.
                 items:
                   properties:
                     lastTransitionTime:
@@ -4914,7 +4914,7 @@ spec:
               currentRevision:
                 description: >-
                   The ID of the last revision whose rollout has completed, or else of the first
-                  revision.
+                  that had an available replica.
                 type: string
               observedGeneration:
                 default: 0
@@ -4947,7 +4947,9 @@ spec:
                 type: integer
               unavailableReplicas:
                 default: 0
-                description: How many more must be available for there to be as many as are wanted.
+                description: >-
+                  How many more must be available for there to be as many as are wanted, with any
+                  surge.
                 format: int32
                 maximum: 2147483647.0
                 minimum: -2147483648.0

@@ -48,6 +48,12 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - podtemplates
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resources:
   - secrets
   verbs:
   - list

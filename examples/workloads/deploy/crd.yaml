@@ -4975,7 +4975,7 @@ spec:
               conditions:
                 description: |-
                   Available, Progressing and ReplicaFailure mean what they do for a Deployment. Reconciling is
-                  present until the rollout is complete.
+                  present until the rollout is complete, and Stalled once it has missed its deadline.
                 items:
                   properties:
                     lastTransitionTime:
@@ -5006,7 +5006,7 @@ spec:
               currentRevision:
                 description: >-
                   The ID of the last revision whose rollout has completed, or else of the first
-                  revision.
+                  that had an available replica.
                 type: string
               observedGeneration:
                 default: 0
@@ -5039,7 +5039,9 @@ spec:
                 type: integer
               unavailableReplicas:
                 default: 0
-                description: How many more must be available for there to be as many as are wanted.
+                description: >-
+                  How many more must be available for there to be as many as are wanted, with any
+                  surge.
                 format: int32
                 maximum: 2147483647.0
                 minimum: -2147483648.0
@@ -10440,7 +10442,7 @@ spec:
               conditions:
                 description: |-
                   Available, Progressing and ReplicaFailure mean what they do for a Deployment. Reconciling is
-                  present until the rollout is complete.
+                  present until the rollout is complete, and Stalled once it has missed its deadline.
                 items:
                   properties:
                     lastTransitionTime:
@@ -10478,7 +10480,7 @@ spec:
               currentRevision:
                 description: >-
                   The ID of the last revision whose rollout has completed, or else of the first
-                  revision.
+                  that had an available replica.
                 type: string
               observedGeneration:
                 default: 0
@@ -10511,7 +10513,9 @@ spec:
                 type: integer
               unavailableReplicas:
                 default: 0
-                description: How many more must be available for there to be as many as are wanted.
+                description: >-
+                  How many more must be available for there to be as many as are wanted, with any
+                  surge.
                 format: int32
                 maximum: 2147483647.0
                 minimum: -2147483648.0
@@ -15515,7 +15519,7 @@ spec:
               conditions:
                 description: |-
                   Available, Progressing and ReplicaFailure mean what they do for a Deployment. Reconciling is
-                  present until the rollout is complete.
+                  present until the rollout is complete, and Stalled once it has missed its deadline.
                 items:
                   properties:
                     lastTransitionTime:
@@ -15553,7 +15557,7 @@ spec:
               currentRevision:
                 description: >-
                   The ID of the last revision whose rollout has completed, or else of the first
-                  revision.
+                  that had an available replica.
                 type: string
               desiredNumberScheduled:
                 default: 0
@@ -15621,7 +15625,9 @@ spec:
                 type: integer
               unavailableReplicas:
                 default: 0
-                description: How many more must be available for there to be as many as are wanted.
+                description: >-
+                  How many more must be available for there to be as many as are wanted, with any
+                  surge.
                 format: int32
                 maximum: 2147483647.0
                 minimum: -2147483648.0

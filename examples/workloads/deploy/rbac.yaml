@@ -47,6 +47,12 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - ""
+  resources:
+  - podtemplates
+  verbs:
+  - create
+- apiGroups:
   - apps
   resources:
   - controllerrevisions
@@ -57,6 +63,13 @@ rules:
   - list
   - patch
   - watch
+- apiGroups:
+  - apps
+  resources:
+  - replicasets
+  verbs:
+  - delete
+  - get
 - apiGroups:
   - apps.example.com
   resources:
