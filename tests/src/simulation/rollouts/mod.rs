@@ -45,7 +45,8 @@ fn change_image(name: &str, images: &'static [&str]) -> Step {
     spec(name, move |world| {
         let image = world.choose(images).unwrap_or(&"v1");
         let mut template = template(image);
-        if *image == "invalid" {
+        // Before the first Pod there may be no revision to fall back on, and the retries never end.
+        if *image == "invalid" && !world.pods().is_empty() {
             let resources = json!({ "requests": { "cpu": "2" }, "limits": { "cpu": "1" } });
             template["spec"]["containers"][0]["resources"] = resources;
         }
