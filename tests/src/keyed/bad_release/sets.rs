@@ -13,7 +13,7 @@ use super::{
     admission::{DENIED, require, until_denied},
     assert_no_pod_came_or_went,
     cases::Case,
-    count, lose,
+    count,
     release::Release,
     uids,
 };
