@@ -36,6 +36,11 @@ enum Standing {
 }
 
 impl<K> Lookup<K> {
+    pub fn has_the_template_of(&self, other: &Chosen<K>) -> bool {
+        let [ours, theirs] = [&self.revision, other].map(|it| meaning_of(&*it.template).ok());
+        ours == theirs
+    }
+
     pub fn is_stored(&self) -> bool {
         !matches!(self.standing, Standing::New(_))
     }

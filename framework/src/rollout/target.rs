@@ -65,10 +65,10 @@ where
             obstacle,
         };
         if objection.is_some() || self.settings.paused || self.children.owner_is_deleting() {
-            // An owner that is scaled up from nothing has no reason to start on an earlier revision.
-            let is_usable = objection.is_none() && lookup.is_stored() && self.children.count() == 0;
-            let revision = Some(lookup.revision).filter(|_| is_usable);
-            return target(revision.or_else(|| stored(in_force.as_deref())), objection);
+            return Target {
+                obstacle: objection,
+                ..self.held(lookup, stored(in_force.as_deref()))
+            };
         }
         let Err(error) = self
             .put_in_force(history, &lookup, in_force.as_deref())
@@ -90,6 +90,31 @@ where
         };
         let revision = stored(fallback.as_deref()).or_else(|| stored(Some(&id)));
         target(revision, Some(error))
+    }
+
+    /// The target while no revision may be stored.
+    fn held(
+        &self,
+        lookup: Lookup<V::Resource>,
+        in_force: Option<Chosen<V::Resource>>,
+    ) -> Target<V::Resource> {
+        // An author pauses while an input cannot be read, which is no sign that it has changed.
+        let lacks_inputs = !lookup.is_stored() && !self.revision.has_inputs();
+        let unchanged = in_force
+            .as_ref()
+            .filter(|it| lacks_inputs && lookup.has_the_template_of(it));
+        let update_id = Some(unchanged.unwrap_or(&lookup.revision).id.clone());
+        // An owner that is scaled up from nothing has no reason to start on an earlier revision.
+        let starts_afresh = lookup.is_stored() && self.children.count() == 0;
+        Target {
+            revision: if starts_afresh {
+                Some(lookup.revision)
+            } else {
+                in_force
+            },
+            update_id,
+            obstacle: None,
+        }
     }
 
     /// Asks the API server about the revision's children, and stores the revision if they are admitted.

@@ -99,7 +99,7 @@ async fn pause_and_partition_hold_a_rollout_back() -> Result<()> {
     let first = scene.active("arena").await?;
     let template = json!({ "metadata": { "labels": { "build": "2" } } });
     edit(&scene, json!({ "paused": true, "template": template })).await?;
-    counts(&scene, "3/3").await?;
+    counts(&scene, "0/3").await?;
     assert_eq!(scene.active("arena").await?, first);
 
     let partition =

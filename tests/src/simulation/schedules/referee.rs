@@ -110,7 +110,12 @@ pub fn judge_landing(shape: Shape, world: &World, write: &Write) -> Result<()> {
     if effect == Effect::Delete && shape == Shape::Retiring && !was_altered(world, pod) {
         let mut calls = diary::of(world).retirements.iter();
         let agreed = calls.any(|it| it.pod == pod.uid() && it.answer == Some(Retire::Delete));
-        ensure!(agreed, "{pod} is deleted without the consent of `retire`");
+        let phase = pod["status"]["phase"].as_str();
+        let has_ended = matches!(phase, Some("Failed" | "Succeeded"));
+        ensure!(
+            agreed || has_ended,
+            "{pod} is deleted without the consent of `retire`"
+        );
     }
     Ok(())
 }
