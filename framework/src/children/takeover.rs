@@ -88,7 +88,7 @@ impl<O: Send + Sync, V: View<Resource: Serialize>> Takeover<'_, '_, '_, O, V> {
         }
         // If admission has undone the patch, it would do so again.
         let labelled = children.get(child.name());
-        if !labelled.is_some_and(|child| child.label(label) == Some(id)) {
+        if labelled.is_none_or(|child| child.label(label) != Some(id)) {
             let uid = Uid::from(child.uid());
             children.tracked(|state| state.rollout().unlike.1.insert(uid));
         }

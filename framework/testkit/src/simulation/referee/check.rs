@@ -36,12 +36,14 @@ pub struct RolloutCheck {
     revision_label: Option<String>,
 }
 
+type WantedKeys = Arc<dyn Fn(&World) -> Vec<String> + Send + Sync>;
+
 #[derive(Clone)]
 pub(super) enum Shape {
     Pool,
     Ordinals,
     Keyed {
-        wanted: Arc<dyn Fn(&World) -> Vec<String> + Send + Sync>,
+        wanted: WantedKeys,
         key_of: Reader<Option<String>>,
     },
 }
