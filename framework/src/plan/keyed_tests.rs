@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use super::{
-    Body, Goal, Identity, Keyed, Member, Mode, Outcome, Progress, Snapshot, Step, WANTED,
+    Body, Goal, Identity, Keyed, Member, Mode, Outcome, Progress, Snapshot, Step, StoredShares,
+    WANTED,
     fixtures::{LETTERS, OLD, member, next_step, rollout},
 };
 use crate::{PodView, fixtures::child};
@@ -132,6 +133,8 @@ fn each_state_of_the_keys_gets_the_step_that_the_limits_allow() {
         ("surge", "O O On", "wait"),
         ("surge", "O O ON", "remove 2O"),
         ("surge", "O O Oo", "remove 2o"),
+        ("surge", "O O bo", "remove 2b"),
+        ("surge", "O O ob", "remove 2b"),
         ("surge", "o O O", "create 0n"),
         ("surge", "o o on", "wait"),
         ("surge", "O O tN", "create 1n"),
@@ -241,6 +244,20 @@ fn key_comes_back_in_its_own_revision_until_the_rollout_reaches_it() {
         first_step(options, &mut earlier);
         seen.shares = earlier.shares;
         assert_eq!(first_step(options, &mut seen), step, "{before}, {children}");
+    }
+}
+
+#[test]
+fn key_keeps_its_revision_while_its_child_has_an_altered_label() {
+    let mut shares = StoredShares {
+        made_for: OLD,
+        ..StoredShares::default()
+    };
+    for (children, step) in [("O O n", "wait"), ("O u n", "wait"), ("O - n", "create 1o")] {
+        let mut seen = snapshot(children);
+        seen.shares = shares;
+        assert_eq!(first_step("", &mut seen), step, "{children}");
+        shares = seen.shares;
     }
 }
 

@@ -156,6 +156,7 @@ impl<'a, V> Situation<'a, V> {
                     !self.is_ready(child),
                     self.is_at_risk(child),
                     !self.stays(child),
+                    !self.rollout.is_known_to_work(child.traits.revision),
                     child.entry.meta().created(),
                 )
             });

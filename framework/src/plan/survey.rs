@@ -8,7 +8,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    goal::{Goal, Mode, WANTED},
+    goal::{Goal, Mode, UNKNOWN, WANTED},
     place::{Holders, Place, Situation},
     progress::RemovalProgress,
     shares::{Shares, compare_keys},
@@ -90,7 +90,12 @@ impl<'a, V> Survey<'a, V> {
             return Shares::default();
         }
         let keys = self.places.iter().map(|place| {
-            let id = revision_of(place).map(|revision| &*situation.rollout.revisions[revision].id);
+            // A child whose label was altered cannot be made again, but the one before it can.
+            let stored = situation.seen.shares.shares.revision_of(place.key);
+            let id = revision_of(place).map(|revision| match stored {
+                Some(id) if revision == UNKNOWN => id,
+                _ => &*situation.rollout.revisions[revision].id,
+            });
             (&**place.key, id)
         });
         let is_tried = |place: &&Place<'a, V>| {

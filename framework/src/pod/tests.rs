@@ -90,12 +90,14 @@ fn only_finished_pods_are_inactive() {
 }
 
 #[test]
-fn readiness_changes_the_view_and_an_unready_pods_time_does_not() {
+fn readiness_and_its_time_change_the_view_but_a_first_false_condition_does_not() {
     let unready = |time| {
         let condition = json!({"type": "Ready", "status": "False", "lastTransitionTime": time});
         view(json!({"status": {"conditions": [condition]}}))
     };
-    assert!(unready(NOON).same_as(&unready("2020-01-01T00:00:00Z")));
+    assert!(unready(NOON).same_as(&view(json!({"status": {}}))));
+    // It has been ready in between, so it has not been unready for as long as it seemed.
+    assert!(!unready(NOON).same_as(&unready("2020-01-01T00:00:00Z")));
     assert!(!unready(NOON).same_as(&view(json!({"status": ready_at(NOON)}))));
 }
 

@@ -106,8 +106,9 @@ impl Step {
                 node["metadata"] = json!({ "name": lost.name(), "labels": lost.labels() });
                 world.create(node)?;
             } else if let Some(node) = world.choose(world.list("Node")) {
-                world.delete("Node", node.name(), &DeleteParams::default())?;
+                // In this order, a restore of the storage cannot bring back Pods without their node.
                 delete_pods_of(world, &node, &DeleteParams::default().grace_period(0))?;
+                world.delete("Node", node.name(), &DeleteParams::default())?;
             }
             Ok(())
         })

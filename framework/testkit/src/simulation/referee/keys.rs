@@ -51,10 +51,15 @@ pub fn judge_places(holders: &Holders<'_>, moment: Moment) -> Result<usize, Stri
     lost.retain(|key| held.contains(key));
 
     let on_trial = period.most(|spec: &Spec| spec.replicas - spec.reserved());
-    let keys = period.keys.throughout.difference(&excused).count();
+    // A key that was waiting for its child to come back is not on trial either.
+    let is_vacant = |key: &str| {
+        let is_left_to = |id: &&str| holders.baseline.leaves_key_to(key, id) == Some(true);
+        !held.contains(key) && holders.revisions.iter().any(is_left_to)
+    };
+    let keys = period.keys.throughout.difference(&excused);
     let fewest = match period.least(Spec::reserved) {
         0 => 0,
-        _ => keys
+        _ => (keys.filter(|key| !is_vacant(key)).count())
             .saturating_sub(on_trial + holders.rivals)
             .min(held.len()),
     };
