@@ -115,10 +115,14 @@ impl Check {
     }
 
     fn test(&self, folder: &Path) -> Result<()> {
+        let mut tests = 0;
+        for file in fs::read_dir(folder.join("src"))? {
+            tests += fs::read_to_string(file?.path())?.matches("test]").count();
+        }
         let report = output(&mut self.cargo(folder, &["test"]))?;
         ensure!(
-            report.contains("ok. 3 passed"),
-            "not all three tests ran:\n{report}"
+            tests > 0 && report.contains(&format!("ok. {tests} passed")),
+            "not all {tests} tests ran:\n{report}"
         );
         Ok(())
     }
