@@ -1,5 +1,6 @@
 //! What each count in a status means, as a function of the object's own spec and Pods. The built-in
-//! kinds are held to it as ours are. No history sets `minReadySeconds`, so ready is available.
+//! kinds are held to it as ours are, but for the differences that `docs/rollouts.md` lists. No history
+//! sets `minReadySeconds`, so ready is available.
 
 use std::ops::RangeInclusive;
 
@@ -47,12 +48,15 @@ pub fn terminating(side: &Snapshot) -> usize {
 fn of_deployment(side: &Snapshot) -> Vec<Count> {
     let active = side.count(PodState::is_active);
     let updated = side.count(|pod| pod.is_active() && side.is_updated(pod));
+    // While `Recreate` waits for old Pods, ours counts the replicas that are still to come.
+    let replicas = side.spec()["replicas"].as_u64().filter(|_| side.is_ours());
+    let planned = active.max(replicas.unwrap_or(0) as usize);
     vec![
         exactly("replicas", active),
         exactly("updatedReplicas", updated),
         exactly("readyReplicas", side.working()),
         exactly("availableReplicas", side.working()),
-        exactly("unavailableReplicas", active - side.working()),
+        exactly("unavailableReplicas", planned - side.working()),
         exactly("terminatingReplicas", terminating(side)),
     ]
 }
@@ -80,7 +84,7 @@ fn of_daemon_set(side: &Snapshot) -> Vec<Count> {
         .into_iter()
         .partition(|node| side.wanted_nodes.contains(node));
 
-    // A node counts as its oldest Pod does. Creation times are whole seconds, so several may tie.
+    // For the built-in, a node counts as its oldest Pod does. Creation times are whole seconds, so several may tie.
     let oldest: Vec<_> = scheduled
         .iter()
         .map(|node| oldest_on(side, *node))
@@ -90,9 +94,19 @@ fn of_daemon_set(side: &Snapshot) -> Vec<Count> {
         let maybe = oldest.iter().filter(|pods| pods.iter().copied().any(holds));
         surely.count()..=maybe.count()
     };
-    let ready = nodes_where(&|pod| pod.is_ready);
+    let nodes_with_any = |holds: &dyn Fn(&PodState) -> bool| {
+        let has_one = |node: &&usize| side.count(|pod| pod.key == Some(**node) && holds(pod)) > 0;
+        scheduled.iter().filter(has_one).count()
+    };
+    let (ready, updated) = if side.is_ours() {
+        let ready = nodes_with_any(&PodState::is_working);
+        let updated = scheduled.len() - nodes_with_any(&|pod| !side.is_updated(pod));
+        (ready..=ready, updated..=updated)
+    } else {
+        let ready = nodes_where(&|pod| pod.is_ready);
+        (ready, nodes_where(&|pod| side.is_updated(pod)))
+    };
     let unavailable = desired - ready.end()..=desired - ready.start();
-    let updated = nodes_where(&|pod| side.is_updated(pod));
     vec![
         exactly("desiredNumberScheduled", desired),
         exactly("currentNumberScheduled", scheduled.len()),

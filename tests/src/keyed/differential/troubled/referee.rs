@@ -35,19 +35,21 @@ impl Referee {
         }
         let have_same_template = have_same_template(ours, built_in);
         let have_same_past = self.have_same_past && can_remember_alike(ours, built_in);
-        let both = counts::expected(ours).into_iter();
-        for ((field, our_range), (_, their_range)) in both.zip(counts::expected(built_in)) {
+        for (field, _) in counts::expected(ours) {
             let is_comparable = match field {
-                "updatedReplicas" | "updatedNumberScheduled" => have_same_template,
+                "updatedReplicas" => have_same_template,
+                "updatedNumberScheduled" => have_same_template && !has_node_with_two_pods(ours),
+                "numberReady" | "numberAvailable" | "numberUnavailable" => {
+                    !has_node_with_two_pods(ours)
+                }
+                "unavailableReplicas" => !is_waiting_to_recreate(ours),
                 "currentReplicas" => have_same_past,
                 _ => true,
             };
-            // It is chance which of two equally old Pods counts for a node.
-            let is_certain = our_range.count() == 1 && their_range.count() == 1;
             let [our_count, their_count] =
                 [ours, built_in].map(|side| counts::reported(side, field));
             ensure!(
-                our_count == their_count || !is_comparable || !is_certain,
+                our_count == their_count || !is_comparable,
                 "with the same Pods, our {field} is {our_count} and the built-in's is {their_count}"
             );
         }
@@ -74,6 +76,16 @@ impl Referee {
         let is_complete = ours.is_complete() && ours.spec()["paused"] != true;
         self.have_same_past = are_alike && (self.have_same_past || is_complete);
     }
+}
+
+/// The built-in then goes by the older Pod alone.
+fn has_node_with_two_pods(side: &Snapshot) -> bool {
+    (side.wanted_nodes.iter()).any(|node| side.words_at(*node).len() > 1)
+}
+
+/// The built-in then reports no replica as unavailable.
+fn is_waiting_to_recreate(side: &Snapshot) -> bool {
+    side.spec()["strategy"]["type"] == "Recreate" && counts::terminating(side) > 0
 }
 
 /// They differ after an edit that the built-in has refused.

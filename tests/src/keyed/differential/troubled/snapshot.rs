@@ -127,6 +127,11 @@ impl Snapshot {
         &self.object.data["status"]
     }
 
+    pub fn is_ours(&self) -> bool {
+        let types = self.object.types.as_ref();
+        types.is_some_and(|types| types.kind.starts_with("My"))
+    }
+
     pub fn version(&self) -> Version {
         let pods = self.pods.iter().map(|pod| pod.version.clone());
         (self.object.metadata.generation, pods.collect())
