@@ -100,7 +100,16 @@ fn can_remember_alike(ours: &Snapshot, built_in: &Snapshot) -> bool {
     let differ_by_design = ours.kind == Kind::StatefulSet
         && (ours.spec()["updateStrategy"]["type"] == "OnDelete"
             || ours.status()["currentRevision"].is_null());
-    have_same_template(ours, built_in) && !differ_by_design
+    have_same_template(ours, built_in) && !differ_by_design && !may_have_missed_a_rollout(built_in)
+}
+
+/// Under `Recreate`, a built-in Deployment now and then keeps the condition of its last complete rollout,
+/// although no Pod of the new one has ever worked.
+fn may_have_missed_a_rollout(built_in: &Snapshot) -> bool {
+    built_in.spec()["strategy"]["type"] == "Recreate"
+        && built_in.spec()["replicas"] != 0
+        && built_in.working() == 0
+        && state(built_in, "Progressing") == Some(("True", "NewReplicaSetAvailable"))
 }
 
 /// A condition's status and reason. Timing decides among the three reasons of a rollout under way.
