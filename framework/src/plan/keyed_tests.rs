@@ -248,6 +248,19 @@ fn key_comes_back_in_its_own_revision_until_the_rollout_reaches_it() {
 }
 
 #[test]
+fn only_keys_that_had_no_child_yet_count_as_new_when_a_rollout_begins() {
+    for (before, step) in [("N N N", "create 1o 2n"), ("N - -", "create 1n 2n")] {
+        let (mut earlier, mut seen) = (snapshot(before), snapshot("O - -"));
+        first_step("", &mut earlier);
+        seen.shares = StoredShares {
+            made_for: OLD,
+            ..earlier.shares
+        };
+        assert_eq!(first_step("", &mut seen), step, "{before}");
+    }
+}
+
+#[test]
 fn key_keeps_its_revision_while_its_child_has_an_altered_label() {
     let mut shares = StoredShares {
         made_for: OLD,

@@ -39,12 +39,14 @@ pub(super) struct Quota {
     pub count: usize,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Condition {
-    Unready,
+    LongUnready,
+    /// Such a child is more likely to work again than one that has long been unready.
+    BrieflyUnready,
     /// Such a child does serve, and a longer `minReadySeconds` can make all children such at once.
     ReadyButUnavailable,
-    /// Either of those.
+    /// Any of those.
     Unavailable,
     Available,
 }
@@ -52,7 +54,8 @@ pub(super) enum Condition {
 impl Condition {
     fn is_met_by(self, traits: Traits) -> bool {
         match self {
-            Self::Unready => !traits.ready,
+            Self::LongUnready => !traits.ready && traits.long_unready,
+            Self::BrieflyUnready => !traits.ready && !traits.long_unready,
             Self::ReadyButUnavailable => traits.ready && !traits.available,
             Self::Unavailable => !traits.available,
             Self::Available => traits.available,
@@ -185,13 +188,18 @@ impl<V> Pool<'_, V> {
         }
         for &revision in &outdated {
             give_up(&mut retreat, revision, holdings[revision].missing());
-            let unready = self.removable(revision, Condition::Unready);
-            let count = at_risk[revision] + give_up(&mut retreat, revision, unready);
-            retreat.children.push(Quota {
-                revision,
-                condition: Condition::Unready,
-                count,
-            });
+            for (condition, given_up) in [
+                (Condition::LongUnready, 0),
+                (Condition::BrieflyUnready, at_risk[revision]),
+            ] {
+                let most = self.removable(revision, condition);
+                let count = given_up + give_up(&mut retreat, revision, most);
+                retreat.children.push(Quota {
+                    revision,
+                    condition,
+                    count,
+                });
+            }
         }
         for (condition, mut budget) in [
             (
@@ -271,7 +279,7 @@ impl<V> Pool<'_, V> {
         let over_ceiling = places.saturating_sub(self.ceiling().saturating_add(going));
         let excess = wanted.active.saturating_sub(wanted.kept);
 
-        let unready = outdated.partition_point(|quota| quota.condition == Condition::Unready);
+        let unready = outdated.partition_point(|it| it.condition < Condition::ReadyButUnavailable);
         let unavailable = Quota::wanted(Condition::Unavailable, excess.max(over_ceiling));
         let budget = self.above_floor(|it| it.available);
         let mut all = outdated;

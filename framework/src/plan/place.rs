@@ -54,6 +54,8 @@ pub(super) struct Place<'a, V> {
     pub revision: Option<RevisionIndex>,
     /// The same, as a restarted controller would find it if the key's child were lost.
     pub stored_revision: Option<RevisionIndex>,
+    /// Whether it has had a child, or is an ordinal or the like before one that has.
+    pub has_started: bool,
     /// Whether the strategy keeps the rollout away from it.
     pub is_held: bool,
     pub is_available: bool,
@@ -65,33 +67,32 @@ impl<'a, V> Situation<'a, V> {
         let mut by_key = self.holders_by_key();
         let wanted = &self.keyed.wanted;
         let last_filled = wanted.iter().rposition(|key| by_key.contains_key(key));
-        let earlier = &self.rollout.revisions[self.seen.shares.made_for];
-        let are_earlier_keys_known = earlier.keys.is_some();
         let place = |(position, key): (usize, &'a Name)| {
             let holders = by_key.remove(key).unwrap_or_default();
             let is_gap = self.keyed.fixes_names && Some(position) < last_filled;
-            let existed = is_gap || are_earlier_keys_known || !holders.is_empty();
-            self.place(position, key, holders, existed)
+            let has_started =
+                is_gap || !holders.is_empty() || self.seen.shares.shares.has_started(key);
+            self.place(position, key, holders, has_started)
         };
         let places = wanted.iter().enumerate().map(place).collect();
         (places, by_key)
     }
 
-    /// A key has `existed` if it has a child, is an ordinal or the like before one that has, or follows
-    /// from the earlier template. Any other may just have been added.
     fn place(
         &self,
         position: usize,
         key: &'a Name,
         holders: Holders<'a, V>,
-        existed: bool,
+        has_started: bool,
     ) -> Place<'a, V> {
         let (rollout, stored) = (self.rollout, &self.seen.shares);
         let mut active = holders.active.iter().copied();
         let old = active.clone().find(|child| child.traits.is_outdated());
         let new = active.find(|child| !child.traits.is_outdated());
 
-        // A key that is in no range was on the revision that was wanted when the ranges were stored.
+        // A key that is in no range was on the revision that was wanted when the ranges were stored, unless
+        // it has been added since. Where keys follow from the template, the earlier one tells which it had.
+        let existed = has_started || rollout.revisions[stored.made_for].keys.is_some();
         let stored_revision = match stored.shares.revision_of(key) {
             Some(id) => rollout.index_of(id),
             None => existed.then_some(stored.made_for),
@@ -120,6 +121,7 @@ impl<'a, V> Situation<'a, V> {
             new,
             revision,
             stored_revision,
+            has_started,
             is_held: is_partitioned || matches!(rollout.mode, Mode::OnDelete | Mode::Paused),
             is_available: holders.active.iter().any(|child| self.is_available(child)),
             holders,

@@ -68,6 +68,7 @@ fn each_mode_takes_the_step_that_its_limits_allow() {
         (ROLLING, 3, "ooon", "done"),
         (ROLLING, 3, "OOoN", "remove 1 of o"),
         (ROLLING, 3, "OOob", "remove 1 of b"),
+        (ROLLING, 3, "OolN", "remove 1 of l"),
         (ROLLING, 3, "uuun", "done"),
         (ROLLING, 3, "O", "create oon"),
         (ROLLING, 3, "U", "create nnn"),

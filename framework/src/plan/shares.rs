@@ -30,6 +30,10 @@ pub(crate) struct Shares {
     /// Once its child is lost, nothing else tells such a key from one that is still to be started.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tried: Vec<String>,
+    /// The first and the last of the wanted keys that have had a child. When a rollout begins, nothing else
+    /// tells a key that has just lost its child from one that has just been added.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started: Option<[String; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +99,12 @@ impl Shares {
         compare_keys(&range.first, key)
             .is_le()
             .then_some(&*range.revision)
+    }
+
+    pub(super) fn has_started(&self, key: &str) -> bool {
+        self.started.as_ref().is_some_and(|[first, last]| {
+            compare_keys(first, key).is_le() && compare_keys(key, last).is_le()
+        })
     }
 
     /// The IDs of the revisions that have any place.

@@ -196,13 +196,14 @@ impl<V> Snapshot<V> {
         self.count(counts) - at_risk.filter(|it| counts(it.class())).count()
     }
 
-    /// A member's traits, except that one with an unconfirmed removal counts as not even ready. It has
+    /// A member's traits, except that one with an unconfirmed removal counts as just turned unready. It has
     /// spent its share of the budget already, so removing it again costs nothing.
     pub(super) fn cautious_traits(&self, member: &Member<V>) -> Traits {
         let is_at_risk = self.unconfirmed_deletes.contains_key(member.name());
         Traits {
             ready: member.traits.ready && !is_at_risk,
             available: member.traits.available && !is_at_risk,
+            long_unready: member.traits.long_unready && !is_at_risk,
             ..member.traits
         }
     }

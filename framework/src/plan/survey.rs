@@ -86,8 +86,12 @@ impl<'a, V> Survey<'a, V> {
             let is_kept = !place.old.is_some_and(|old| is_given_up(place, old));
             place.revision.filter(|_| is_kept)
         };
+        let started = self.started_keys();
         if self.places.iter().all(|place| revision_of(place).is_none()) {
-            return Shares::default();
+            return Shares {
+                started,
+                ..Shares::default()
+            };
         }
         let keys = self.places.iter().map(|place| {
             // A child whose label was altered cannot be made again, but the one before it can.
@@ -106,8 +110,17 @@ impl<'a, V> Survey<'a, V> {
         let tried = self.places.iter().filter(is_tried).take(MAX_TRIED_KEYS);
         Shares {
             tried: tried.map(|place| place.key.to_string()).collect(),
+            started,
             ..Shares::of_keys(keys.collect())
         }
+    }
+
+    fn started_keys(&self) -> Option<[String; 2]> {
+        let started = self.places.iter().filter(|place| place.has_started);
+        let keys = started.map(|place| &**place.key);
+        let first = keys.clone().min_by(|a, b| compare_keys(a, b))?;
+        let last = keys.max_by(|a, b| compare_keys(a, b))?;
+        Some([first.into(), last.into()])
     }
 
     fn run(&mut self) {

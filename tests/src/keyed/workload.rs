@@ -3,7 +3,10 @@
 use std::ops::Deref;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use k8s_openapi::{
+    api::core::v1::{PersistentVolumeClaim, Pod},
+    jiff::{SignedDuration, Timestamp},
+};
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch},
@@ -170,6 +173,20 @@ impl Workload {
         let annotations = json!({ PodBehavior::KEY: behavior.as_str() });
         let patch = json!({ "metadata": { "annotations": annotations } });
         self.patch_pod(&pod.name_any(), patch).await.map(drop)
+    }
+
+    /// Leaves the Pod as it is ten minutes after its node has stopped answering.
+    pub async fn lose_node_of(&self, name: &str, uid: &str) -> kube::Result<Pod> {
+        let params = Default::default();
+        let annotations = json!({ PodBehavior::KEY: PodBehavior::Manual.as_str() });
+        let patch = json!({ "metadata": { "uid": uid, "annotations": annotations } });
+        self.pods.patch(name, &params, &Patch::Merge(patch)).await?;
+
+        let since = format!("{:.0}", Timestamp::now() - SignedDuration::from_mins(10));
+        let unready = json!({ "type": "Ready", "status": "False", "lastTransitionTime": since });
+        let patch = json!({ "metadata": { "uid": uid }, "status": { "conditions": [unready] } });
+        let patch = Patch::Strategic(patch);
+        self.pods.patch_status(name, &params, &patch).await
     }
 
     /// Waits until this very Pod is gone or has failed.

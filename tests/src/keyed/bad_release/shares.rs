@@ -1,6 +1,8 @@
 //! Each revision's share is stored, so it outlasts the controller, and no Pod goes before it is.
 
 use anyhow::Result;
+use kube::ResourceExt;
+use serde_json::json;
 use workload_sdk::pod::PodFacts;
 use workload_sdk_testkit::{
     PodBehavior, eventually,
@@ -10,7 +12,7 @@ use workload_sdk_testkit::{
 use super::{
     assert_no_pod_came_or_went, cases::Case, fewest_ready, lose, most_of, release::Release, uids,
 };
-use crate::{keyed::workload::condition, support::History};
+use crate::{keyed::workload::condition, rollouts::template, support::History};
 
 fn writes_of_shares(release: &Release) -> RuleBuilder {
     let patches = release.proxy.on(Verb::Patch, "controllerrevisions");
@@ -147,4 +149,45 @@ async fn shares_that_commit_after_a_rollback_cost_no_pod(case: Case) -> Result<(
         release.heals(&pod).await?;
     }
     Ok(())
+}
+
+test_on!(last_pods_that_are_lost_just_as_the_template_changes_come_back_as_they_were:
+    my_ordered_set, my_parallel_set, my_daemon_set);
+async fn last_pods_that_are_lost_just_as_the_template_changes_come_back_as_they_were(
+    case: Case,
+) -> Result<()> {
+    let mut release = Release::start(case).await?;
+    release.controller = None;
+    for pod in &release.own_pods().await?[1..] {
+        lose(&release, pod).await?;
+    }
+    release.set_image("broken").await?;
+    release.start_controller();
+    release.gets_stuck().await
+}
+
+test_on!(scaling_up_from_nothing_with_a_new_template_starts_no_old_pod:
+    deployment, parallel_set, my_deployment, my_ordered_set, my_parallel_set);
+async fn scaling_up_from_nothing_with_a_new_template_starts_no_old_pod(case: Case) -> Result<()> {
+    let release = Release::start(case).await?;
+    release.edit(json!({ "replicas": 0 })).await?;
+    release.has("").await?;
+    release.another_pass().await?;
+
+    let history = History::from_now(&release).await?;
+    let edit = json!({ "replicas": 4, "template": template("v2") });
+    release.edit(edit).await?;
+    release.rolls_out("v2").await?;
+    assert_eq!(most_of("v1", &history.states(&release).await?), 0);
+    Ok(())
+}
+
+test_on!(pod_whose_revision_label_was_altered_comes_back_as_it_was: my_parallel_set, my_daemon_set);
+async fn pod_whose_revision_label_was_altered_comes_back_as_it_was(case: Case) -> Result<()> {
+    let release = Release::stuck(case).await?;
+    let pod = release.first_of("v1").await?;
+    let altered = json!({ "metadata": { "labels": { "controller-revision-hash": "altered" } } });
+    release.patch_pod(&pod.name_any(), altered).await?;
+    release.another_pass().await?;
+    release.heals(&pod).await
 }

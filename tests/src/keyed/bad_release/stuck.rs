@@ -1,11 +1,21 @@
 //! Everyday trouble while a rollout is stuck on an image that never gets ready.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use kube::ResourceExt;
 use serde_json::json;
 use workload_sdk_testkit::PodBehavior;
 
-use super::{cases::Case, fewest_ready, most_of, release::Release, uids};
-use crate::support::History;
+use super::{
+    cases::{self, Case},
+    fewest_ready, most_of,
+    release::Release,
+    uids,
+};
+use crate::{
+    keyed::{is_active, key},
+    rollouts::rolling,
+    support::History,
+};
 
 test_on!(old_pods_that_fail_their_probe_for_a_while_all_stay:
     deployment, ordered_set, parallel_set,
@@ -108,5 +118,53 @@ async fn pod_that_is_lost_while_paused_comes_back_as_it_was(case: Case) -> Resul
     for image in ["v1", "broken"] {
         release.heals(&release.first_of(image).await?).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn pod_on_a_lost_node_goes_before_one_that_has_just_failed_its_probe() -> Result<()> {
+    let case = cases::my_deployment().with(json!({ "strategy": rolling(0, 1) }));
+    let release = Release::start(case).await?;
+    let old = release.own_pods().await?;
+    // The ranker prefers the others, so only the time can tell against this one.
+    let lost = &old[0];
+    let costly = json!({ "controller.kubernetes.io/pod-deletion-cost": "100" });
+    let costly = json!({ "metadata": { "annotations": costly } });
+    release.patch_pod(&lost.name_any(), costly).await?;
+    let uid = lost.uid().unwrap_or_default();
+    release.lose_node_of(&lost.name_any(), &uid).await?;
+    for pod in &old[1..] {
+        release.set_behavior(pod, PodBehavior::Unready).await?;
+    }
+    release.reports(|status| release.ready(status) == 0).await?;
+
+    release.set_image("broken").await?;
+    release.has("broken? v1- v1? v1? v1?").await?;
+    let mut staying = release.pods_of("v1").await?;
+    staying.retain(is_active);
+    assert_eq!(uids(&staying), uids(&old[1..]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn second_broken_template_spares_the_unready_old_daemon_beside_the_first() -> Result<()> {
+    let release = Release::stuck(cases::my_surging_daemon_set()).await?;
+    let broken = release.first_of("broken").await?;
+    let beside_it = async || {
+        let old = release.pods_of("v1").await?.into_iter();
+        let mut beside = old.filter(|pod| key(pod) == key(&broken));
+        beside.next().context("the node has no old Pod")
+    };
+    // Of two Pods that are otherwise alike the older stays, so the good one is made the younger.
+    while beside_it().await?.creation_timestamp() <= broken.creation_timestamp() {
+        release.heals(&beside_it().await?).await?;
+    }
+    let old = beside_it().await?;
+    release.set_behavior(&old, PodBehavior::Unready).await?;
+    release.reports(|status| release.ready(status) == 3).await?;
+
+    release.set_image("broken-too").await?;
+    release.has("broken-too? v1 v1 v1 v1?").await?;
+    assert_eq!(beside_it().await?.uid(), old.uid());
     Ok(())
 }

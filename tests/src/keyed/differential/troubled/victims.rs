@@ -5,7 +5,6 @@
 
 use anyhow::Result;
 use fastrand::Rng;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::api::{DeleteParams, Patch, Preconditions};
 use serde_json::json;
 use workload_sdk_testkit::PodBehavior;
@@ -108,18 +107,8 @@ pub async fn delete(side: &Workload, pod: &PodState) -> Result<()> {
     unless_gone(side.pods.delete(&pod.name, &params).await)
 }
 
-/// Leaves the Pod as it is ten minutes after its node has stopped answering.
 pub async fn lose(side: &Workload, pod: &PodState) -> Result<()> {
-    set_behavior(side, pod, PodBehavior::Manual).await?;
-    let since = format!("{:.0}", Timestamp::now() - SignedDuration::from_mins(10));
-    let unready = json!({ "type": "Ready", "status": "False", "lastTransitionTime": since });
-    let patch = json!({ "metadata": { "uid": pod.uid }, "status": { "conditions": [unready] } });
-    let patch = Patch::Strategic(patch);
-    unless_gone(
-        side.pods
-            .patch_status(&pod.name, &Default::default(), &patch)
-            .await,
-    )
+    unless_gone(side.lose_node_of(&pod.name, &pod.uid).await)
 }
 
 /// Lets the Pod behave as its template says.
