@@ -114,17 +114,8 @@ pub(crate) async fn compare_new<O, V: View<Resource: Serialize>>(
     let [a, b] = objects.map(serde_json::to_value);
     let (a, b) = (a.map_err(Error::other)?, b.map_err(Error::other)?);
     if is_pod::<V>() {
-        let images = |pod: &Value| {
-            let containers = pod["spec"]["containers"].as_array().cloned();
-            Vec::from_iter(
-                containers
-                    .into_iter()
-                    .flatten()
-                    .map(|it| it["image"].clone()),
-            )
-        };
         // This spares the usual release any question.
-        if images(&a) != images(&b) {
+        if !images(&a).eq(images(&b)) {
             return Ok(Likeness::Different);
         }
         // A template meets no admission, which could hide a difference or add one.
@@ -139,6 +130,11 @@ pub(crate) async fn compare_new<O, V: View<Resource: Serialize>>(
         Ok(stored.map(|it| json!([inherited_by_child(&it), body_of(it)])))
     };
     likeness::<V>(futures::join!(stored(objects[0]), stored(objects[1])))
+}
+
+fn images(pod: &Value) -> impl Iterator<Item = &Value> {
+    let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
+    containers.map(|container| &container["image"])
 }
 
 type Answer = Result<Option<Value>, ApiError>;

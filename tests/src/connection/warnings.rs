@@ -38,32 +38,13 @@ async fn dropped_field_is_logged_once_and_shown_on_each_owner() -> Result<()> {
 async fn warning_that_quotes_an_environment_value_is_masked_in_the_log() -> Result<()> {
     const SECRET: &str = "correct-horse-battery";
     let scene = Scene::new("quoting").await?;
-    let object = |kind, spec| {
-        json!({
-            "apiVersion": "admissionregistration.k8s.io/v1",
-            "kind": kind, "metadata": { "name": scene.namespace }, "spec": spec,
-        })
-    };
-    let policy = json!({
-        "matchConstraints": {
-            "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": scene.namespace } },
-            "resourceRules": [{
-                "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE", "UPDATE"],
-            }],
-        },
-        "validations": [{
-            "expression": "false",
-            "messageExpression": "'weak password ' + object.spec.containers[0].env[0].value",
-        }],
+    let validation = json!({
+        "expression": "false",
+        "messageExpression": "'weak password ' + object.spec.containers[0].env[0].value",
     });
-    let binding = json!({ "policyName": scene.namespace, "validationActions": ["Warn"] });
-    for object in [
-        object("ValidatingAdmissionPolicy", policy),
-        object("ValidatingAdmissionPolicyBinding", binding),
-    ] {
-        let apply = scene.cluster.kubectl(["apply", "-f", "-"]);
-        apply.stdin(object.to_string()).await?;
-    }
+    scene
+        .add_policy("pods", &["CREATE", "UPDATE"], validation, "Warn")
+        .await?;
     let env = json!([{ "name": "PASSWORD", "value": SECRET }]);
     let mut probe = pod("probe", "probe");
     probe["spec"]["containers"][0]["env"] = env.clone();

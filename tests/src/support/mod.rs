@@ -3,6 +3,7 @@
 mod author;
 mod helm;
 mod history;
+mod policy;
 mod roles;
 mod running;
 mod scene;

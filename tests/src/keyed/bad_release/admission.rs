@@ -21,27 +21,10 @@ pub async fn fill_quota(scene: &Scene, resource: &str, used: usize) -> Result<()
 
 /// Adds a policy, named after the namespace, that new objects of `resource` must meet this CEL `rule`.
 pub async fn require(scene: &Scene, resource: &str, rule: &str) -> Result<()> {
-    let name = &scene.namespace;
-    let policy = json!({
-        "matchConstraints": {
-            "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": name } },
-            "resourceRules": [{ "apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": ["CREATE"] }],
-        },
-        "validations": [{ "expression": rule, "message": DENIED }],
-    });
-    let binding = json!({ "policyName": name, "validationActions": ["Deny"] });
-    for (kind, spec) in [
-        ("ValidatingAdmissionPolicy", policy),
-        ("ValidatingAdmissionPolicyBinding", binding),
-    ] {
-        let object = json!({
-            "apiVersion": "admissionregistration.k8s.io/v1",
-            "kind": kind, "metadata": { "name": name }, "spec": spec,
-        });
-        let apply = scene.cluster.kubectl(["apply", "-f", "-"]);
-        apply.stdin(object.to_string()).await?;
-    }
-    Ok(())
+    let validation = json!({ "expression": rule, "message": DENIED });
+    scene
+        .add_policy(resource, &["CREATE"], validation, "Deny")
+        .await
 }
 
 /// Waits until an object of this core `kind` and `spec` is denied, with `cause` in the message.
