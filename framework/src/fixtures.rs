@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     PodView,
-    object::{Decoder, Entry},
+    api::object::{Decoder, Entry},
     ownership::Claimant,
 };
 

@@ -20,27 +20,25 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+mod api;
 pub mod children;
 mod client;
 mod clock;
-mod conditions;
 mod controller;
 mod delay;
 pub mod dependents;
-mod error;
 #[cfg(test)]
 mod fixtures;
 mod informer;
 pub mod manifests;
-mod object;
 pub mod ownership;
 mod plan;
 pub mod pod;
+mod ranker;
 pub mod ranking;
 mod revisions;
 pub mod rollout;
 mod runtime;
-pub mod selector;
 mod telemetry;
 mod tracking;
 
@@ -49,18 +47,20 @@ pub use kube;
 pub use prometheus;
 pub use schemars;
 
+pub use api::{
+    conditions::{Condition, Conditions},
+    error::Error,
+    object::{Child, DataDigest, DecodeError, Meta, MetadataView, State, View},
+    selector::{self, Filter, Selector, SelectorError},
+};
 pub use children::Children;
 pub use client::Connection;
-pub use conditions::{Condition, Conditions};
-pub use controller::{Action, AnyOwner, ChildScope, Context, Controller, Owner};
-pub use error::Error;
-pub use object::{Child, DataDigest, DecodeError, Meta, MetadataView, State, View};
+pub use controller::{Action, ChildScope, Context, Controller, Owner};
 pub use pod::PodView;
-pub use ranking::DeletionRanker;
+pub use ranker::DeletionRanker;
 #[cfg(feature = "cli")]
 pub use runtime::Cli;
 pub use runtime::{Addresses, Manager, Options, RunError};
-pub use selector::{Filter, Selector, SelectorError};
 pub use telemetry::{LogFormat, Telemetry, TelemetryError};
 
 /// Any error that an author's code returns to the framework.

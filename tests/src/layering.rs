@@ -12,17 +12,14 @@ use std::{
 use syn::{Attribute, Item, ItemUse, UseTree, Visibility, visit::Visit};
 
 /// Each of the framework's top-level modules may import only from those before it.
-const LAYERS: [&str; 21] = [
+const LAYERS: [&str; 19] = [
     "telemetry",
     "clock",
     "delay",
-    "selector",
-    "object",
+    "api",
     "manifests",
-    "error",
-    "conditions",
     "ownership",
-    "ranking",
+    "ranker",
     "plan",
     "client",
     "informer",
@@ -34,6 +31,7 @@ const LAYERS: [&str; 21] = [
     "pod",
     "controller",
     "runtime",
+    "ranking",
 ];
 
 /// The segments of a path. For a module, they start below the crate's root.

@@ -10,7 +10,7 @@ use super::{
     handle::Children,
     template::{Recipe, Template},
 };
-use crate::{Error, View, object::noun, ownership::Draft, tracking::Reservation};
+use crate::{Error, View, api::object::noun, ownership::Draft, tracking::Reservation};
 
 /// What sets one key's child apart from the others.
 pub(crate) trait PerKey<K>: Sync {

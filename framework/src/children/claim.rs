@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     Error, Meta, View,
+    api::object::{Edit, Name, is_namespaced, noun},
     client::Attempt,
-    object::{Edit, Name, is_namespaced, noun},
     tracking::Intent,
 };
 

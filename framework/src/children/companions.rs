@@ -22,9 +22,9 @@ use super::{
 };
 use crate::{
     Error, Meta, Selector, View,
+    api::object::{Edit, Entry, Name, noun},
     client::Attempt,
     informer::Source,
-    object::{Edit, Entry, Name, noun},
     ownership::Draft,
     tracking::{Intent, Purpose},
 };

@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     Child, Error, Meta, View,
+    api::object::{Entry, Name, noun},
     client::ApiError,
     informer::Source,
-    object::{Entry, Name, noun},
     ownership::{Draft, generate_name},
     tracking::{NAMESPACE_TERMINATING, Purpose, Reservation},
 };

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Child, Error, Meta, State, View,
-    object::noun,
+    api::object::noun,
     tracking::{NAMESPACE_TERMINATING, Permit, Purpose},
 };
 

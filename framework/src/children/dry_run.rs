@@ -17,12 +17,12 @@ use super::{
 };
 use crate::{
     Error, Selector, View,
-    client::{ApiError, dry_run},
-    object::{
+    api::object::{
         Name, Uid,
         comparable::{add_missing_volumes, body_of},
         noun,
     },
+    client::{ApiError, dry_run},
     ownership::{Draft, derive_name, generate_name},
     tracking::{NAMESPACE_TERMINATING, Purpose, Reservation, write_pause},
 };

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::{handle::Children, write::words_for};
 use crate::{
     Child, Error, View,
+    api::object::{Edit, Entry, Style},
     client::Attempt,
-    object::{Edit, Entry, Style},
     ownership::CONFLICT_RETRIES,
     tracking::Intent,
 };

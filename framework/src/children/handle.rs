@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Child, Error, Meta, Selector, State, View,
-    object::{Entry, Name, noun},
+    api::object::{Entry, Name, noun},
     ownership::Claimant,
     tracking::{ConfirmedWrite, Observed, OwnerState, observe},
 };

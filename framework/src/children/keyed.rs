@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{create_checks::has_failed, handle::Children, naming::Naming, policy::Policy};
 use crate::{
     Error, View,
-    object::{Entry, Name},
+    api::object::{Entry, Name},
     ownership::derive_name,
     plan::KeyHistory,
     tracking::{Purpose, Reservation},

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     Error, Meta, View,
+    api::object::{Entry, Key, Name, check_name, is_namespaced, noun},
     informer::Source,
-    object::{Entry, Key, Name, check_name, is_namespaced, noun},
     ownership::Claimant,
     telemetry::ChildMetrics,
     tracking::{Cache, OwnerState},

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     State, View,
-    object::{Entry, Name},
+    api::object::{Entry, Name},
     ownership::{Claimant, Decision},
     tracking::{Cursor, Reservation},
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     Child, View,
-    object::{Entry, Name},
+    api::object::{Entry, Name},
     ownership::Claimant,
 };
 

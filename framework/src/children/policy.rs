@@ -4,7 +4,7 @@ use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 
 use super::naming::Naming;
 use crate::{
-    BoxError, Child, DeletionRanker, Selector, State, View, object::Entry, plan::Traits,
+    BoxError, Child, DeletionRanker, Selector, State, View, api::object::Entry, plan::Traits,
     tracking::Intent,
 };
 

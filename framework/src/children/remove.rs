@@ -3,8 +3,8 @@
 use super::handle::Children;
 use crate::{
     Child, Error, Meta, View,
+    api::object::{Edit, Entry, noun},
     client::Attempt,
-    object::{Edit, Entry, noun},
     ownership::CONFLICT_RETRIES,
     tracking::Intent,
 };

@@ -8,9 +8,9 @@ use super::{
 };
 use crate::{
     Child, Error, State, View,
-    object::{Entry, noun},
+    api::object::{Entry, noun},
     plan::{Outcome, Role},
-    ranking::Victim,
+    ranker::Victim,
     tracking::DRAIN_POLL,
 };
 

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     Child, Error, Meta, View,
+    api::object::{Edit, Entry, noun},
     client::{ApiError, Attempt, Objects},
-    object::{Edit, Entry, noun},
     ownership::{Claimant, Claimed, Decision},
     tracking::Intent,
 };

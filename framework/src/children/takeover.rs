@@ -17,12 +17,12 @@ use super::{
 };
 use crate::{
     Child, DecodeError, Error, View,
-    client::{ApiError, fetch},
-    object::{
+    api::object::{
         Entry, Uid,
         comparable::{as_when_new, body_of, without_pod_defaults},
         noun,
     },
+    client::{ApiError, fetch},
     plan::MAX_PER_CALL,
 };
 

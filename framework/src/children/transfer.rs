@@ -6,8 +6,8 @@ use tokio::sync::OnceCell;
 use super::write::words_for;
 use crate::{
     Error, Meta, View,
+    api::object::{Decoder, Edit, Encoded, Entry, noun},
     client::{ApiError, Attempt, fetch},
-    object::{Decoder, Edit, Encoded, Entry, noun},
     ownership::{CONFLICT_RETRIES, Claimant, Decision},
     tracking::Intent,
 };

@@ -7,9 +7,9 @@ use tokio::time::Instant;
 use super::handle::Children;
 use crate::{
     Error, Meta, View,
+    api::object::{Edit, Entry, noun},
     client::{ApiError, Attempt},
     informer::Source,
-    object::{Edit, Entry, noun},
     tracking::{Intent, write_pause},
 };
 

@@ -10,7 +10,7 @@ use kube::{Client, client::Body, core::Status};
 use super::format::status_in;
 use crate::{
     DecodeError, Error,
-    error::{describe, safe_cause, status},
+    api::error::{describe, safe_cause, status},
 };
 
 type Request = http::Request<Vec<u8>>;

@@ -4,7 +4,7 @@ use kube::{Client, Resource, api::PostParams};
 use serde_json::Value;
 
 use super::{ApiError, fetch};
-use crate::{DecodeError, error::status::exceeds_quota};
+use crate::{DecodeError, api::error::status::exceeds_quota};
 
 /// The object as it would be stored, after defaults and admission.
 ///

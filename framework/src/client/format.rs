@@ -13,7 +13,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
     DecodeError, View,
-    object::{
+    api::object::{
         Encoded,
         protobuf::{Time, text},
     },

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     DecodeError, Filter, Meta, View,
-    object::{Decoder, Edit, Encoded, Entry, Key, Style, json_as_yaml},
+    api::object::{Decoder, Edit, Encoded, Entry, Key, Style, json_as_yaml},
 };
 
 /// What came of a write that was meant for one version of an object.

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 use serde_json::Value;
 
-use crate::object::{Encoded, protobuf::text};
+use crate::api::object::{Encoded, protobuf::text};
 
 /// Anything shorter is no secret, and would match all over a message.
 const SHORTEST_SECRET: usize = 4;

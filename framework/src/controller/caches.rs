@@ -10,12 +10,12 @@ use futures::{FutureExt, future::BoxFuture};
 use kube::Resource;
 use tokio::task::JoinSet;
 
-use super::{environment::Environment, error::StartError, owner::AnyOwner};
+use super::{environment::Environment, error::StartError, owner::Owner};
 use crate::{
     Filter, View,
+    api::object::{Name, check_name, is_namespaced},
     client::Objects,
     informer::{FirstListError, Reflector, SyncGate},
-    object::{Name, check_name, is_namespaced},
     tracking::{Cache, new_cache},
 };
 
@@ -61,7 +61,7 @@ impl<'a> Caches<'a> {
     }
 
     /// A cache keeps one state for each owner, so only one controller of a kind may write through it.
-    pub(super) fn for_children<O: AnyOwner, V: View>(
+    pub(super) fn for_children<O: Owner, V: View>(
         &mut self,
         controller: &str,
         filter: &Filter,

@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use kube::Resource;
 
-use crate::object::Key;
+use crate::api::object::Key;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Cause {

@@ -5,9 +5,9 @@ use std::{any::Any, sync::Arc};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 
-use super::{cause::Cause, lines::Priority, owner::AnyOwner, queue::Queue};
+use super::{cause::Cause, lines::Priority, owner::Owner, queue::Queue};
 use crate::{
-    Error, Meta, Selector, SelectorError, View, children::ChildKind, object::Key,
+    Error, Meta, Selector, SelectorError, View, api::object::Key, children::ChildKind,
     ownership::Claimant, tracking::Wake,
 };
 
@@ -41,7 +41,7 @@ pub(super) struct ChildView<O, V> {
     pub is_for_dependents: bool,
 }
 
-impl<O: AnyOwner, V: View> AnyChildView<O> for ChildView<O, V> {
+impl<O: Owner, V: View> AnyChildView<O> for ChildView<O, V> {
     fn kind(&self) -> Arc<dyn Any + Send + Sync> {
         self.kind.clone()
     }

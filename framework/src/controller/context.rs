@@ -9,12 +9,12 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{Client, core::object::HasStatus};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{owner::AnyOwner, pass::Pass};
+use super::{owner::Owner, pass::Pass};
 use crate::{
     Child, Children, Error, View,
+    api::object::{Entry, Key, is_namespaced},
     children::{ChildKind, Pass as _},
     dependents::Dependents,
-    object::{Entry, Key, is_namespaced},
     tracking::Cache,
 };
 
@@ -33,7 +33,7 @@ impl<O> Clone for Context<O> {
     }
 }
 
-impl<O: AnyOwner> std::fmt::Debug for Context<O> {
+impl<O: Owner> std::fmt::Debug for Context<O> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Context")
             .field("owner", &self.owner.meta().name)
@@ -41,7 +41,7 @@ impl<O: AnyOwner> std::fmt::Debug for Context<O> {
     }
 }
 
-impl<O: AnyOwner> Context<O> {
+impl<O: Owner> Context<O> {
     pub(super) fn new(pass: Arc<Pass<O>>, owner: Arc<O>) -> Self {
         Self { pass, owner }
     }

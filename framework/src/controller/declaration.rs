@@ -13,7 +13,7 @@ use super::{
     action::Action,
     child_views::Select,
     context::Context,
-    owner::{AnyOwner, ChildScope},
+    owner::{ChildScope, Owner},
     subscriptions::{self, Subscription},
     worker::Reconciler,
 };
@@ -39,7 +39,7 @@ use crate::{
 /// let controller = Controller::new(reconcile).claims::<PodView>(|_| "app=web".parse());
 /// ```
 #[must_use = "a controller runs only once it is given to a Manager"]
-pub struct Controller<O: AnyOwner> {
+pub struct Controller<O: Owner> {
     pub(super) name: String,
     pub(super) reconciler: Reconciler<O>,
     pub(super) subscriptions: Vec<Subscription<O>>,
@@ -49,7 +49,7 @@ pub struct Controller<O: AnyOwner> {
     pub(super) finalizer: Option<String>,
 }
 
-impl<O: AnyOwner> Controller<O> {
+impl<O: Owner> Controller<O> {
     /// Calls `reconcile` whenever an owner or one of its children changes, once at a time for
     /// each owner. A closure can bring state of its own.
     ///
@@ -203,7 +203,7 @@ impl<O: AnyOwner> Controller<O> {
     }
 }
 
-impl<O: AnyOwner> std::fmt::Debug for Controller<O> {
+impl<O: Owner> std::fmt::Debug for Controller<O> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Controller")
             .field("name", &self.name)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::object::Key;
+use crate::api::object::Key;
 
 /// A line that has been passed over this often goes next, so that none starves.
 const MOST_TIMES_PASSED_OVER: u32 = 7;

@@ -30,5 +30,5 @@ pub use context::Context;
 pub use declaration::Controller;
 pub(crate) use environment::Environment;
 pub(crate) use error::StartError;
-pub use owner::{AnyOwner, ChildScope, Owner};
+pub use owner::{ChildScope, Owner};
 pub(crate) use run::{Runnable, run};

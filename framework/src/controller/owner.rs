@@ -10,34 +10,14 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     DecodeError, View,
+    api::object::{Entry, decode},
     informer::Change,
-    object::{Entry, decode},
 };
 
-/// Any namespaced kind that a controller can reconcile. Implemented for all of them. To admit
-/// cluster-scoped kinds too, use [`AnyOwner`].
-pub trait Owner:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope>
-    + DeserializeOwned
-    + Send
-    + Sync
-    + 'static
-{
-}
-
-impl<O> Owner for O where
-    O: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + DeserializeOwned
-        + Send
-        + Sync
-        + 'static
-{
-}
-
 /// Any kind that a controller can reconcile, namespaced or cluster-scoped. Implemented for all of them.
-pub trait AnyOwner: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static {}
+pub trait Owner: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static {}
 
-impl<O: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static> AnyOwner for O {}
+impl<O: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static> Owner for O {}
 
 /// The scopes that the children of an owner of scope `S` can have.
 #[diagnostic::on_unimplemented(
@@ -65,7 +45,7 @@ pub(super) struct OwnerView<O> {
     status: Option<Box<RawValue>>,
 }
 
-impl<O: AnyOwner> OwnerView<O> {
+impl<O: Owner> OwnerView<O> {
     /// This costs nothing while an earlier result is still held somewhere.
     pub fn decode(&self) -> Result<Arc<O>, DecodeError> {
         if let Some(object) = self.decoded.lock().upgrade() {
@@ -114,11 +94,11 @@ pub(super) fn is_only_a_new_status<O>(change: &Change<OwnerView<O>>) -> bool {
     is_new_status && !change.identity_changed()
 }
 
-impl<O: AnyOwner> View for OwnerView<O> {
+impl<O: Owner> View for OwnerView<O> {
     type Resource = O;
 }
 
-impl<'de, O: AnyOwner> Deserialize<'de> for OwnerView<O> {
+impl<'de, O: Owner> Deserialize<'de> for OwnerView<O> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         struct Common {

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     journal::Journal,
-    owner::{AnyOwner, OwnerView},
+    owner::{Owner, OwnerView},
     shared::Shared,
 };
 use crate::{
@@ -39,7 +39,7 @@ pub(super) struct Pass<O> {
     ended: CancellationToken,
 }
 
-impl<O: AnyOwner> Pass<O> {
+impl<O: Owner> Pass<O> {
     pub fn new(controller: Arc<Shared<O>>, owner: Child<OwnerView<O>>, round: Round) -> Self {
         Self {
             controller,
@@ -101,7 +101,7 @@ impl<O: AnyOwner> Pass<O> {
     }
 }
 
-impl<O: AnyOwner> children::Pass for Pass<O> {
+impl<O: Owner> children::Pass for Pass<O> {
     fn confirmed(&self, write: ConfirmedWrite, noun: String, name: &str) {
         tracing::debug!(?write, kind = noun, name);
         self.journal.lock().confirmed(write, noun, name);

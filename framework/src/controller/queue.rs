@@ -15,7 +15,9 @@ use super::{
     cause::Cause,
     lines::{Lines, Place, Priority},
 };
-use crate::{object::Key, plan::MAX_PER_CALL, telemetry::ControllerMetrics, tracking::Urgency};
+use crate::{
+    api::object::Key, plan::MAX_PER_CALL, telemetry::ControllerMetrics, tracking::Urgency,
+};
 
 /// Longer delays are cut to this, so that adding one to the clock cannot overflow.
 const LONGEST_TIMER: Duration = Duration::from_secs(365 * 24 * 60 * 60);

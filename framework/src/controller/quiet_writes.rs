@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use crate::object::Key;
+use crate::api::object::Key;
 
 /// The owner's resource version before and after a change. `None` means that it did not exist.
 type Versions = (Option<u64>, Option<u64>);

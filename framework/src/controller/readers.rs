@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::object::Key;
+use crate::api::object::Key;
 
 /// An object's key with an empty name stands for a list of its namespace, or of all if that is empty too.
 #[derive(Default)]

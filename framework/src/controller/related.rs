@@ -14,11 +14,11 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::mpsc;
 
-use super::{cause::Cause, lines::Priority, owner::AnyOwner, shared::Shared};
+use super::{cause::Cause, lines::Priority, owner::Owner, shared::Shared};
 use crate::{
     Child, View,
+    api::object::{Entry, is_namespaced},
     informer::Change,
-    object::{Entry, is_namespaced},
     tracking::Cache,
 };
 
@@ -28,7 +28,7 @@ const MAX_BACKLOG: usize = 1024;
 /// A task that runs beside a controller's workers, and never ends by itself.
 pub(super) type Task<O> = Box<dyn FnOnce(Arc<Shared<O>>) -> BoxFuture<'static, ()> + Send>;
 
-pub(super) fn wake_concerned_owners<O: AnyOwner, V: View>(
+pub(super) fn wake_concerned_owners<O: Owner, V: View>(
     cache: &Cache<V>,
     concerns: impl Fn(&O, &Child<V>) -> bool + Send + 'static,
 ) -> Task<O> {
@@ -61,7 +61,7 @@ pub(super) fn wake_concerned_owners<O: AnyOwner, V: View>(
 }
 
 /// `versions` are one object before and after a change.
-fn wake_for<O: AnyOwner, V: View>(
+fn wake_for<O: Owner, V: View>(
     controller: &Shared<O>,
     versions: &[Child<V>],
     concerns: &impl Fn(&O, &Child<V>) -> bool,

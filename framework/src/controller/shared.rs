@@ -15,17 +15,17 @@ use super::{
     child_views::AnyChildView,
     lines::Priority,
     next_run::StatusWrites,
-    owner::{AnyOwner, OwnerView},
+    owner::{Owner, OwnerView},
     queue::Queue,
     quiet_writes::QuietWrites,
     readers::Readers,
 };
 use crate::{
     Child, DecodeError, Error,
+    api::object::{Entry, Key, Uid},
     clock::Clock,
     dependents::AnyKind,
     informer::{Round, SyncGate},
-    object::{Entry, Key, Uid},
     telemetry::{ControllerMetrics, Events},
     tracking::{Cache, Pauses},
 };
@@ -70,7 +70,7 @@ pub(super) struct OwnerRecord {
     pub write_pauses: Pauses<&'static str, Error>,
 }
 
-impl<O: AnyOwner> Shared<O> {
+impl<O: Owner> Shared<O> {
     pub fn cached_owner(&self, key: &Key) -> Option<Child<OwnerView<O>>> {
         self.owners
             .with(|store, _| store.get(key).and_then(Entry::child).cloned())

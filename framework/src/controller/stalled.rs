@@ -14,15 +14,14 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    owner::{AnyOwner, OwnerView},
+    owner::{Owner, OwnerView},
     pass::Pass,
     status::{STALLED, TERMINAL, status_edit},
 };
 use crate::{
     Condition, Conditions, Error,
+    api::{error::Retry, object::Edit},
     children::Pass as _,
-    error::Retry,
-    object::Edit,
     tracking::{NAMESPACE_TERMINATING, write_pause},
 };
 
@@ -38,7 +37,7 @@ const REWRITE_STALL: &str = "write Stalled again";
 /// Leaves room for the signature within the limit of a condition's message.
 const MAX_CAUSE_BYTES: usize = 3072;
 
-impl<O: AnyOwner> Pass<O> {
+impl<O: Owner> Pass<O> {
     /// Shows why the owner cannot be reconciled, or takes that back. It does not fail, so that trouble
     /// with the condition never hides the cause or holds up the reconciler.
     pub async fn report_stall(&self, cause: Option<&Error>) {

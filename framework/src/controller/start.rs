@@ -16,7 +16,7 @@ use super::{
     declaration::Controller,
     error::StartError,
     lines::Priority,
-    owner::{AnyOwner, OwnerView, is_only_a_new_status},
+    owner::{Owner, OwnerView, is_only_a_new_status},
     queue::Queue,
     quiet_writes::QuietWrites,
     run::Runnable,
@@ -25,13 +25,13 @@ use super::{
 };
 use crate::{
     Filter,
+    api::object::{Key, is_namespaced},
     manifests::Permission,
-    object::{Key, is_namespaced},
     revisions::StoredRevision,
     tracking::Urgency,
 };
 
-impl<O: AnyOwner> Controller<O> {
+impl<O: Owner> Controller<O> {
     /// Finds the declarations that cannot mean what the author wants.
     fn check(&self) -> Result<(), StartError> {
         let is_registered = |view| self.subscriptions.iter().any(|it| it.view == view);
@@ -53,7 +53,7 @@ impl<O: AnyOwner> Controller<O> {
     }
 }
 
-impl<O: AnyOwner> Runnable for Controller<O> {
+impl<O: Owner> Runnable for Controller<O> {
     fn permissions(&self) -> Vec<Permission> {
         let mut all = vec![
             Permission::on::<O>(&["get", "list", "watch"]),

@@ -7,15 +7,15 @@ use tokio::time::Instant;
 use super::{
     cause::Cause,
     lines::Priority,
-    owner::{AnyOwner, OwnerView},
+    owner::{Owner, OwnerView},
     pass::Pass,
 };
 use crate::{
     Child, Error,
+    api::object::{Edit, Entry},
     children::Pass as _,
     client::Attempt,
     informer::Source,
-    object::{Edit, Entry},
     ownership::CONFLICT_RETRIES,
     tracking::{Pauses, write_pause},
 };
@@ -25,7 +25,7 @@ pub(super) const STALLED: &str = "Stalled";
 /// The reason of `Stalled` when the reconciler has returned a terminal error.
 pub(super) const TERMINAL: &str = "TerminalError";
 
-impl<O: AnyOwner> Pass<O> {
+impl<O: Owner> Pass<O> {
     pub async fn set_status<S: Serialize + DeserializeOwned>(
         &self,
         status: &S,

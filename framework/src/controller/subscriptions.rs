@@ -10,7 +10,7 @@ use super::{
     child_views::{ChildView, Select},
     error::StartError,
     lines::Priority,
-    owner::AnyOwner,
+    owner::Owner,
     readers::Readers,
     related::{Task, wake_concerned_owners},
     shared::Shared,
@@ -63,7 +63,7 @@ impl<O> Subscription<O> {
     }
 }
 
-pub(super) fn children<O: AnyOwner, V: View>(
+pub(super) fn children<O: Owner, V: View>(
     select: Option<Select<O>>,
     ordinals_only: bool,
     home: Option<String>,
@@ -86,7 +86,7 @@ pub(super) fn children<O: AnyOwner, V: View>(
     Subscription::controlled::<V>(connect)
 }
 
-pub(super) fn dependents<O: AnyOwner, K>() -> Subscription<O>
+pub(super) fn dependents<O: Owner, K>() -> Subscription<O>
 where
     K: Resource<DynamicType = ()> + Send + Sync + 'static,
 {
@@ -114,7 +114,7 @@ where
     }
 }
 
-fn child_kind<O: AnyOwner, V: View>(
+fn child_kind<O: Owner, V: View>(
     controller: &Shared<O>,
     caches: &mut Caches<'_>,
     filter: &Filter,
@@ -133,7 +133,7 @@ fn child_kind<O: AnyOwner, V: View>(
     ))
 }
 
-pub(super) fn reads<O: AnyOwner, V: View>() -> Subscription<O> {
+pub(super) fn reads<O: Owner, V: View>() -> Subscription<O> {
     let connect: Connect<O> = Box::new(|controller, caches, filter| {
         let (cache, view) = (caches.get::<V>(filter)?, TypeId::of::<V>());
         let readers: Arc<Readers> = controller.readers.entry(view).or_default().clone();
@@ -155,7 +155,7 @@ pub(super) fn reads<O: AnyOwner, V: View>() -> Subscription<O> {
     Subscription::new::<V>(READ, connect)
 }
 
-pub(super) fn watches<O: AnyOwner, V: View>(
+pub(super) fn watches<O: Owner, V: View>(
     concerns: impl Fn(&O, &Child<V>) -> bool + Send + 'static,
 ) -> Subscription<O> {
     let connect: Connect<O> = Box::new(|controller, caches, filter| {

@@ -12,7 +12,7 @@ use super::{
     context::Context,
     lines::Priority,
     next_run::{Reasons, Wrote, next_run, rest_after_pass},
-    owner::{AnyOwner, OwnerView},
+    owner::{Owner, OwnerView},
     pass::Pass,
     related::Task,
     shared::{OwnerRecord, Shared},
@@ -20,11 +20,13 @@ use super::{
 };
 use crate::{
     BoxError, Child, Error,
+    api::{
+        error::{Retry, describe},
+        object::Key,
+    },
     children::Pass as _,
     client::{collect_warnings, with_own_share},
     clock,
-    error::{Retry, describe},
-    object::Key,
     ownership::Claimant,
     tracking::Pauses,
 };
@@ -40,7 +42,7 @@ pub(super) struct Workers<O> {
     pub timeout: Duration,
 }
 
-impl<O: AnyOwner> Workers<O> {
+impl<O: Owner> Workers<O> {
     pub async fn run(self, wake_ups: impl Stream<Item = Key>, tasks: Vec<Task<O>>) {
         let (this, mut wake_ups) = (Arc::new(self), std::pin::pin!(wake_ups.fuse()));
         let controller = &this.controller;

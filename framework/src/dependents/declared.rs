@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     DecodeError, Error,
-    object::Name,
+    api::object::Name,
     ownership::{Claimant, MANAGED_BY},
 };
 

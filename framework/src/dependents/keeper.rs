@@ -16,10 +16,10 @@ use super::{
 };
 use crate::{
     Children, Error,
+    api::object::{Digest, Edit, Entry, Key, Style, digest_of, noun},
     children::{Wording, confirm_owner_alive},
     client::Attempt,
     informer::Source,
-    object::{Digest, Edit, Entry, Key, Style, digest_of, noun},
     ownership::{CONFLICT_RETRIES, MANAGED_BY},
     tracking::{Intent, LastApplied, Purpose, Reservation, write_pause},
 };

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     Children, Error, Filter, Selector,
+    api::object::{Entry, Key, Name},
     children::{ChildKind, Pass},
-    object::{Entry, Key, Name},
     ownership::{MANAGED_BY, short_hash},
     tracking::Intent,
 };

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     View,
-    object::{Digest, digest_of},
+    api::object::{Digest, digest_of},
 };
 
 /// On a dependent that may be replaced, a hash of the declaration that it was last given.

@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use tokio::time::Instant;
 
-use crate::{Meta, object::Key};
+use crate::{Meta, api::object::Key};
 
 struct Record {
     /// The version that the store holds or, for a deleted object, the last that it held.

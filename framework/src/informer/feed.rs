@@ -2,7 +2,7 @@
 //! each of its namespaces, and their versions say nothing about each other's progress.
 
 use super::ahead::AheadOfWatch;
-use crate::object::Name;
+use crate::api::object::Name;
 
 #[derive(Default)]
 pub(super) struct Feed {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Meta, Selector, object::Key};
+use crate::{Meta, Selector, api::object::Key};
 
 type Names = BTreeSet<Arc<str>>;
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::wire::{Frame, LONGEST_MESSAGE};
 use crate::{
     DecodeError,
-    object::{
+    api::object::{
         parse_version,
         protobuf::{PREFIX, text},
     },

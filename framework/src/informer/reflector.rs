@@ -24,9 +24,9 @@ use super::{
 };
 use crate::{
     DecodeError, View,
+    api::object::{Encoded, Entry, Name},
     client::ApiError,
     delay::{doubling, jittered},
-    object::{Encoded, Entry, Name},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);

@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     DecodeError, Filter, View,
+    api::object::{Encoded, Entry},
     client::{ApiError, Objects, Streamed, WatchLimit, format::for_many, open},
-    object::{Encoded, Entry},
 };
 
 const PAGE_SIZE: u32 = 500;

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     Error, Filter, Meta, MetadataView, Selector, View,
+    api::object::{Entry, Name},
     client::{ApiError, Objects},
-    object::{Entry, Name},
 };
 
 /// State that must move in step with the store, and so shares its lock. It may read only the

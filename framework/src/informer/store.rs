@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{feed::Feeds, index::Index};
 use crate::{
     Child, Meta, Selector,
-    object::{Entry, Key, Name},
+    api::object::{Entry, Key, Name},
 };
 
 /// How a version of an object became known.

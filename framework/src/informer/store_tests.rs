@@ -5,8 +5,8 @@ use tokio::time::Instant;
 use super::store::{Rejected, Source, Store, Ticket};
 use crate::{
     PodView,
+    api::object::{Entry, Key},
     fixtures::{orphan, pod},
-    object::{Entry, Key},
 };
 
 /// Every Pod here is named `p`, and they differ in UID.
@@ -193,7 +193,7 @@ fn reply_that_shows_an_object_outside_the_filter_removes_only_older_versions() {
     let hidden = |version| {
         let mut meta = p("a", version).meta().clone();
         meta.hidden = true;
-        Entry::new(meta, &crate::object::Encoded::Json("{}"))
+        Entry::new(meta, &crate::api::object::Encoded::Json("{}"))
     };
     let mut it = Fixture::new();
     it.event(p("a", 5));

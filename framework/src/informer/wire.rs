@@ -8,11 +8,11 @@ use serde_json::value::RawValue;
 
 use crate::{
     DecodeError,
-    client::format::status,
-    object::{
+    api::object::{
         Encoded, parse_version,
         protobuf::{Protobuf, text},
     },
+    client::format::status,
 };
 
 /// Ten times the largest object that etcd stores by default, and client-go's limit too.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     DecodeError, PodView,
-    object::{Decoder, Encoded, Entry},
+    api::object::{Decoder, Encoded, Entry},
 };
 
 fn field(number: u32, parts: &[&[u8]]) -> Vec<u8> {

@@ -13,7 +13,7 @@ use super::{
     user_roles::user_roles,
     yaml::{self, ManifestError},
 };
-use crate::object::is_namespaced;
+use crate::api::object::is_namespaced;
 
 /// Verbs that a controller needs on one kind.
 ///

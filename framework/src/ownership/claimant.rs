@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     Child, Error, Meta, Selector, State, View,
-    object::{Edit, Key},
+    api::object::{Edit, Key},
 };
 
 /// How often one write is decided afresh and sent again at once after a conflict.

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use crate::object::Name;
+use crate::api::object::Name;
+pub(crate) use crate::api::strategy::Mode;
 
 pub(crate) struct Goal {
     /// How many children should be active.
@@ -103,16 +104,4 @@ impl Rollout {
     pub fn index_of(&self, id: &str) -> Option<RevisionIndex> {
         self.revisions.iter().position(|revision| revision.id == id)
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    /// Replace all outdated children but `partition` of them.
-    Rolling { partition: usize },
-    /// Create nothing until every outdated child is gone.
-    Recreate,
-    /// Replace only the children that go by themselves.
-    OnDelete,
-    /// Only scale, and do not move towards the wanted revision.
-    Paused,
 }

@@ -12,7 +12,7 @@ use super::{
     step::{MAX_PER_CALL, Step},
     survey::Survey,
 };
-use crate::{View, ranking::Victim};
+use crate::{View, ranker::Victim};
 
 pub(super) fn remove_from_keys<V: View>(
     survey: &Survey<'_, V>,

@@ -7,7 +7,7 @@ use super::{
     progress::RemovalProgress,
     snapshot::{Class, Member, Role, Snapshot},
 };
-use crate::object::Name;
+use crate::api::object::Name;
 
 /// All that a keyed goal is planned from.
 pub(super) struct Situation<'a, V> {

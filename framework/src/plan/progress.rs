@@ -8,9 +8,9 @@ use super::{
 };
 use crate::{
     Child, View,
-    object::{Name, Uid},
+    api::object::{Name, Uid},
     ownership::CONFLICT_RETRIES,
-    ranking::Victim,
+    ranker::Victim,
 };
 
 /// What came of one attempt to remove a victim.

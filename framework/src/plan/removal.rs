@@ -6,7 +6,7 @@ use super::{
     snapshot::{Member, Presence, Role, Snapshot},
     step::{MAX_PER_CALL, RankRequest, Step},
 };
-use crate::{Child, View, ranking::Victim};
+use crate::{Child, View, ranker::Victim};
 
 /// The most victims that are removed on one count of the children.
 pub(super) const BATCH: usize = 24;

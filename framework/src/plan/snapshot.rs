@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Child,
-    object::{Entry, Name},
+    api::object::{Entry, Name},
 };
 
 /// One child. A finished one is left out of the snapshot, unless it is a victim already or has a key.

@@ -1,7 +1,7 @@
 //! What the planner can answer.
 
 use super::{goal::RevisionIndex, shares::Shares};
-use crate::{Child, object::Name, ranking::Victim};
+use crate::{Child, api::object::Name, ranker::Victim};
 
 /// The most children that one call creates, the most that it tries to remove, and the most draining
 /// ones that it asks about. The owner then gives up its worker, and goes on in its next pass.

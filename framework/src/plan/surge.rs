@@ -8,7 +8,7 @@ use super::{
     place::{Holders, Situation},
     step::{Body, KeyedCreate},
 };
-use crate::object::Name;
+use crate::api::object::Name;
 
 #[derive(Default)]
 pub(super) struct Surge<'a> {

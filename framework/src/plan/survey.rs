@@ -16,7 +16,7 @@ use super::{
     step::{Body, KeyedCreate, Step},
     surge::Surge,
 };
-use crate::object::Name;
+use crate::api::object::Name;
 
 /// Keeps the stored shares small. Ordered keys are seldom tried more than one at a time.
 const MAX_TRIED_KEYS: usize = 100;

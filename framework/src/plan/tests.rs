@@ -7,9 +7,9 @@ use super::{
 };
 use crate::{
     PodView,
+    api::object::Entry,
     fixtures::{child, pod},
-    object::Entry,
-    ranking::Victim,
+    ranker::Victim,
 };
 
 const DRAINING: Role = Role::Draining {

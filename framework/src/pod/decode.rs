@@ -10,7 +10,7 @@ use serde::{
 };
 
 use super::{Phase, PodView, facts::parse_deletion_cost, protobuf};
-use crate::{State, View, object::FromProtobuf};
+use crate::{State, View, api::object::FromProtobuf};
 
 impl View for PodView {
     type Resource = Pod;

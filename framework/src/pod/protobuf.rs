@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     DecodeError,
-    object::protobuf::{MapEntry, Protobuf, Time, text},
+    api::object::protobuf::{MapEntry, Protobuf, Time, text},
 };
 
 pub(super) fn decode(message: &Protobuf) -> Result<PodView, DecodeError> {

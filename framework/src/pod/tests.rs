@@ -6,7 +6,7 @@ use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use serde_json::{Value, json};
 
 use super::{Phase, PodFacts, PodView, ReplicaCounts};
-use crate::{Child, State, View, object::Decoder};
+use crate::{Child, State, View, api::object::Decoder};
 
 const NOON: &str = "2026-01-01T12:00:00Z";
 

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     Children, Error, View,
+    api::object::digest_of,
     children::{Likeness, compare_new},
-    object::digest_of,
     ownership::short_hash,
 };
 

@@ -4,9 +4,10 @@ use std::{fmt, marker::PhantomData};
 
 use k8s_openapi::{api::core::v1::Pod, jiff::SignedDuration};
 
-use super::{keys::Keys, per_key::KeyOptions, strategy::Strategy};
+use super::{keys::Keys, per_key::KeyOptions};
 use crate::{
     BoxError, Child, Children, DeletionRanker, Error, State, View,
+    api::strategy::Strategy,
     children::{Policy, Removal, Retire, negative_count},
     plan::Keyed,
     revisions::Revision,

@@ -9,9 +9,9 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use crate::{
     Child, State, View,
+    api::object::{Entry, Name, Uid},
     children::Readiness,
     clock,
-    object::{Entry, Name, Uid},
     plan::{Traits, UNKNOWN},
 };
 

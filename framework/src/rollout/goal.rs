@@ -9,14 +9,16 @@ use serde::Serialize;
 use super::{
     builder::Rollout,
     counts::Judge,
-    strategy::Resolved,
     target::{Target, blueprint},
 };
 use crate::{
     Error, State, View,
+    api::{
+        object::{Entry, Name},
+        strategy::Resolved,
+    },
     children::{Finished, KeyInUse, PerKey, ShareStore, Sources, take_over},
     clock,
-    object::{Entry, Name},
     plan::{self, Goal, Keyed, KnownRevision, Mode, Shares, StoredShares, UNKNOWN, WANTED},
     revisions::{Chosen, History},
 };

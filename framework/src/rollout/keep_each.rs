@@ -7,12 +7,11 @@ use serde::Serialize;
 use super::{
     builder::Rollout,
     keys::{KeyList, Keys},
-    strategy::KeyedStrategy,
 };
 use crate::{
     Children, DeletionRanker, Error, View,
+    api::{object::noun, strategy::KeyedStrategy},
     children::{Companions, Naming, RetentionPolicy},
-    object::noun,
     plan::Keyed,
     revisions::Revision,
 };

@@ -9,8 +9,8 @@ use std::{
 
 use crate::{
     Child, Error,
+    api::object::Name,
     children::{Naming, negative_count},
-    object::Name,
 };
 
 /// As many Pods as Kubernetes supports in a whole cluster.

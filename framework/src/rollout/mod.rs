@@ -10,9 +10,6 @@ mod keys;
 mod per_key;
 mod result;
 mod run;
-mod status;
-mod strategy;
-mod strategy_schema;
 mod target;
 mod tidy;
 
@@ -20,10 +17,12 @@ pub use builder::Rollout;
 pub use counts::KeyCounts;
 pub use keys::Keys;
 pub use result::Rolled;
-pub use status::RolloutStatus;
-pub use strategy::{Amount, KeyedStrategy, Strategy};
 
 pub use crate::{
+    api::{
+        status::RolloutStatus,
+        strategy::{Amount, KeyedStrategy, Strategy},
+    },
     children::{Retention, RetentionPolicy},
     revisions::Revision,
 };

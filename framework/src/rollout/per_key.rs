@@ -7,8 +7,8 @@ use kube::{Resource, ResourceExt};
 
 use crate::{
     Error,
+    api::object::Name,
     children::{AnyCompanions, KeyInUse, PerKey},
-    object::Name,
 };
 
 type Adapt<'a, K> = Box<dyn Fn(&str, &mut K) + Send + Sync + 'a>;

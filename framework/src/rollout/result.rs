@@ -4,9 +4,10 @@ use std::{fmt, sync::Arc};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::{counts::KeyCounts, status::RolloutStatus};
+use super::counts::KeyCounts;
 use crate::{
     Conditions, Error,
+    api::status::RolloutStatus,
     children::{Pass, Scaled},
     clock,
 };

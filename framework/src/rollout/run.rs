@@ -11,12 +11,14 @@ use super::{
     counts::{Counts, Judge, KeyCounts, as_i32},
     goal::known_revisions,
     result::Rolled,
-    status::RolloutStatus,
-    strategy::{Resolved, Shape},
     target::Target,
 };
 use crate::{
     Error, View,
+    api::{
+        status::RolloutStatus,
+        strategy::{Resolved, Shape},
+    },
     children::{Finished, Scaled},
     clock,
     plan::Mode,

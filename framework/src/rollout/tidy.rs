@@ -3,7 +3,7 @@
 use kube::Resource;
 
 use super::{builder::Rollout, counts::Judge};
-use crate::{Error, State, View, object::Entry, plan::MAX_PER_CALL, revisions::History};
+use crate::{Error, State, View, api::object::Entry, plan::MAX_PER_CALL, revisions::History};
 
 impl<O, V: View, By> Rollout<'_, O, V, By>
 where

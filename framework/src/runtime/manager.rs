@@ -18,7 +18,7 @@ use tower::{Layer, Service};
 
 use super::{Addresses, Options, probes::Bound};
 use crate::{
-    AnyOwner, BoxError, Connection,
+    BoxError, Connection, Owner,
     client::ExtraLayer,
     clock::Clock,
     controller::{Controller, Runnable},
@@ -74,7 +74,7 @@ impl Manager {
     }
 
     /// Adds a controller. Those with the same view of their children share one watch.
-    pub fn controller<O: AnyOwner>(mut self, controller: Controller<O>) -> Self {
+    pub fn controller<O: Owner>(mut self, controller: Controller<O>) -> Self {
         self.controllers.push(Box::new(controller));
         self
     }

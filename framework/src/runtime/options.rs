@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use crate::{Selector, manifests::Watched, object::check_name, ownership::short_hash};
+use crate::{Selector, api::object::check_name, manifests::Watched, ownership::short_hash};
 
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 /// The API server gives up on a write after this long, whatever `timeout` it carries.

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Meta, object::Name};
+use crate::{Meta, api::object::Name};
 
 #[derive(Default)]
 pub(crate) struct AlteredChildren(BTreeMap<Name, Meta>);

@@ -1,7 +1,7 @@
 //! The names that have changed during an owner's present pass. With it, a pass that counts its
 //! children again and again looks only at those, and not at all of them each time.
 
-use crate::object::Name;
+use crate::api::object::Name;
 
 /// A reader that falls further behind than this reads everything again.
 const MAX_NAMES: usize = 4096;

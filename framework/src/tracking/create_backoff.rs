@@ -15,9 +15,8 @@ use tokio::time::Instant;
 use super::{purpose::Purpose, recent::RECENT};
 use crate::{
     Error,
+    api::{error::status::exceeds_quota, object::Name},
     delay::{LONGEST, doubling, jittered},
-    error::status::exceeds_quota,
-    object::Name,
 };
 
 /// The cause that the API server gives, and the reason of our error, when nothing may be created.

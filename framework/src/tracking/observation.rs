@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{change_log::Cursor, owners::Cache, reserved::Reservation};
 use crate::{
     View,
-    object::{Entry, Name},
+    api::object::{Entry, Name},
     ownership::Claimant,
 };
 

@@ -22,10 +22,10 @@ use super::{
 };
 use crate::{
     Child, Error, Meta,
+    api::object::{Digest, Entry, Key, Name, Uid},
     informer::{Source, Store},
-    object::{Digest, Entry, Key, Name, Uid},
     ownership::Claimant,
-    ranking::Lookups,
+    ranker::Lookups,
 };
 
 /// Puts the owner in the work queue, because this object has changed.

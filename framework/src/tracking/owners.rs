@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use super::owner::{OwnerState, Registration, Urgency, Wake};
 use crate::{
     Meta, View,
+    api::object::{Entry, Name, Uid},
     client::Objects,
     informer::{Change, Handler, Informer, Source, SyncGate},
-    object::{Entry, Name, Uid},
     ownership::Claimant,
 };
 

@@ -1,6 +1,6 @@
 //! What a create is for. Creates with the same purpose share reserved names and a back-off.
 
-use crate::{Meta, Selector, object::Name};
+use crate::{Meta, Selector, api::object::Name};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Purpose {

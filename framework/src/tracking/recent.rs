@@ -7,7 +7,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::{Child, object::Name};
+use crate::{Child, api::object::Name};
 
 /// How long a child counts as recent after its creation.
 pub(super) const RECENT: Duration = Duration::from_secs(30);

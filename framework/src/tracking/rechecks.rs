@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::object::Uid;
+use crate::api::object::Uid;
 
 #[derive(Default)]
 pub(crate) struct Rechecks {

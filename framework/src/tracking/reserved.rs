@@ -6,7 +6,11 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use super::purpose::Purpose;
-use crate::{Error, error::status::exceeds_quota, object::Name, ownership::Draft};
+use crate::{
+    Error,
+    api::{error::status::exceeds_quota, object::Name},
+    ownership::Draft,
+};
 
 /// Reserved names are used before new ones, so only ever-changing groups can reach this.
 const MAX_RESERVATIONS: usize = 512;

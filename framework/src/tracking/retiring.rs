@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use super::pauses::Pauses;
 use crate::{
     Child, Meta, Selector,
+    api::object::{Name, Uid},
     delay::doubling,
-    object::{Name, Uid},
 };
 
 /// The pause after the answer `Draining`.

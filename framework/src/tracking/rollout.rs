@@ -8,7 +8,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::object::{Digest, Uid};
+use crate::api::object::{Digest, Uid};
 
 #[derive(Default)]
 pub(crate) struct RolloutMemory {

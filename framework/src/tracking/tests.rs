@@ -15,10 +15,10 @@ use tokio::time::Instant;
 use super::{Cache, Observed, OwnerState, Purpose, Reservation, Wake, new_cache, observe};
 use crate::{
     PodView,
+    api::object::Entry,
     client::Objects,
     fixtures::{OWNER_UID, child, orphan, owner, pod},
     informer::Source,
-    object::Entry,
 };
 
 /// A cache in which the owner's pass has begun.

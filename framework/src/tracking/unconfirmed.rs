@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::{Meta, delay::LONGEST, object::Name};
+use crate::{Meta, api::object::Name, delay::LONGEST};
 
 /// The pause before each live read of a child with an unconfirmed write. The reads only hasten
 /// what a lagging watch would tell. After the last, the write stays unconfirmed until the watch

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use crate::{
     Meta,
+    api::object::{Name, Uid},
     delay::LONGEST,
-    object::{Name, Uid},
 };
 
 /// A budget counts a Pod as gone for two minutes after it has let its eviction through.

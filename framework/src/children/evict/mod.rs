@@ -14,9 +14,9 @@ use super::{
 };
 use crate::{
     Error, Meta, View,
+    api::object::{Entry, noun},
     client::{ApiError, Attempt},
     informer::Source,
-    object::{Entry, noun},
     tracking::{Intent, eviction_pause},
 };
 

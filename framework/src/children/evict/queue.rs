@@ -14,7 +14,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{self, OwnedMutexGuard};
 
-use crate::{Error, object::Name};
+use crate::{Error, api::object::Name};
 
 /// Fair locks that exist only while someone holds or awaits them.
 struct Locks<K, T>(Mutex<HashMap<K, Weak<sync::Mutex<T>>>>);

@@ -7,13 +7,13 @@ use serde::Serialize;
 use super::Executor;
 use crate::{
     Error, Selector, View,
+    api::object::Name,
     children::{
         blueprint::Blueprint,
         concurrency::{CREATES_AT_ONCE, concurrently},
         create::Expected,
         create_checks::REPEATED_FAILURE,
     },
-    object::Name,
     ownership::generate_name,
     plan::{Body, CreateBatch, KeyedCreate, RevisionIndex, WANTED},
     tracking::{Purpose, Reservation},

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Error, State, View,
-    object::{Entry, Name},
+    api::object::{Entry, Name},
     plan::{
         Goal, Identity, Member, Progress, RevisionIndex, Role, Shares, Snapshot, Step,
         StoredShares, WANTED, is_reached, plan, planned_total, shortfall,

@@ -9,14 +9,14 @@ use tracing::Instrument;
 use super::Executor;
 use crate::{
     Child, DeletionRanker, Error, State, View,
+    api::object::{Entry, Name},
     children::{
         concurrency::{REQUESTS_AT_ONCE, concurrently},
         retire::RETIRE,
         write::{EVICTION_BLOCKED, words_for},
     },
-    object::{Entry, Name},
     plan::{Outcome, RankRequest, Role},
-    ranking::{Lookups, RankError, Request, Victim, choose},
+    ranker::{Lookups, RankError, Request, Victim, choose},
 };
 
 const RANKER_TIMEOUT: Duration = Duration::from_secs(30);

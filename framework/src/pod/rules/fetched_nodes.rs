@@ -17,8 +17,8 @@ use serde::Deserialize;
 
 use crate::{
     Filter, View,
+    api::object::{Entry, FromProtobuf},
     informer::list_once,
-    object::{Entry, FromProtobuf},
 };
 
 const CONCURRENT_LOOKUPS: usize = 16;

@@ -7,8 +7,12 @@ use k8s_openapi::api::core::v1::Node;
 use kube::Client;
 
 use super::fetched_nodes::FetchedNodes;
-use crate::ranking::{Chain, Column, First, Request, counted};
-use crate::{Child, State, manifests::Permission, pod::PodFacts};
+use crate::{
+    Child, State,
+    manifests::Permission,
+    pod::PodFacts,
+    ranker::{Chain, Column, First, Request, counted},
+};
 
 /// What [`spread`] and [`cordoned_first`] need: `get` and `list` on Nodes.
 ///

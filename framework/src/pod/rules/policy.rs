@@ -13,8 +13,10 @@ use super::{
     nodes::{cordoned_first, pack_nodes, pack_nodes_with_other_pods, spread},
     stock::stock_with,
 };
-use crate::pod::PodFacts;
-use crate::ranking::{Chain, named_first, newest_first, oldest_first};
+use crate::{
+    pod::PodFacts,
+    ranker::{Chain, named_first, newest_first, oldest_first},
+};
 
 const TYPES: [&str; 5] = [
     "Spread",

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::ranking::{Chain, Column, First, by_key, counted, dense_ranks};
 use crate::{
     Child,
     pod::{Phase, PodFacts},
+    ranker::{Chain, Column, First, by_key, counted, dense_ranks},
 };
 
 /// Kubernetes' order for Pods: [`unscheduled`], [`phase`], [`unready`], [`deletion_cost`],

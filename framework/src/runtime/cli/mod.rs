@@ -13,7 +13,7 @@ use clap::{Args, FromArgMatches};
 use tokio_util::sync::CancellationToken;
 
 use super::Manager;
-use crate::{BoxError, LogFormat, Telemetry, object::check_name};
+use crate::{BoxError, LogFormat, Telemetry, api::object::check_name};
 use flags::{Command, Run};
 
 /// The framework's subcommands and flags, for a program that has flags of its own. Without any,

@@ -6,7 +6,7 @@ mod parts;
 mod text;
 
 use super::flags::Manifests;
-use crate::{BoxError, object::check_name, runtime::manager::Manager};
+use crate::{BoxError, api::object::check_name, runtime::manager::Manager};
 use forms::{Installation, RELEASE_NAMESPACE};
 use parts::{Parts, own_namespace};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::text::{fill, inline, nested};
 use crate::{
-    BoxError, Options, object::check_name, ownership::short_hash, runtime::manager::Manager,
+    BoxError, Options, api::object::check_name, ownership::short_hash, runtime::manager::Manager,
 };
 
 const RESOURCES: &str = include_str!("templates/resources.yaml");

@@ -1,6 +1,6 @@
 //! Puts values into the templates of the manifests.
 
-use crate::object::json_as_yaml;
+use crate::api::object::json_as_yaml;
 
 /// Replaces each `@KEY@`. A value is never searched for further keys.
 pub(super) fn fill(template: &str, values: &[(&str, String)]) -> String {

@@ -6,7 +6,6 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 use super::strategy_schema::strategy_schema;
-use crate::plan::Mode;
 
 /// A number of children, or a share of the replicas. In a manifest it is `2` or `"25%"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +90,7 @@ struct RollingUpdate {
 /// By default there is no surge, and one key may be unavailable. With a surge, the default is that none may.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct KeyedStrategy(pub(super) Strategy);
+pub struct KeyedStrategy(pub(crate) Strategy);
 
 impl From<Strategy> for KeyedStrategy {
     fn from(strategy: Strategy) -> Self {
@@ -101,7 +100,7 @@ impl From<Strategy> for KeyedStrategy {
 
 /// What is rolled out. Each has the defaults and the rounding of the built-in kind that is like it.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Shape {
+pub(crate) enum Shape {
     /// As a Deployment.
     Pool,
     /// As a StatefulSet.
@@ -110,8 +109,20 @@ pub(super) enum Shape {
     GeneratedNames,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// Replace all outdated children but `partition` of them.
+    Rolling { partition: usize },
+    /// Create nothing until every outdated child is gone.
+    Recreate,
+    /// Replace only the children that go by themselves.
+    OnDelete,
+    /// Only scale, and do not move towards the wanted revision.
+    Paused,
+}
+
 /// A strategy in numbers of children.
-pub(super) struct Resolved {
+pub(crate) struct Resolved {
     pub mode: Mode,
     pub max_surge: usize,
     /// How many may be unavailable before `Available` is false.
@@ -161,12 +172,12 @@ impl Strategy {
         self
     }
 
-    pub(super) fn asks_for_surge(&self) -> bool {
+    pub(crate) fn asks_for_surge(&self) -> bool {
         let surge = self.rolling_update.and_then(|it| it.max_surge);
         self.type_ == Type::RollingUpdate && surge.is_some_and(|it| it.hundredths(1) > 0)
     }
 
-    pub(super) fn resolve(&self, replicas: usize, shape: Shape) -> Resolved {
+    pub(crate) fn resolve(&self, replicas: usize, shape: Shape) -> Resolved {
         let without_limits = |mode| Resolved {
             mode,
             max_surge: 0,

@@ -9,7 +9,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::{Chain, Request, Victim, choose};
-use crate::{Child, PodView, object::Decoder};
+use crate::{Child, PodView, api::object::Decoder};
 
 type Pods = Vec<Child<PodView>>;
 type Rules = Chain<(), PodView>;

@@ -1,0 +1,10 @@
+//! What an author's own types are made of: selectors, views, errors, conditions, strategies and the status
+//! of a rollout. No I/O.
+
+pub(crate) mod conditions;
+pub(crate) mod error;
+pub(crate) mod object;
+pub mod selector;
+pub(crate) mod status;
+pub(crate) mod strategy;
+mod strategy_schema;
