@@ -34,13 +34,14 @@ pub mod manifests;
 pub mod ownership;
 mod plan;
 pub mod pod;
+mod queue;
 mod ranker;
 pub mod ranking;
-mod revisions;
+mod replicas;
 pub mod rollout;
 mod runtime;
 mod telemetry;
-mod tracking;
+mod writer;
 
 pub use k8s_openapi;
 pub use kube;

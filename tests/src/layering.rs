@@ -12,7 +12,7 @@ use std::{
 use syn::{Attribute, Item, ItemUse, UseTree, Visibility, visit::Visit};
 
 /// Each of the framework's top-level modules may import only from those before it.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "telemetry",
     "clock",
     "delay",
@@ -23,15 +23,16 @@ const LAYERS: [&str; 19] = [
     "plan",
     "client",
     "informer",
-    "tracking",
+    "queue",
+    "writer",
     "children",
     "dependents",
-    "revisions",
-    "rollout",
+    "replicas",
     "pod",
     "controller",
     "runtime",
     "ranking",
+    "rollout",
 ];
 
 /// The segments of a path. For a module, they start below the crate's root.

@@ -41,15 +41,15 @@ async fn reconcile(pool: Arc<SessionPool>, cx: Context<SessionPool>) -> Result<A
         .on_failure(OnFailure::DeleteLast);
     let ranker = ranking::stock_with(idlest.into_rule());
 
-    let mut pods = cx.claim::<PodView>().await?;
+    let pods = cx.claim::<PodView>().await?;
+    let mut pods = pods.classified_by(|pod| match pod.state() {
+        State::Active if pod.label(DRAINING).is_some() => State::Draining,
+        state => state,
+    });
     let scaled = pods
         .scale_to(spec.replicas, &spec.template, &ranker)
         .protect(|pod| pod.label(IN_USE) == Some("true"))
-        .classify(|pod| match pod.state() {
-            State::Active if pod.label(DRAINING).is_some() => State::Draining,
-            state => state,
-        })
-        .retire(|pod| drain(&cx, pod, port))
+        .retire(|pod, _| drain(&cx, pod, port))
         .await;
 
     let counts = pods.replica_counts(&spec.template, 0);

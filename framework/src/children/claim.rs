@@ -1,87 +1,57 @@
-//! Claiming: adopting and releasing until the cache shows exactly the owner's children.
+//! One owner's children of one view, after adopting and releasing until the cache shows exactly those.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
 use tracing::Instrument;
 
-use super::{
-    concurrency::{REQUESTS_AT_ONCE, concurrently},
-    handle::{Children, Pass},
-    kind::ChildKind,
-    transfer::{Patcher, Transfers},
-    write::words_for,
-};
+use super::listing::{Listing, Standing};
 use crate::{
-    Error, Meta, View,
-    api::object::{Edit, Name, is_namespaced, noun},
-    client::Attempt,
-    tracking::Intent,
+    Child, Error, Selector, State, View,
+    api::object::{Entry, Name, noun},
+    writer::{Observed, REQUESTS_AT_ONCE, Transfers, Writer, concurrently},
 };
 
-impl<O: Send + Sync, V: View> Children<O, V> {
-    /// The children in `namespace`, or without one in the owner's own. `None` if the controller has no
-    /// children of this view.
-    pub(crate) async fn claim(
-        owner: Arc<O>,
-        pass: Arc<dyn Pass>,
-        namespace: Option<&str>,
-    ) -> Result<Option<Self>, Error> {
-        match Self::unlisted(owner, pass, namespace)? {
-            Some(children) => Ok(Some(children.claimed().await)),
-            None => Ok(None),
-        }
-    }
+type Ask<V, T> = Box<dyn Fn(&Child<V>) -> T + Send + Sync>;
 
-    /// Likewise, but it has not looked at the children, and adopts and releases nothing.
-    pub(crate) fn unlisted(
-        owner: Arc<O>,
-        pass: Arc<dyn Pass>,
-        namespace: Option<&str>,
-    ) -> Result<Option<Self>, Error> {
-        let Some((kind, claimant)) = ChildKind::<V>::of(&*pass) else {
-            return Ok(None);
+pub(crate) struct Claim<V> {
+    pub writer: Writer<V>,
+    /// Readers clone the `Arc`, so that a view's methods are never called under this lock.
+    listing: Mutex<Arc<Listing<V>>>,
+    /// The adoptions and releases that failed.
+    pub failures: Vec<Error>,
+    /// These three are the view's own answers, unless the author has given others.
+    pub classify: Ask<V, State>,
+    pub is_ready: Ask<V, bool>,
+    pub ready_since: Ask<V, Option<Timestamp>>,
+    /// What each group was last scaled to, for the metrics.
+    pub wanted: Mutex<HashMap<Selector, usize>>,
+}
+
+impl<V: View> Claim<V> {
+    pub async fn new(writer: Writer<V>) -> Self {
+        let mut claim = Self {
+            writer,
+            listing: Mutex::default(),
+            failures: Vec::new(),
+            classify: Box::new(Child::state),
+            is_ready: Box::new(|child| V::counts_as_ready(child)),
+            ready_since: Box::new(|child| V::counts_as_ready_since(child)),
+            wanted: Mutex::default(),
         };
-        let claimant = kind.claimant_in(claimant, namespace)?;
-        Ok(Some(Self::new(kind, owner, claimant, pass)))
-    }
-
-    /// The same owner's objects of another view that belong with these children, not yet looked at.
-    pub(crate) fn beside<W: View>(&self) -> Result<Option<Children<O, W>>, Error> {
-        let home = || ChildKind::<W>::of(&*self.pass)?.0.home.clone();
-        let namespace = match &*self.claimant.key.namespace {
-            _ if !is_namespaced::<W::Resource>() => None,
-            "" => home(),
-            namespace => Some(namespace.to_owned()),
-        };
-        Children::unlisted(self.owner.clone(), self.pass.clone(), namespace.as_deref())
-    }
-
-    pub(crate) async fn claimed(mut self) -> Self {
-        self.refresh();
-        let unsettled = self.listing().unsettled.len();
+        claim.refresh();
+        let unsettled = claim.listing().unsettled.len();
         let span = tracing::info_span!("claim", kind = noun::<V>(), unsettled);
-        self.failures = self.adopt_and_release().instrument(span).await;
-        self
-    }
-
-    /// Reads live a child that has left the cache, and releases it if it has only left the filter.
-    async fn settle_hidden(&self, name: Name, transfers: &Transfers<'_>) -> Result<(), Error> {
-        let found = self.read_live(&name, "FailedRelease").await?;
-        if let Some(hidden) = found.filter(|it| it.meta().hidden) {
-            self.tracked(|state| hidden.child().map(|it| state.recent.record_hiding(it)));
-            transfers.settle(hidden, self).await?;
-        }
-        self.tracked(|state| state.maybe_hidden.remove(&name));
-        Ok(())
+        claim.failures = claim.adopt_and_release().instrument(span).await;
+        claim
     }
 
     /// Returns the failures.
     async fn adopt_and_release(&self) -> Vec<Error> {
-        let altered = self
-            .tracked(|state| state.altered.all())
-            .unwrap_or_default();
+        let writer = &self.writer;
+        let (altered, maybe_hidden) = (writer.altered_children(), writer.maybe_hidden());
         let mut unsettled = self.listing().unsettled.clone();
-        let maybe_hidden = self.maybe_hidden();
         if unsettled.is_empty() && altered.is_empty() && maybe_hidden.is_empty() {
             return Vec::new();
         }
@@ -89,14 +59,22 @@ impl<O: Send + Sync, V: View> Children<O, V> {
         for child in &altered {
             unsettled.remove(child.name());
         }
-        let delete = |child| self.delete_altered(child);
+        let delete = |child| async move { writer.delete_altered(&child).await };
         let mut results = concurrently(REQUESTS_AT_ONCE, altered, delete).await;
-        let transfers = Transfers::new(&self.claimant, self.kind.cache.objects().client());
-        let transfer = |entry| async { transfers.settle(entry, self).await.map(drop) };
+
+        let transfers = &Transfers::through(writer);
+        let transfer = |entry| async { transfers.settle(entry).await.map(drop) };
         let unsettled = unsettled.into_values().collect();
         results.extend(concurrently(REQUESTS_AT_ONCE, unsettled, transfer).await);
-        let settle = |name| self.settle_hidden(name, &transfers);
-        results.extend(concurrently(REQUESTS_AT_ONCE, maybe_hidden, settle).await);
+
+        let release_if_hidden = |name: Name| async move {
+            if let Some(hidden) = writer.read_hidden(&name, "FailedRelease").await? {
+                transfers.settle(hidden).await?;
+            }
+            writer.forget_hidden(&name);
+            Ok(())
+        };
+        results.extend(concurrently(REQUESTS_AT_ONCE, maybe_hidden, release_if_hidden).await);
         self.refresh();
 
         // Sort them, so that the condition does not change from pass to pass.
@@ -104,29 +82,116 @@ impl<O: Send + Sync, V: View> Children<O, V> {
         failures.sort_by(Error::reporting_order);
         failures.dedup_by(|a, b| a.message() == b.message());
         if let Some(first) = failures.first() {
-            self.pass.failed(first);
+            writer.pass.fail(first.clone());
         }
         failures
     }
-}
 
-impl<O: Send + Sync, V: View> Patcher<V> for Children<O, V> {
-    async fn send_patch(
-        &self,
-        target: &Meta,
-        intent: Intent,
-        edit: Edit,
-    ) -> Result<Attempt<V>, Error> {
-        let attempt = self.write(target, intent, Some(edit)).await;
-        self.report_confirmed();
-        attempt
+    /// Where a child is in its life. One that is being deleted is never active.
+    pub fn state(&self, entry: &Entry<V>) -> State {
+        match entry.child().map_or_else(|| entry.state(), &self.classify) {
+            State::Active if entry.meta().is_deleting() => State::Draining,
+            state => state,
+        }
     }
 
-    fn finished(&self, target: &Meta, intent: Intent, outcome: Result<(), &Error>) {
-        let (_, verb) = words_for(intent);
-        match outcome {
-            Ok(()) => self.end_pause(target, verb),
-            Err(error) => drop(self.pause(target, verb, error.clone())),
+    pub fn listing(&self) -> Arc<Listing<V>> {
+        self.listing.lock().clone()
+    }
+
+    /// The children that `is_wanted` accepts, by name. Undecodable ones are among them.
+    pub fn entries(&self, is_wanted: impl Fn(&Entry<V>) -> bool) -> Vec<Entry<V>> {
+        let listing = self.listing();
+        let wanted = listing.children.values().filter(|entry| is_wanted(entry));
+        wanted.cloned().collect()
+    }
+
+    pub fn get(&self, name: &str) -> Option<Child<V>> {
+        self.listing().children.get(name)?.child().cloned()
+    }
+
+    pub fn count_active(&self) -> usize {
+        let listing = self.listing();
+        let children = listing.children.values();
+        children
+            .filter(|entry| self.state(entry) == State::Active)
+            .count()
+    }
+
+    pub(super) fn edit_listing<T>(&self, edit: impl FnOnce(&mut Listing<V>) -> T) -> T {
+        edit(Arc::make_mut(&mut self.listing.lock()))
+    }
+
+    /// Brings the whole listing up to date, at a cost that follows what has changed.
+    /// Returns the names that have changed, or `None` if everything was read again.
+    pub fn refresh(&self) -> Option<Vec<Name>> {
+        let cursor = self.listing().writes.cursor;
+        let observation = self.writer.observe(cursor);
+        let changed = match observation.objects {
+            Observed::All(objects) => {
+                let listing = Listing::of(objects, &self.writer.owner);
+                *self.listing.lock() = Arc::new(listing);
+                None
+            }
+            Observed::Changed(objects) => {
+                let names = objects.keys().cloned().collect();
+                for (name, entry) in objects {
+                    self.set_listed(name, entry);
+                }
+                Some(names)
+            }
+        };
+        self.edit_listing(|listing| listing.writes = observation.writes);
+        changed
+    }
+
+    /// Brings one child up to date. The rest stay as the caller counted them.
+    pub(super) fn refresh_one(&self, name: &str) {
+        let current = self.writer.cached(name);
+        let ours = current.filter(|entry| self.writer.owner.keeps(entry.meta()));
+        self.set_listed(name.into(), ours);
+    }
+
+    fn set_listed(&self, name: Name, entry: Option<Entry<V>>) {
+        let standing = entry
+            .as_ref()
+            .and_then(|entry| Standing::of(entry, &self.writer.owner));
+        self.edit_listing(|listing| listing.set(name, standing.zip(entry)));
+    }
+
+    /// Fails if the owner may have children that it has not claimed yet. It may ask the API server.
+    pub async fn ensure_nothing_to_adopt(&self) -> Result<(), Error> {
+        let writer = &self.writer;
+        self.ensure_count_is_whole()?;
+        writer.look_outside_the_filter().await?;
+        self.ensure_count_is_whole()?;
+        let listing = self.listing();
+        let predecessors = Vec::from_iter(listing.predecessors.values().map(Entry::meta).cloned());
+        drop(listing);
+        let checks = concurrently(REQUESTS_AT_ONCE, predecessors, |child| {
+            writer.ensure_not_inherited(child)
+        });
+        let errors = checks.await.into_iter().filter_map(Result::err);
+        writer.pass.fail_with_first(errors)
+    }
+
+    /// Fails if a claim has failed, an orphan waits to be adopted, or a child may only have left the filter.
+    ///
+    /// An orphan that has appeared since the claim may be one of our own children, orphaned by a
+    /// deletion of the owner that the owner's watch has yet to show.
+    pub fn ensure_count_is_whole(&self) -> Result<(), Error> {
+        if let Some(failure) = self.failures.first() {
+            return Err(failure.clone());
         }
+        let listing = self.listing();
+        let mut unsettled = listing.unsettled.values().map(Entry::meta);
+        let message = if let Some(name) = self.writer.maybe_hidden().first() {
+            format!("{name} has left the cache, and is yet to be read")
+        } else if let Some(orphan) = unsettled.find(|object| object.controller().is_none()) {
+            format!("{} is yet to be adopted", orphan.name())
+        } else {
+            return Ok(());
+        };
+        Err(self.writer.pass.fail(Error::conflict(message)))
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     State, View,
     api::object::{Entry, Name},
     ownership::{Claimant, Decision},
-    tracking::{Cursor, Reservation},
+    writer::Writes,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,13 +32,12 @@ impl Standing {
     }
 }
 
-pub(super) struct Listing<V> {
+pub(crate) struct Listing<V> {
     pub children: BTreeMap<Name, Entry<V>>,
     pub unsettled: BTreeMap<Name, Entry<V>>,
     pub predecessors: BTreeMap<Name, Entry<V>>,
-    /// The names that were reserved when the objects were read, in the order of use.
-    pub reserved: Vec<Reservation>,
-    pub cursor: Option<Cursor>,
+    /// As of the instant at which the objects were read.
+    pub writes: Writes,
 }
 
 impl<V: View> Listing<V> {
@@ -58,7 +57,7 @@ impl<V: View> Listing<V> {
     }
 
     /// Replaces the object of this name, or with `None` removes it.
-    pub fn set(&mut self, name: Name, object: Option<(Standing, Entry<V>)>) {
+    pub(super) fn set(&mut self, name: Name, object: Option<(Standing, Entry<V>)>) {
         self.children.remove(&name);
         self.unsettled.remove(&name);
         self.predecessors.remove(&name);
@@ -78,8 +77,7 @@ impl<V> Default for Listing<V> {
             children: BTreeMap::new(),
             unsettled: BTreeMap::new(),
             predecessors: BTreeMap::new(),
-            reserved: Vec::new(),
-            cursor: None,
+            writes: Writes::default(),
         }
     }
 }
@@ -90,8 +88,7 @@ impl<V> Clone for Listing<V> {
             children: self.children.clone(),
             unsettled: self.unsettled.clone(),
             predecessors: self.predecessors.clone(),
-            reserved: self.reserved.clone(),
-            cursor: self.cursor,
+            writes: self.writes.clone(),
         }
     }
 }

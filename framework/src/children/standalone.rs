@@ -3,16 +3,12 @@
 use kube::{Client, Resource, ResourceExt};
 use serde::Serialize;
 
-use super::{
-    transfer::{Patcher, Transfers},
-    write::{words_for, write_error},
-};
 use crate::{
-    Child, Error, Meta, View,
-    api::object::{Edit, Entry, noun},
-    client::{ApiError, Attempt, Objects},
+    Child, Error, View,
+    api::object::Entry,
+    client::{Attempt, Objects},
     ownership::{Claimant, Claimed, Decision},
-    tracking::Intent,
+    writer::{Intent, Transfers, Write, changed, send_unrecorded},
 };
 
 impl Claimant {
@@ -44,7 +40,7 @@ impl Claimant {
             .map(Child::<K>::from_resource)
             .collect();
         let api = Objects::<K>::new(client.clone());
-        let transfers = Transfers::new(self, client);
+        let transfers = Transfers::unrecorded(self, &api);
         let mut claimed = Claimed {
             children: Vec::new(),
             failures: Vec::new(),
@@ -52,7 +48,7 @@ impl Claimant {
         for object in objects {
             let transfer = async {
                 let entry = Entry::Decoded(object.map_err(Error::other)?);
-                transfers.settle(entry, &api).await
+                transfers.settle(entry).await
             };
             match transfer
                 .await
@@ -77,11 +73,13 @@ impl Claimant {
         if !child.identity().is_controlled_by(self.uid()) {
             return Ok(());
         }
-        let api = Objects::<V>::new(client.clone());
-        let attempt = api
-            .patch(child.identity(), self.release_edit(child.identity()))
-            .await;
-        conclude(attempt, Intent::Release, child)
+        let target = child.identity();
+        let write = Write::Patch {
+            target,
+            intent: Intent::Release,
+            edit: self.release_edit(target),
+        };
+        self.send_unless_changed(client, child, write).await
     }
 
     /// Deletes `child` if it is the owner's and is still at the version that was read.
@@ -92,37 +90,24 @@ impl Claimant {
             let message = format!("{} is not a child of {}", child.name(), self.key);
             return Err(Error::new("FailedDelete", message));
         }
-        let attempt = Objects::<V>::new(client.clone())
-            .delete(child.identity())
-            .await;
-        conclude(attempt, Intent::Delete("requested"), child)
+        let write = Write::Delete {
+            target: child.identity(),
+            rule: "requested",
+        };
+        self.send_unless_changed(client, child, write).await
     }
-}
 
-impl<V: View> Patcher<V> for Objects<V> {
-    async fn send_patch(
+    async fn send_unless_changed<V: View>(
         &self,
-        target: &Meta,
-        intent: Intent,
-        edit: Edit,
-    ) -> Result<Attempt<V>, Error> {
-        let attempt = self.patch(target, edit).await;
-        attempt.map_err(|error| write_error::<V>(error, intent, target))
-    }
-}
-
-fn conclude<V: View>(
-    attempt: Result<Attempt<V>, ApiError>,
-    intent: Intent,
-    child: &Child<V>,
-) -> Result<(), Error> {
-    match attempt.map_err(|error| write_error::<V>(error, intent, child.identity()))? {
-        Attempt::Conflict(Some(now)) if now.meta().uid() == child.uid() => {
-            let ((_, verb), noun, name) = (words_for(intent), noun::<V>(), child.name());
-            Err(Error::conflict(format!(
-                "cannot {verb} {noun} {name}: it has changed"
-            )))
+        client: &Client,
+        child: &Child<V>,
+        write: Write<'_>,
+    ) -> Result<(), Error> {
+        match send_unrecorded(&Objects::<V>::new(client.clone()), self, write).await? {
+            Attempt::Conflict(Some(live)) if live.meta().uid() == child.uid() => {
+                Err(changed::<V>(live.meta()))
+            }
+            _ => Ok(()),
         }
-        _ => Ok(()),
     }
 }

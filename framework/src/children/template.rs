@@ -14,12 +14,10 @@ use crate::{BoxError, ownership::inherited_metadata};
 /// into one. The framework sets each child's name, namespace and controller reference.
 #[must_use]
 pub struct Template<'a, K> {
-    pub(super) recipe: Recipe<'a, K>,
-    /// The label by which a rollout tells each child's revision.
-    pub(super) label: Option<(String, String)>,
+    pub(crate) recipe: Recipe<'a, K>,
 }
 
-pub(super) enum Recipe<'a, K> {
+pub(crate) enum Recipe<'a, K> {
     /// Called at most once a pass, and only if a child is missing.
     Fixed(Box<dyn Fn() -> K + Send + Sync + 'a>),
     Made(Box<dyn Make<K> + 'a>),
@@ -27,7 +25,7 @@ pub(super) enum Recipe<'a, K> {
 
 /// A boxed closure would name `'a` in its return type and so fix it. A template could then not be
 /// declared before the children that it is used on.
-pub(super) trait Make<K>: Send + Sync {
+pub(crate) trait Make<K>: Send + Sync {
     fn make(&self, name: String) -> BoxFuture<'_, Result<K, BoxError>>;
 }
 
@@ -72,14 +70,12 @@ impl<'a, K> Template<'a, K> {
     {
         Self {
             recipe: Recipe::Made(Box::new(Maker(make, PhantomData))),
-            label: None,
         }
     }
 
     pub(crate) fn fixed(build: impl Fn() -> K + Send + Sync + 'a) -> Self {
         Self {
             recipe: Recipe::Fixed(Box::new(build)),
-            label: None,
         }
     }
 
@@ -89,11 +85,6 @@ impl<'a, K> Template<'a, K> {
             Recipe::Fixed(build) => Some(build()),
             Recipe::Made(_) => None,
         }
-    }
-
-    pub(crate) fn with_label(mut self, key: &str, value: &str) -> Self {
-        self.label = Some((key.to_owned(), value.to_owned()));
-        self
     }
 }
 

@@ -8,7 +8,7 @@ use kube::{
 use parking_lot::Mutex;
 
 use super::{
-    ApiError, dry_run, fetch,
+    ApiError, fetch,
     format::{for_view, lingers},
 };
 use crate::{
@@ -105,14 +105,6 @@ impl<V: View> Objects<V> {
     pub async fn create(&self, key: &Key, body: Vec<u8>) -> Result<Entry<V>, ApiError> {
         let request = Self::collection(key).create(&PostParams::default(), body)?;
         self.decode(&self.send(request).await?)
-    }
-
-    /// Whether the API server would find `body` valid as a new object. Nothing is stored.
-    pub async fn is_valid_as_new(&self, key: &Key, body: Vec<u8>) -> Result<bool, ApiError> {
-        match dry_run::<V::Resource>(&self.client, &key.namespace, body).await {
-            Err(error) if error.code() == Some(422) => Ok(false),
-            answer => answer.map(|_| true),
-        }
     }
 
     /// Creates an object by the server-side apply `edit`, or fails with 409 if one exists. No object has

@@ -16,7 +16,7 @@ use crate::{
     api::object::{Name, check_name, is_namespaced},
     client::Objects,
     informer::{FirstListError, Reflector, SyncGate},
-    tracking::{Cache, new_cache},
+    writer::{Cache, new_cache},
 };
 
 /// A view, and the objects that it is a view of.

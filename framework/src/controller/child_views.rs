@@ -5,10 +5,13 @@ use std::{any::Any, sync::Arc};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 
-use super::{cause::Cause, lines::Priority, owner::Owner, queue::Queue};
+use super::owner::Owner;
 use crate::{
-    Error, Meta, Selector, SelectorError, View, api::object::Key, children::ChildKind,
-    ownership::Claimant, tracking::Wake,
+    Error, Meta, Selector, SelectorError, View,
+    api::object::Key,
+    ownership::Claimant,
+    queue::{Cause, Priority, Queue},
+    writer::{ChildKind, Wake},
 };
 
 pub(super) type Select<O> = Box<dyn Fn(&O) -> Result<Selector, SelectorError> + Send + Sync>;
@@ -75,7 +78,7 @@ impl<O: Owner, V: View> AnyChildView<O> for ChildView<O, V> {
         claimant.ordinals_only = self.ordinals_only;
         claimant.is_for_dependents = self.is_for_dependents;
         claimant.cached_labels = self.kind.cache.objects().filter().labels.clone();
-        let (queue, key, now) = (queue.clone(), identity.key.clone(), Instant::now());
+        let (queue, key) = (queue.clone(), identity.key.clone());
         let wake: Wake = Arc::new(move |urgency, child| {
             queue.wake_with(
                 &key,
@@ -84,7 +87,7 @@ impl<O: Owner, V: View> AnyChildView<O> for ChildView<O, V> {
                 Cause::change::<V::Resource>(child),
             );
         });
-        (self.kind.cache).with(|_, owners| owners.begin_pass(&claimant, generation, &wake, now));
+        self.kind.begin_pass(&claimant, generation, &wake);
         Ok(claimant)
     }
 

@@ -9,25 +9,24 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{Client, core::object::HasStatus};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{owner::Owner, pass::Pass};
+use super::{owner::Owner, reconcile::Reconcile};
 use crate::{
     Child, Children, Error, View,
-    api::object::{Entry, Key, is_namespaced},
-    children::{ChildKind, Pass as _},
+    api::object::{Entry, Key, is_namespaced, noun},
     dependents::Dependents,
-    tracking::Cache,
+    writer::{Cache, Writer},
 };
 
 /// A reconciler's way to its owner's children, status and events. Cheap to clone.
 pub struct Context<O> {
-    pass: Arc<Pass<O>>,
+    reconcile: Arc<Reconcile<O>>,
     owner: Arc<O>,
 }
 
 impl<O> Clone for Context<O> {
     fn clone(&self) -> Self {
         Self {
-            pass: self.pass.clone(),
+            reconcile: self.reconcile.clone(),
             owner: self.owner.clone(),
         }
     }
@@ -42,8 +41,8 @@ impl<O: Owner> std::fmt::Debug for Context<O> {
 }
 
 impl<O: Owner> Context<O> {
-    pub(super) fn new(pass: Arc<Pass<O>>, owner: Arc<O>) -> Self {
-        Self { pass, owner }
+    pub(super) fn new(reconcile: Arc<Reconcile<O>>, owner: Arc<O>) -> Self {
+        Self { reconcile, owner }
     }
 
     /// Adopts and releases as needed, and returns the owner's children of view `V`.
@@ -53,7 +52,7 @@ impl<O: Owner> Context<O> {
     /// that fail are in [`Children::failures`].
     ///
     /// It may be called again in one reconcile, as to patch a victim from inside
-    /// [`retire`](crate::children::Scale::retire). It sends no request unless there is something
+    /// [`retire`](crate::rollout::Replicas::retire). It sends no request unless there is something
     /// to adopt or release.
     pub async fn claim<V: View>(&self) -> Result<Children<O, V>, Error> {
         self.claim_where(None).await
@@ -68,17 +67,18 @@ impl<O: Owner> Context<O> {
     }
 
     async fn claim_where<V: View>(&self, namespace: Option<&str>) -> Result<Children<O, V>, Error> {
-        let children = Children::claim(self.owner.clone(), self.pass.clone(), namespace).await?;
-        children.ok_or_else(|| unknown::<V>("`claims` or `owns`"))
+        let writer = Writer::of(&self.reconcile.pass, namespace)?;
+        let writer = writer.ok_or_else(|| unknown::<V>("`claims` or `owns`"))?;
+        Ok(Children::new(self.owner.clone(), writer).await)
     }
 
     /// The namespaces in which the owner has children of view `V`, in order. A cluster-scoped owner needs
     /// this to clean up those that it no longer names.
     pub fn namespaces_with<V: View>(&self) -> Result<Vec<String>, Error> {
-        let found = ChildKind::<V>::of(&*self.pass);
-        let (kind, owner) = found.ok_or_else(|| unknown::<V>("`claims` or `owns`"))?;
-        let namespaces = kind.namespaces_with_children(&owner).into_iter();
+        let namespaces = self.reconcile.pass.namespaces_with::<V>();
+        let namespaces = namespaces.ok_or_else(|| unknown::<V>("`claims` or `owns`"))?;
         Ok(namespaces
+            .into_iter()
             .filter(|it| !it.is_empty())
             .map(|it| it.to_string())
             .collect())
@@ -103,11 +103,11 @@ impl<O: Owner> Context<O> {
     /// }
     /// ```
     pub fn dependents(&self) -> Dependents {
-        let kinds = self.pass.controller.dependent_kinds.clone();
+        let kinds = self.reconcile.controller.dependent_kinds.clone();
         Dependents::new(
-            self.pass.clone(),
+            self.reconcile.pass.clone(),
             kinds,
-            self.pass.begin_dependents(),
+            self.reconcile.begin_dependents(),
             self.owner.meta().deletion_timestamp.is_some(),
         )
     }
@@ -128,20 +128,13 @@ impl<O: Owner> Context<O> {
             return Err(Error::invalid("InvalidNamespace", message));
         }
         let key = key_of::<V>(namespace, name);
-        match self
-            .cache_to_read::<V>(&key)?
-            .with(|store, _| store.get(&key).cloned())
-        {
-            Some(Entry::Undecodable(broken)) => Err(Error::new(
-                "Undecodable",
-                format!("cannot decode {name}: {}", broken.1),
-            )),
-            entry => Ok(entry.as_ref().and_then(Entry::child).cloned()),
-        }
+        let cache = self.cache_to_read::<V>(&key)?;
+        let entry = cache.with(|store, _| store.get(&key).cloned());
+        entry.map(decoded).transpose()
     }
 
-    /// The cached objects in the owner's namespace that decode, or all if the owner or the kind is
-    /// cluster-scoped. Fails if the controller never registered `V`.
+    /// The cached objects in the owner's namespace, or all if the owner or the kind is cluster-scoped.
+    /// Fails if the controller never registered `V`, or one of them does not decode.
     pub fn list<V: View>(&self) -> Result<Vec<Child<V>>, Error> {
         self.list_in(self.own_namespace())
     }
@@ -151,7 +144,8 @@ impl<O: Owner> Context<O> {
         let key = key_of::<V>(namespace, "");
         let namespace = Some(&*key.namespace).filter(|it| !it.is_empty());
         let cache = self.cache_to_read::<V>(&key)?;
-        Ok(cache.with(|store, _| store.decoded(namespace).cloned().collect()))
+        let entries: Vec<_> = cache.with(|store, _| store.entries(namespace).cloned().collect());
+        entries.into_iter().map(decoded).collect()
     }
 
     fn own_namespace(&self) -> &str {
@@ -160,7 +154,7 @@ impl<O: Owner> Context<O> {
 
     /// Also notes that the owner reads `key`.
     fn cache_to_read<V: View>(&self, key: &Key) -> Result<&Cache<V>, Error> {
-        let (controller, view) = (&self.pass.controller, TypeId::of::<V>());
+        let (controller, view) = (&self.reconcile.controller, TypeId::of::<V>());
         let cache: Option<&Cache<V>> = controller
             .readable
             .get(&view)
@@ -175,9 +169,9 @@ impl<O: Owner> Context<O> {
             return Err(Error::invalid("InvalidNamespace", message));
         }
         if let Some(readers) = controller.readers.get(&view)
-            && !self.pass.ended().is_cancelled()
+            && !self.reconcile.pass.ended.is_cancelled()
         {
-            readers.record(&self.pass.owner().identity().key, key);
+            readers.record(&self.reconcile.owner().identity().key, key);
         }
         Ok(cache)
     }
@@ -185,42 +179,56 @@ impl<O: Owner> Context<O> {
     /// Writes the owner's status, with no request if it would change nothing. Fields that the
     /// status type does not have are left as they are.
     ///
-    /// If someone else has written the status since the owner was read, this writes nothing, and
-    /// the owner is reconciled again. So `Ok` does not prove that the status was stored: only the
-    /// owner that a later reconcile gets does. After a failure, later reconciles get the same error
+    /// `Ok` means that the status is stored. If someone else has written another since the owner was read,
+    /// the error is a [conflict](Error::is_conflict). After a failure, later reconciles get the same error
     /// without a request until a growing pause has passed.
     pub async fn set_status(&self, status: &O::Status) -> Result<(), Error>
     where
         O: HasStatus<Status: Serialize + DeserializeOwned>,
     {
-        self.pass.set_status(status).await
+        self.reconcile.set_status(status).await
     }
 
     /// Removes the [finalizer](crate::Controller::finalizer), so that a deleted owner can go.
     /// Does nothing for an owner that is not being deleted.
     pub async fn remove_finalizer(&self) -> Result<(), Error> {
-        self.pass.set_finalizer(false).await
+        self.reconcile.set_finalizer(false).await
     }
 
     /// Records a Normal event on the owner. Never waits for the API server.
     pub fn event(&self, reason: &str, note: impl Into<String>) {
-        self.pass.publish(false, reason, note.into());
+        self.reconcile.publish(false, reason, note.into());
     }
 
     /// Records a Warning event on the owner. Never waits for the API server.
     pub fn warning(&self, reason: &str, note: impl Into<String>) {
-        self.pass.publish(true, reason, note.into());
+        self.reconcile.publish(true, reason, note.into());
     }
 
     /// The present time, by the manager's [clock](crate::Manager::clock).
     pub fn now(&self) -> Timestamp {
-        (self.pass.controller.clock)()
+        (self.reconcile.controller.clock)()
     }
 
     /// The manager's client: rate limited, and refusing writes once leadership is lost. Writes
     /// to children made through it get none of the guarantees of [`Children`].
     pub fn client(&self) -> Client {
-        self.pass.controller.client.clone()
+        self.reconcile.controller.client.clone()
+    }
+}
+
+fn decoded<V: View>(entry: Entry<V>) -> Result<Child<V>, Error> {
+    match entry {
+        Entry::Decoded(object) => Ok(object),
+        Entry::Undecodable(broken) => {
+            let message = format!(
+                "cannot decode {} {}: {}",
+                noun::<V>(),
+                broken.0.name(),
+                broken.1
+            );
+            Err(Error::new("Undecodable", message))
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     BoxError, Child, Filter, Selector, SelectorError, View,
-    revisions::{self, StoredRevision},
+    replicas::revisions::{self, StoredRevision},
 };
 
 /// A reconciler for owners of kind `O`, and the kinds that it works with.

@@ -2,20 +2,16 @@
 
 mod action;
 mod caches;
-mod cause;
 mod child_views;
 mod context;
 mod declaration;
 mod environment;
 mod error;
-mod journal;
-mod lines;
 mod next_run;
 mod owner;
-mod pass;
-mod queue;
 mod quiet_writes;
 mod readers;
+mod reconcile;
 mod related;
 mod run;
 mod shared;

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::cause::Cause;
-use crate::delay::{doubling, jittered};
+use crate::{
+    delay::{doubling, jittered},
+    queue::Cause,
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const REST_FOR_EACH_CHILD: Duration = Duration::from_micros(250);

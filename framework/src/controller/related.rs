@@ -14,12 +14,13 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::mpsc;
 
-use super::{cause::Cause, lines::Priority, owner::Owner, shared::Shared};
+use super::{owner::Owner, shared::Shared};
 use crate::{
     Child, View,
     api::object::{Entry, is_namespaced},
     informer::Change,
-    tracking::Cache,
+    queue::{Cause, Priority},
+    writer::Cache,
 };
 
 /// With more changes than this waiting, every owner is woken and the closure is not asked.

@@ -11,12 +11,9 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    cause::Cause,
     child_views::AnyChildView,
-    lines::Priority,
     next_run::StatusWrites,
     owner::{Owner, OwnerView},
-    queue::Queue,
     quiet_writes::QuietWrites,
     readers::Readers,
 };
@@ -26,8 +23,9 @@ use crate::{
     clock::Clock,
     dependents::AnyKind,
     informer::{Round, SyncGate},
+    queue::{Cause, Priority, Queue},
     telemetry::{ControllerMetrics, Events},
-    tracking::{Cache, Pauses},
+    writer::{Cache, Pauses},
 };
 
 /// One pass usually calls for another, so the owners of the latest are kept decoded.

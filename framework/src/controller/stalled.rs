@@ -15,14 +15,13 @@ use tokio::time::Instant;
 
 use super::{
     owner::{Owner, OwnerView},
-    pass::Pass,
+    reconcile::Reconcile,
     status::{STALLED, TERMINAL, status_edit},
 };
 use crate::{
     Condition, Conditions, Error,
     api::{error::Retry, object::Edit},
-    children::Pass as _,
-    tracking::{NAMESPACE_TERMINATING, write_pause},
+    writer::write_pause,
 };
 
 pub(super) const UNDECODABLE: &str = "Undecodable";
@@ -37,24 +36,25 @@ const REWRITE_STALL: &str = "write Stalled again";
 /// Leaves room for the signature within the limit of a condition's message.
 const MAX_CAUSE_BYTES: usize = 3072;
 
-impl<O: Owner> Pass<O> {
+impl<O: Owner> Reconcile<O> {
     /// Shows why the owner cannot be reconciled, or takes that back. It does not fail, so that trouble
     /// with the condition never hides the cause or holds up the reconciler.
     pub async fn report_stall(&self, cause: Option<&Error>) {
         let stall = cause.map(|it| (it.reason(), it.message()));
         if let Some(cause) = cause {
-            let message = signed(cause.message(), &self.signer(), self.generation());
+            let message = signed(cause.message(), &self.signer(), self.pass.generation());
             let shown = conditions_of(&self.owner()).unwrap_or_default();
             if shown.get(STALLED).is_none_or(|it| it.message() != message) {
-                self.warn(cause);
+                self.pass.warn(cause);
             }
         }
         // An earlier generation's terminal error must go before the reconciler reports the new
         // generation as observed. Otherwise a tool that is waiting would see the new one fail.
-        let is_over =
-            |it: &Condition| it.reason() != TERMINAL || signer_at(it, self.generation()).is_none();
+        let is_over = |it: &Condition| {
+            it.reason() != TERMINAL || signer_at(it, self.pass.generation()).is_none()
+        };
         if let Err(error) = self.write_stall(stall, is_over).await {
-            self.failed(&error);
+            self.pass.fail(error);
         }
     }
 
@@ -64,14 +64,12 @@ impl<O: Owner> Pass<O> {
     pub async fn report_result(&self, error: Option<&(dyn StdError + Send + Sync + 'static)>) {
         let Some(error) = error else {
             if let Err(failure) = self.write_stall(None, |it| it.reason() == TERMINAL).await {
-                self.failed(&failure);
+                self.pass.fail(failure);
             }
             return;
         };
         let shown = Error::for_the_owner(error);
-        if shown.reason() != NAMESPACE_TERMINATING {
-            self.warn(&shown);
-        }
+        self.pass.warn(&shown);
         if Retry::of(error) == Some(Retry::Never) {
             self.report_terminal(&shown).await;
         }
@@ -84,7 +82,7 @@ impl<O: Owner> Pass<O> {
         }
         // Another writer may take the condition off each time, and wake us by doing so.
         if let Some(Some((until, _))) = self.pauses(|it| it.get(&REWRITE_STALL, Instant::now())) {
-            return self.wake_after(until.saturating_duration_since(Instant::now()));
+            return self.pass.wake_at(until);
         }
         match self
             .without_waking(self.write_stall(stall, |_| false))
@@ -101,7 +99,7 @@ impl<O: Owner> Pass<O> {
                 if failure
                     .status()
                     .is_some_and(|it| it.code < 500 && it.code != 429) => {}
-            Err(failure) => self.failed(&failure),
+            Err(failure) => drop(self.pass.fail(failure)),
         }
     }
 
@@ -119,7 +117,7 @@ impl<O: Owner> Pass<O> {
         if stall.is_none() && !owner.status_mentions(STALLED) {
             return None;
         }
-        let (before, generation) = (conditions_of(owner)?, self.generation());
+        let (before, generation) = (conditions_of(owner)?, self.pass.generation());
         let is_due = stall.is_some() || is_over(before.get(STALLED)?);
         if !is_due || owner.generation != generation {
             return None;
@@ -141,8 +139,9 @@ impl<O: Owner> Pass<O> {
         if self.stall_edit(&self.owner(), stall, &is_over).is_none() {
             return Ok(());
         }
-        let written =
-            self.patch_owner(WRITE_STALL, |owner| self.stall_edit(owner, stall, &is_over));
+        let written = self.patch_owner(WRITE_STALL, |owner| {
+            Ok(owner.and_then(|owner| self.stall_edit(owner, stall, &is_over)))
+        });
         written.await.inspect_err(|error| {
             if !error.is_conflict() {
                 tracing::warn!(%error, "cannot update the Stalled condition");

@@ -12,12 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     caches::Caches,
-    cause::Cause,
     declaration::Controller,
     error::StartError,
-    lines::Priority,
     owner::{Owner, OwnerView, is_only_a_new_status},
-    queue::Queue,
     quiet_writes::QuietWrites,
     run::Runnable,
     shared::Shared,
@@ -27,8 +24,8 @@ use crate::{
     Filter,
     api::object::{Key, is_namespaced},
     manifests::Permission,
-    revisions::StoredRevision,
-    tracking::Urgency,
+    queue::{Cause, Priority, Queue, Urgency},
+    replicas::revisions::StoredRevision,
 };
 
 impl<O: Owner> Controller<O> {

@@ -5,19 +5,17 @@ use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use super::{
-    cause::Cause,
-    lines::Priority,
     owner::{Owner, OwnerView},
-    pass::Pass,
+    reconcile::Reconcile,
 };
 use crate::{
     Child, Error,
     api::object::{Edit, Entry},
-    children::Pass as _,
     client::Attempt,
     informer::Source,
     ownership::CONFLICT_RETRIES,
-    tracking::{Pauses, write_pause},
+    queue::{Cause, Priority},
+    writer::{Pauses, write_pause},
 };
 
 const WRITE_STATUS: &str = "write the status";
@@ -25,31 +23,28 @@ pub(super) const STALLED: &str = "Stalled";
 /// The reason of `Stalled` when the reconciler has returned a terminal error.
 pub(super) const TERMINAL: &str = "TerminalError";
 
-impl<O: Owner> Pass<O> {
+impl<O: Owner> Reconcile<O> {
     pub async fn set_status<S: Serialize + DeserializeOwned>(
         &self,
         status: &S,
     ) -> Result<(), Error> {
         let seen = self.owner();
-        let stored = seen.status();
-        let mut wanted = serde_json::to_value(status).map_err(Error::other)?;
-        if wanted == stored {
-            return Ok(());
-        }
-        // Read through the status type, so that only fields which it knows are ever removed.
-        let known = S::deserialize(&stored).and_then(serde_json::to_value);
-        let known = known.unwrap_or_default();
-        if known["conditions"].is_array() {
-            carry_over_stall(&stored, &mut wanted);
-        }
-        let Some(patch) = merge_patch(&stored, &known, &wanted) else {
-            return Ok(());
+        let wanted = serde_json::to_value(status).map_err(Error::other)?;
+        let edit = |owner: Option<&Child<OwnerView<O>>>| {
+            let owner = owner
+                .ok_or_else(|| Error::conflict("cannot write the status: the owner is gone"))?;
+            let Some(patch) = status_patch::<S>(&owner.status(), &wanted) else {
+                return Ok(None);
+            };
+            // The reconciler may have built on the status that it was given.
+            if !owner.has_same_status(&seen) {
+                return Err(Error::conflict(
+                    "cannot write the status: someone else has just written it",
+                ));
+            }
+            Ok(Some(status_edit(patch)))
         };
-        self.patch_owner(WRITE_STATUS, |now| {
-            now.has_same_status(&seen)
-                .then(|| status_edit(patch.clone()))
-        })
-        .await
+        self.patch_owner(WRITE_STATUS, edit).await
     }
 
     pub async fn set_finalizer(&self, present: bool) -> Result<(), Error> {
@@ -65,30 +60,31 @@ impl<O: Owner> Pass<O> {
             (allowed && owner.finalizers.contains(ours) != present)
                 .then(|| Edit::metadata("finalizers", json!(all)))
         };
-        self.patch_owner("change the finalizers", edit).await
+        self.patch_owner("change the finalizers", |owner| Ok(owner.and_then(edit)))
+            .await
     }
 
     /// Patches the newest known version of this very owner, for as long as `edit` has a patch.
-    /// `action` reads as "cannot {action}".
+    /// `edit` gets `None` once the owner is gone. `action` reads as "cannot {action}".
     pub async fn patch_owner(
         &self,
         action: &'static str,
-        edit: impl Fn(&Child<OwnerView<O>>) -> Option<Edit>,
+        edit: impl Fn(Option<&Child<OwnerView<O>>>) -> Result<Option<Edit>, Error>,
     ) -> Result<(), Error> {
         let (owners, seen) = (&self.controller.owners, self.owner());
         let key = &seen.identity().key;
         for _ in 0..CONFLICT_RETRIES {
-            self.ensure_caches_valid()?;
+            self.pass.ensure_caches_valid()?;
             let ticket = owners.with(|store, _| store.ticket(key));
             let target = self
                 .controller
                 .cached_owner(key)
                 .filter(|it| it.uid() == seen.uid());
-            let Some((edit, target)) = target.and_then(|it| Some((edit(&it)?, it))) else {
+            let Some((edit, target)) = edit(target.as_ref())?.zip(target) else {
                 return Ok(());
             };
             if let Some(Some((until, error))) = self.pauses(|it| it.get(&action, Instant::now())) {
-                self.wake_after(until.saturating_duration_since(Instant::now()));
+                self.pass.wake_at(until);
                 return Err(error);
             }
             let attempt = owners.objects().patch(target.identity(), edit).await;
@@ -147,6 +143,20 @@ impl<O: Owner> Pass<O> {
             &mut records.get_mut(&owner.identity().key)?.write_pauses,
         ))
     }
+}
+
+/// `None` if `stored` has all that is `wanted`. `S` is the type of the status.
+fn status_patch<S: Serialize + DeserializeOwned>(stored: &Value, wanted: &Value) -> Option<Value> {
+    if wanted == stored {
+        return None;
+    }
+    // Read through the status type, so that only fields which it knows are ever removed.
+    let known = S::deserialize(stored).and_then(serde_json::to_value);
+    let (known, mut wanted) = (known.unwrap_or_default(), wanted.clone());
+    if known["conditions"].is_array() {
+        carry_over_stall(stored, &mut wanted);
+    }
+    merge_patch(stored, &known, &wanted)
 }
 
 pub(super) fn status_edit(patch: Value) -> Edit {

@@ -6,10 +6,8 @@ use kube::Resource;
 
 use super::{
     caches::Caches,
-    cause::Cause,
     child_views::{ChildView, Select},
     error::StartError,
-    lines::Priority,
     owner::Owner,
     readers::Readers,
     related::{Task, wake_concerned_owners},
@@ -17,10 +15,11 @@ use super::{
 };
 use crate::{
     Child, Filter, View,
-    children::ChildKind,
     dependents::{self, Applied, ManagedBy},
     manifests::Permission,
     pod,
+    queue::{Cause, Priority},
+    writer::ChildKind,
 };
 
 const READ: &[&str] = &["list", "watch"];

@@ -8,12 +8,10 @@ use tracing::Instrument;
 
 use super::{
     action::Action,
-    cause::Cause,
     context::Context,
-    lines::Priority,
     next_run::{Reasons, Wrote, next_run, rest_after_pass},
     owner::{Owner, OwnerView},
-    pass::Pass,
+    reconcile::Reconcile,
     related::Task,
     shared::{OwnerRecord, Shared},
     stalled::UNDECODABLE,
@@ -24,11 +22,11 @@ use crate::{
         error::{Retry, describe},
         object::Key,
     },
-    children::Pass as _,
     client::{collect_warnings, with_own_share},
     clock,
     ownership::Claimant,
-    tracking::Pauses,
+    queue::{Cause, Priority},
+    writer::Pauses,
 };
 
 pub(super) type Reconciler<O> =
@@ -99,8 +97,10 @@ impl<O: Owner> Workers<O> {
         span.in_scope(|| {
             tracing::debug!(cause = cause.map(tracing::field::display), "reconciling")
         });
-        let pass = Arc::new(Pass::new(controller.clone(), owner.clone(), round));
-        let (reasons, wrote) = with_own_share(self.run_pass(&pass)).instrument(span).await;
+        let reconcile = Arc::new(Reconcile::new(controller.clone(), owner.clone(), round));
+        let (reasons, wrote) = with_own_share(self.run_pass(&reconcile))
+            .instrument(span)
+            .await;
         controller
             .metrics
             .queue_retries
@@ -148,18 +148,19 @@ impl<O: Owner> Workers<O> {
         }
     }
 
-    async fn run_pass(&self, pass: &Arc<Pass<O>>) -> (Reasons, Wrote) {
-        let found = pass.owner();
-        let reconcile = async {
-            let result = self.reconcile_within_limits(pass).await;
-            if pass.has_claimants() {
-                pass.report_result(result.as_ref().err().map(|it| &**it))
+    async fn run_pass(&self, reconcile: &Arc<Reconcile<O>>) -> (Reasons, Wrote) {
+        let found = reconcile.owner();
+        let work = async {
+            let result = self.reconcile_within_limits(reconcile).await;
+            if reconcile.pass.has_kinds() {
+                reconcile
+                    .report_result(result.as_ref().err().map(|it| &**it))
                     .await;
             }
             result
         };
-        let (result, server_warnings) = collect_warnings(reconcile).await;
-        let (owner, journal) = (pass.owner(), pass.take_journal());
+        let (result, server_warnings) = collect_warnings(work).await;
+        let (owner, journal) = (reconcile.owner(), reconcile.pass.take_journal());
         let readers = self.controller.readers.values();
         readers.for_each(|it| it.end_pass(&owner.identity().key));
         let views = self.controller.child_views.iter();
@@ -182,21 +183,24 @@ impl<O: Owner> Workers<O> {
             if !note.warning {
                 tracing::info!("{}", note.text);
             }
-            pass.publish(note.warning, note.reason, note.text);
+            reconcile.publish(note.warning, note.reason, note.text);
         }
         for warning in server_warnings {
-            pass.publish(true, "ServerWarning", warning);
+            reconcile.publish(true, "ServerWarning", warning);
         }
         (reasons, wrote)
     }
 
     /// Turns a panic or a time-out into an error of this owner alone.
-    async fn reconcile_within_limits(&self, pass: &Arc<Pass<O>>) -> Result<Action, BoxError> {
+    async fn reconcile_within_limits(
+        &self,
+        reconcile: &Arc<Reconcile<O>>,
+    ) -> Result<Action, BoxError> {
         let (metrics, started) = (&self.controller.metrics, Instant::now());
-        let ends_pass = pass.ended().drop_guard_ref();
+        let ends_pass = reconcile.pass.ended.drop_guard_ref();
         metrics.active_workers.inc();
-        let reconcile = AssertUnwindSafe(self.reconcile(pass)).catch_unwind();
-        let outcome = tokio::time::timeout(self.timeout, reconcile).await;
+        let work = AssertUnwindSafe(self.reconcile(reconcile)).catch_unwind();
+        let outcome = tokio::time::timeout(self.timeout, work).await;
         drop(ends_pass);
         metrics.active_workers.dec();
         metrics
@@ -219,24 +223,25 @@ impl<O: Owner> Workers<O> {
                 Error::new("ReconcileTimeout", message)
             }
         };
-        pass.warn(&error);
+        reconcile.pass.warn(&error);
         Err(error.into())
     }
 
-    async fn reconcile(&self, pass: &Arc<Pass<O>>) -> Result<Action, BoxError> {
-        let (controller, found) = (&self.controller, pass.owner());
+    async fn reconcile(&self, reconcile: &Arc<Reconcile<O>>) -> Result<Action, BoxError> {
+        let (controller, found) = (&self.controller, reconcile.owner());
         for view in &controller.child_views {
             view.read_unconfirmed(found.identity()).await;
         }
         let claimants = self.begin_pass(&found);
-        pass.report_stall(claimants.as_ref().err()).await;
-        pass.set_claimants(claimants?);
+        reconcile.report_stall(claimants.as_ref().err()).await;
+        let kinds = controller.child_views.iter().map(|view| view.kind());
+        reconcile.pass.set_kinds(kinds.zip(claimants?).collect());
         if controller.finalizer.is_some() {
-            pass.set_finalizer(true).await?;
+            reconcile.set_finalizer(true).await?;
         }
 
         // Those writes may have raced with others, so the owner must be the same but for them.
-        let now = pass.owner();
+        let now = reconcile.owner();
         let lacks = |finalizer| !now.is_deleting() && !now.finalizers.contains(finalizer);
         if now.generation != found.generation
             || now.is_deleting() != found.is_deleting()
@@ -245,7 +250,7 @@ impl<O: Owner> Workers<O> {
             return Err(Error::conflict("the owner has changed").into());
         }
         let owner = self.decoded(&now).or_else(|_| self.decoded(&found))?;
-        let context = Context::new(pass.clone(), owner.clone());
+        let context = Context::new(reconcile.clone(), owner.clone());
         (self.reconciler)(owner, context).await
     }
 

@@ -5,9 +5,10 @@
 //! Every apply has a precondition, so one that commits late cannot overwrite anything newer, and the
 //! watch then shows it as drift.
 
+use std::collections::HashMap;
+
 use kube::Resource;
 use serde_json::{Map, Value, json};
-use tokio::time::Instant;
 
 use super::{
     declared::Declared,
@@ -15,13 +16,11 @@ use super::{
     view::{Applied, MADE_FROM},
 };
 use crate::{
-    Children, Error,
-    api::object::{Digest, Edit, Entry, Key, Style, digest_of, noun},
-    children::{Wording, confirm_owner_alive},
-    client::Attempt,
-    informer::Source,
+    Error,
+    api::object::{Digest, Edit, Entry, Name, Style, digest_of, noun},
+    client::{Attempt, dry_run},
     ownership::{CONFLICT_RETRIES, MANAGED_BY},
-    tracking::{Intent, LastApplied, Purpose, Reservation, write_pause},
+    writer::{Intent, Memory, NewObject, Write, Writer, write_pause},
 };
 
 const FAILED: &str = "FailedApply";
@@ -31,10 +30,22 @@ const REPAIR: &str = "repair";
 
 type Found<K> = Entry<Applied<K>>;
 
+/// One apply that succeeded. While both digests hold, another would change nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct LastApplied {
+    request: Digest,
+    result: Digest,
+}
+
+/// The last apply of each dependent, by name.
+#[derive(Default)]
+pub(super) struct Applies(pub HashMap<Name, LastApplied>);
+
+impl Memory for Applies {}
+
 pub(super) struct Keeper<'a, K> {
-    objects: &'a Children<(), Applied<K>>,
+    writer: &'a Writer<Applied<K>>,
     declared: &'a Declared,
-    key: Key,
     edit: Edit,
     request: Digest,
     /// The name of the keeping controller.
@@ -46,7 +57,7 @@ pub(super) struct Keeper<'a, K> {
 
 impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
     pub fn new(
-        objects: &'a Children<(), Applied<K>>,
+        writer: &'a Writer<Applied<K>>,
         declared: &'a Declared,
         mut body: Map<String, Value>,
         manager: &'a str,
@@ -57,11 +68,10 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
         if let Some(declaration) = &declaration {
             body["metadata"]["annotations"][MADE_FROM] = json!(declaration);
         }
-        let last_applied = objects.tracked(|state| state.last_applied.get(&declared.name).copied());
+        let last_applied = writer.remember(|Applies(last)| last.get(&declared.name).copied());
         Self {
-            objects,
+            writer,
             declared,
-            key: objects.claimant.key.sibling(declared.name.clone()),
             request,
             edit: Edit {
                 body,
@@ -79,79 +89,48 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             self.write_unless_paused().await?;
         }
         // It was pruned and is wanted again, but that delete got no answer and may still commit.
-        if self
-            .objects
-            .tracked(|it| it.unconfirmed.is_removal(&self.key.name))
-            == Some(true)
-            && let Some(object) = self.cached()
-        {
-            self.objects.cancel_removal(object.meta()).await?;
+        match self.cached() {
+            Some(object) => self.writer.cancel_removal(object.meta()).await,
+            None => Ok(()),
         }
-        Ok(())
     }
 
     async fn write_unless_paused(&self) -> Result<(), Error> {
-        if let Some(error) = self.paused(RETRY) {
-            return Err(error);
-        }
+        let (writer, name) = (self.writer, &self.declared.name);
+        writer.ensure_not_paused(name, RETRY)?;
         // Another controller may undo each repair at once, so repairs that follow each other slow down.
         let is_repair = self
             .last_applied
-            .is_some_and(|it| it.request == self.request);
-        if is_repair && self.paused(REPAIR).is_some() {
+            .is_some_and(|last| last.request == self.request);
+        if is_repair && writer.ensure_not_paused(name, REPAIR).is_err() {
             return Ok(());
         }
-        let mut result = self.converge().await;
+        let Err(mut error) = self.converge().await else {
+            writer.end_pause(name, RETRY);
+            if is_repair {
+                writer.pause(name, REPAIR, &Error::conflict("just repaired"), write_pause);
+            }
+            return Ok(());
+        };
         if K::kind(&()) == "Secret" {
             // The API server's message may quote the data, and more people can read an event than a Secret.
-            result = result.map_err(|error| error.without_quotes());
+            error = error.without_quotes();
         }
-        let (pause_key, now) = (|name| (self.key.name.clone(), name), Instant::now());
-        let retry_at = self.objects.tracked(|state| {
-            let pauses = &mut state.write_pauses;
-            match &result {
-                Ok(()) => pauses.end(&pause_key(RETRY)),
-                Err(error) if error.is_conflict() => {}
-                Err(error) => {
-                    return Some(pauses.start(pause_key(RETRY), error.clone(), now, write_pause));
-                }
+        if !error.is_conflict() {
+            let until = writer.pause(name, RETRY, &error, write_pause);
+            if !error.is_terminal() {
+                writer.pass.wake_at(until);
             }
-            if is_repair && result.is_ok() {
-                pauses.start(
-                    pause_key(REPAIR),
-                    Error::conflict("just repaired"),
-                    now,
-                    write_pause,
-                );
-            }
-            None
-        });
-        if let Some(Some(retry_at)) = retry_at
-            && !result.as_ref().is_err_and(Error::is_terminal)
-        {
-            self.objects.wake_at(retry_at);
         }
-        result
-    }
-
-    /// What has caused this pause, if it is in force. The owner is then woken at its end.
-    fn paused(&self, name: &'static str) -> Option<Error> {
-        let key = (self.key.name.clone(), name);
-        let pause = self
-            .objects
-            .tracked(|it| it.write_pauses.get(&key, Instant::now()));
-        let (until, cause) = pause??;
-        self.objects.wake_at(until);
-        Some(cause)
+        Err(error)
     }
 
     async fn converge(&self) -> Result<(), Error> {
         let mut found = self.cached();
-        let retry = (self.key.name.clone(), RETRY);
-        let has_failed = self.objects.tracked(|it| it.write_pauses.is_recent(&retry)) == Some(true);
+        let has_failed = self.writer.was_paused(&self.declared.name, RETRY);
         if found.is_none() && (self.last_applied.is_some() || has_failed) {
             // The cache holds neither a stranger nor an object of ours that has lost its label.
-            found = self.read_live().await?;
+            found = self.writer.read_live(&self.declared.name, FAILED).await?;
         }
         for _ in 0..CONFLICT_RETRIES {
             let attempt = match found {
@@ -171,60 +150,24 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
     }
 
     async fn create(&self) -> Result<Attempt<Applied<K>>, Error> {
-        let (objects, name) = (self.objects, &self.key.name);
-        objects.pass.ensure_caches_valid()?;
         // The garbage collector may have taken it, after a deletion of the owner that we have yet to see.
         if self.last_applied.is_some() {
-            self.ensure_owner_alive().await?;
+            self.writer.confirm_owner_alive(FAILED).await?;
         }
-        let cache = &objects.kind.cache;
-        let ticket = cache.with(|store, owners| {
-            let reservation = Reservation::new(name.clone(), Purpose::Named(name.clone()));
-            if let Some(state) = owners.get_mut(&objects.claimant) {
-                state.sending_create(reservation, Instant::now());
-            }
-            store.ticket(&self.key)
-        });
-        let refusal = match cache
-            .objects()
-            .create_by_apply(&self.key, self.edit.clone())
+        let new = NewObject::named::<Applied<K>>(&self.writer.owner, &self.declared.name);
+        match self
+            .writer
+            .send(Write::CreateByApply(&new, self.edit.clone()))
             .await
         {
-            Ok(created) => {
-                cache.reply(
-                    &ticket,
-                    objects.claimant.uid(),
-                    Some(created.clone()),
-                    Source::Creation,
-                    |owners| {
-                        if let Some(state) = owners.get_mut(&objects.claimant) {
-                            state.wake_after_create(&self.key);
-                        }
-                    },
-                )?;
-                return Ok(Attempt::Applied(Some(created)));
-            }
-            Err(refusal) => refusal,
-        };
-        let error = Wording::new::<Applied<K>>(name, None).api_error(refusal.clone());
-        if !refusal.may_have_committed() {
-            objects.tracked(|state| state.create_rejected(name, &error));
-        }
-        match refusal.code() {
-            Some(409) => {
-                // A webhook can answer 409 too, so only a holder of the name makes this a conflict.
-                let holder = self.read_live().await?.ok_or(error)?;
-                objects.tracked(|state| state.unreserve(name));
-                Ok(Attempt::Conflict(Some(holder)))
-            }
-            _ if is_invalid(&error) => Err(error.for_good("")),
-            _ => Err(error),
+            Err(error) if is_invalid(&error) => Err(error.for_good("")),
+            attempt => attempt,
         }
     }
 
     async fn update(&self, found: &Found<K>) -> Result<Attempt<Applied<K>>, Error> {
         let object = found.meta();
-        let is_ours = object.is_controlled_by(self.objects.claimant.uid());
+        let is_ours = object.is_controlled_by(self.writer.owner.uid());
         let keeper = object.labels().get(MANAGED_BY);
         let is_taken = |by: &str| {
             Error::new(
@@ -251,14 +194,15 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             (None, _) if !self.declared.adopts => {
                 return Err(is_taken("exists and has no controller"));
             }
-            (None, _) => self.ensure_owner_alive().await?,
+            (None, _) => self.writer.confirm_owner_alive(FAILED).await?,
             (Some(_), _) => {}
         }
-        match self
-            .objects
-            .write(object, Intent::Apply, Some(self.edit.clone()))
-            .await
-        {
+        let write = Write::Patch {
+            target: object,
+            intent: Intent::Apply,
+            edit: self.edit.clone(),
+        };
+        match self.writer.send(write).await {
             Err(error) if is_invalid(&error) && is_ours => self.replace(found, &error).await,
             Err(error) if is_invalid(&error) => Err(error.for_good(advice_on(&error))),
             attempt => attempt,
@@ -284,28 +228,24 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             return Err(refusal
                 .for_good("; it is not replaced, because a dry run refused the new object too"));
         }
-        if !self.objects.pass.is_current() {
-            return Err(Error::conflict("the owner has changed"));
-        }
-        let survivor =
-            (self.objects).delete_while(found.meta(), Intent::Delete("immutable"), |_| false);
+        self.writer.pass.ensure_current()?;
+        let survivor = self
+            .writer
+            .remove(found.meta(), Intent::Delete("immutable"), |_| false);
         Ok(Attempt::Conflict(survivor.await?.or_else(|| self.cached())))
     }
 
     async fn is_valid_as_new(&self) -> Result<bool, Error> {
         let body = serde_json::to_vec(&self.edit.body).map_err(Error::other)?;
-        let asked = self
-            .objects
-            .kind
-            .cache
-            .objects()
-            .is_valid_as_new(&self.key, body)
-            .await;
-        asked.map_err(|error| error.into_error(FAILED, &format!("replace {}", self.described())))
+        match dry_run::<K>(self.writer.client(), &self.writer.owner.key.namespace, body).await {
+            Ok(_) => Ok(true),
+            Err(error) if error.code() == Some(422) => Ok(false),
+            Err(error) => Err(error.into_error(FAILED, &format!("replace {}", self.described()))),
+        }
     }
 
     fn accept(&self, result: &Found<K>) -> Result<(), Error> {
-        let is_intact = self.objects.claimant.keeps(result.meta());
+        let is_intact = self.writer.owner.keeps(result.meta());
         let Some(result) = result.child().filter(|_| is_intact) else {
             let message = format!(
                 "admission took the controller reference or the label {} off {}; check the mutating webhooks and policies",
@@ -318,7 +258,8 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             request: self.request,
             result: result.digest,
         };
-        (self.objects).tracked(|state| state.last_applied.insert(self.key.name.clone(), applied));
+        self.writer
+            .remember(|Applies(last)| last.insert(self.declared.name.clone(), applied));
         Ok(())
     }
 
@@ -331,20 +272,11 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
     }
 
     fn cached(&self) -> Option<Found<K>> {
-        (self.objects.kind.cache).with(|store, _| store.get(&self.key).cloned())
-    }
-
-    async fn read_live(&self) -> Result<Option<Found<K>>, Error> {
-        self.objects.read_live(&self.key.name, FAILED).await
-    }
-
-    async fn ensure_owner_alive(&self) -> Result<(), Error> {
-        let client = self.objects.kind.cache.objects().client();
-        confirm_owner_alive(client, &self.objects.claimant, FAILED).await
+        self.writer.cached(&self.declared.name)
     }
 
     /// Such as `service web`.
     fn described(&self) -> String {
-        format!("{} {}", noun::<Applied<K>>(), self.key.name)
+        format!("{} {}", noun::<Applied<K>>(), self.declared.name)
     }
 }

@@ -7,15 +7,14 @@ use kube::Resource;
 
 use super::{
     declared::{Declared, invalid},
-    keeper::Keeper,
+    keeper::{Applies, Keeper},
     view::Applied,
 };
 use crate::{
-    Children, Error, Filter, Selector,
+    Error, Filter, Selector,
     api::object::{Entry, Key, Name},
-    children::{ChildKind, Pass},
     ownership::{MANAGED_BY, short_hash},
-    tracking::Intent,
+    writer::{Intent, Pass, Writer},
 };
 
 /// Who keeps a dependent: the name of the field manager, and the value of a label. By that label a
@@ -44,18 +43,18 @@ pub(crate) trait AnyKind: Send + Sync {
     fn is_kind_of(&self, declared: &Declared) -> bool;
 
     /// Where `declared` is to be. Fails if it cannot be where it says.
-    fn key_of(&self, pass: &Arc<dyn Pass>, declared: &Declared) -> Result<Key, Error>;
+    fn key_of(&self, pass: &Arc<Pass>, declared: &Declared) -> Result<Key, Error>;
 
     fn keep<'a>(
         &'a self,
-        pass: &'a Arc<dyn Pass>,
+        pass: &'a Arc<Pass>,
         declared: &'a Declared,
     ) -> BoxFuture<'a, Result<(), Error>>;
 
     /// Deletes the owner's dependents of this kind, but for those that are `declared`.
     fn prune<'a>(
         &'a self,
-        pass: &'a Arc<dyn Pass>,
+        pass: &'a Arc<Pass>,
         declared: &'a BTreeSet<Key>,
     ) -> BoxFuture<'a, Vec<Error>>;
 }
@@ -73,27 +72,24 @@ impl<K: Resource<DynamicType = ()> + Send + Sync + 'static> Kind<K> {
         }
     }
 
-    fn objects_in(
-        pass: &Arc<dyn Pass>,
-        namespace: Option<&str>,
-    ) -> Result<Children<(), Applied<K>>, Error> {
-        let objects = Children::unlisted(Arc::new(()), pass.clone(), namespace)?;
-        objects.ok_or_else(|| invalid("the kind of a dependent has no cache"))
+    fn writer_in(pass: &Arc<Pass>, namespace: Option<&str>) -> Result<Writer<Applied<K>>, Error> {
+        let writer = Writer::of(pass, namespace)?;
+        writer.ok_or_else(|| invalid("the kind of a dependent has no cache"))
     }
 
     async fn prune_in(
-        pass: &Arc<dyn Pass>,
+        pass: &Arc<Pass>,
         namespace: Name,
         declared: &BTreeSet<Key>,
     ) -> Result<(), Error> {
-        let objects = Self::objects_in(pass, Some(&*namespace).filter(|it| !it.is_empty()))?;
-        let owner = &objects.claimant;
+        let writer = Self::writer_in(pass, Some(&*namespace).filter(|it| !it.is_empty()))?;
+        let owner = &writer.owner;
         let is_declared = |name: &Name| declared.contains(&owner.key.sibling(name.clone()));
-        let mut found: Vec<_> = (objects.kind.cache)
-            .with(|store, _| store.controlled_by(&owner.key).cloned().collect());
-        let maybe_hidden = objects.maybe_hidden();
+        let mut found: Vec<_> =
+            writer.in_store(|store| store.controlled_by(&owner.key).cloned().collect());
+        let maybe_hidden = writer.maybe_hidden();
         for name in maybe_hidden.iter().filter(|it| !is_declared(it)) {
-            found.extend(objects.read_live(name, "FailedDelete").await?);
+            found.extend(writer.read_live(name, "FailedDelete").await?);
         }
         // One that has lost its label is still ours, but one with another's label is not.
         let is_unwanted = |it: &Entry<Applied<K>>| {
@@ -103,21 +99,15 @@ impl<K: Resource<DynamicType = ()> + Send + Sync + 'static> Kind<K> {
         };
         let mut result = Ok(());
         for object in found.iter().filter(|it| is_unwanted(it)) {
-            if !pass.is_current() {
-                return Err(Error::conflict("the owner has changed"));
-            }
-            let survivor =
-                objects.delete_while(object.meta(), Intent::Delete("undeclared"), is_unwanted);
+            pass.ensure_current()?;
+            let survivor = writer.remove(object.meta(), Intent::Delete("undeclared"), is_unwanted);
             result = result.and(survivor.await.map(drop));
         }
-        objects.report_confirmed();
         result?;
-        objects.tracked(|state| {
-            state.last_applied.retain(|name, _| is_declared(name));
-            state
-                .maybe_hidden
-                .retain(|name| !maybe_hidden.contains(name));
-        });
+        writer.remember(|Applies(last)| last.retain(|name, _| is_declared(name)));
+        maybe_hidden
+            .iter()
+            .for_each(|name| writer.forget_hidden(name));
         Ok(())
     }
 }
@@ -127,35 +117,32 @@ impl<K: Resource<DynamicType = ()> + Send + Sync + 'static> AnyKind for Kind<K> 
         declared.api_version == K::api_version(&()) && declared.kind == K::kind(&())
     }
 
-    fn key_of(&self, pass: &Arc<dyn Pass>, declared: &Declared) -> Result<Key, Error> {
-        let objects = Self::objects_in(pass, declared.namespace.as_deref())?;
-        Ok(objects.claimant.key.sibling(declared.name.clone()))
+    fn key_of(&self, pass: &Arc<Pass>, declared: &Declared) -> Result<Key, Error> {
+        let writer = Self::writer_in(pass, declared.namespace.as_deref())?;
+        Ok(writer.owner.key.sibling(declared.name.clone()))
     }
 
     fn keep<'a>(
         &'a self,
-        pass: &'a Arc<dyn Pass>,
+        pass: &'a Arc<Pass>,
         declared: &'a Declared,
     ) -> BoxFuture<'a, Result<(), Error>> {
         async move {
-            let objects = Self::objects_in(pass, declared.namespace.as_deref())?;
+            let writer = Self::writer_in(pass, declared.namespace.as_deref())?;
             let manager = &*self.managed_by.0;
-            let body = declared.body(&objects.claimant, manager);
-            let kept = Keeper::new(&objects, declared, body, manager).keep().await;
-            objects.report_confirmed();
-            kept
+            let body = declared.body(&writer.owner, manager);
+            Keeper::new(&writer, declared, body, manager).keep().await
         }
         .boxed()
     }
 
     fn prune<'a>(
         &'a self,
-        pass: &'a Arc<dyn Pass>,
+        pass: &'a Arc<Pass>,
         declared: &'a BTreeSet<Key>,
     ) -> BoxFuture<'a, Vec<Error>> {
         async move {
-            let kind = ChildKind::<Applied<K>>::of(&**pass);
-            let namespaces = kind.map(|(kind, owner)| kind.namespaces_with_children(&owner));
+            let namespaces = pass.namespaces_with::<Applied<K>>();
             let mut errors = Vec::new();
             for namespace in namespaces.unwrap_or_default() {
                 errors.extend(Self::prune_in(pass, namespace, declared).await.err());

@@ -3,6 +3,7 @@
 //! The controller [declares the kinds](crate::Controller::keeps), and each reconcile
 //! [declares the objects](crate::Context::dependents).
 
+mod companions;
 mod declared;
 mod keeper;
 mod kind;
@@ -10,6 +11,8 @@ mod refusal;
 mod set;
 mod view;
 
+pub(crate) use companions::{AnyCompanions, Companions, KeyInUse};
+pub use companions::{Retention, RetentionPolicy};
 pub use declared::Dependent;
 pub(crate) use kind::{AnyKind, Kind, ManagedBy};
 pub use set::Dependents;

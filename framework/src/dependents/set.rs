@@ -8,7 +8,10 @@ use super::{
     declared::{Declared, Dependent, invalid},
     kind::AnyKind,
 };
-use crate::{Error, children::Pass, tracking::NAMESPACE_TERMINATING};
+use crate::{
+    Error,
+    writer::{Pass, reconcile_ended},
+};
 
 /// Every dependent that an owner should have, from [`Context::dependents`](crate::Context::dependents).
 /// Await it to make that so.
@@ -20,7 +23,7 @@ use crate::{Error, children::Pass, tracking::NAMESPACE_TERMINATING};
 /// changing or deleting may still be waiting.
 #[must_use = "nothing is applied until this is awaited"]
 pub struct Dependents {
-    pass: Arc<dyn Pass>,
+    pass: Arc<Pass>,
     kinds: Vec<Arc<dyn AnyKind>>,
     /// A second set in one reconcile would prune the first.
     is_first: bool,
@@ -30,7 +33,7 @@ pub struct Dependents {
 
 impl Dependents {
     pub(crate) fn new(
-        pass: Arc<dyn Pass>,
+        pass: Arc<Pass>,
         kinds: Vec<Arc<dyn AnyKind>>,
         is_first: bool,
         owner_is_deleting: bool,
@@ -95,11 +98,11 @@ impl Dependents {
                 Err(error) => failures.push(error),
             }
         }
-        let ensure_current = || match pass.is_current() && !pass.ended().is_cancelled() {
-            true => Ok(()),
-            false => Err(Error::conflict(
-                "the owner has changed, or its reconcile has ended",
-            )),
+        let ensure_current = || {
+            if pass.ended.is_cancelled() {
+                return Err(reconcile_ended());
+            }
+            pass.ensure_current()
         };
         for (kind, declared) in placed {
             ensure_current()?;
@@ -126,14 +129,11 @@ impl IntoFuture for Dependents {
             // A terminal one comes first, since only its return shows it. The rest are retried anyway.
             failures
                 .sort_by(|a, b| (b.is_terminal().cmp(&a.is_terminal())).then(a.reporting_order(b)));
-            // The namespace takes no events, and the object would be deleted with it anyway.
-            for failure in failures
-                .iter()
-                .filter(|it| it.reason() != NAMESPACE_TERMINATING)
-            {
-                match failure.is_terminal() {
-                    true => pass.warn(failure),
-                    false => pass.failed(failure),
+            for failure in &failures {
+                if failure.is_terminal() {
+                    pass.warn(failure);
+                } else {
+                    pass.fail(failure.clone());
                 }
             }
             failures.into_iter().next().map_or(Ok(()), Err)

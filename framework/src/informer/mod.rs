@@ -25,5 +25,5 @@ pub(crate) use error::FirstListError;
 pub(crate) use reflector::Reflector;
 pub(crate) use requests::list_once;
 pub(crate) use shared::{Handler, Informer};
-pub(crate) use store::{Change, Source, Store};
+pub(crate) use store::{Change, Source, Store, Ticket};
 pub(crate) use sync::{Round, SyncGate, being_relisted};

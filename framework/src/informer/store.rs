@@ -98,6 +98,10 @@ impl<V> Store<V> {
             .filter_map(|(_, entry)| entry.child())
     }
 
+    pub fn entries(&self, namespace: Option<&str>) -> impl Iterator<Item = &Entry<V>> {
+        self.within(namespace).map(|(_, entry)| entry)
+    }
+
     fn within(&self, namespace: Option<&str>) -> impl Iterator<Item = (&Key, &Entry<V>)> {
         self.objects
             .range(Key::new(namespace.unwrap_or_default(), "")..)

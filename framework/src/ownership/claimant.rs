@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::OwnerReference};
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use crate::{
@@ -49,6 +49,8 @@ pub struct Claimant {
     pub(crate) key: Key,
     pub(crate) reference: OwnerReference,
     pub(crate) deleting: bool,
+    /// Whether it is being deleted with `--cascade=orphan`.
+    pub(crate) is_orphaning: bool,
     /// Without one, children are owned by UID alone and never adopted or released.
     pub(crate) selector: Option<Selector>,
     /// Whether a child must also be named as the owner, a dash and a number.
@@ -57,8 +59,6 @@ pub struct Claimant {
     pub(crate) cached_labels: Option<Selector>,
     /// Dependents are no children, even if they are of the same kind. Only this claimant sees them.
     pub(crate) is_for_dependents: bool,
-    /// Whether a new child that names another namespace is refused, or is moved with a warning.
-    pub(crate) refuses_other_namespace: bool,
     /// The URL path of the owner's kind in its namespace.
     pub(crate) collection: String,
 }
@@ -86,6 +86,7 @@ impl Claimant {
             let message = "the selector is empty and would claim everything; add a requirement";
             return Err(Error::invalid("InvalidSelector", message));
         }
+        let deleting = owner.meta().deletion_timestamp.is_some();
         Ok(Self {
             key: Key::new(namespace.unwrap_or_default(), &reference.name),
             // Without this, foreground deletion would not wait for the children.
@@ -93,12 +94,12 @@ impl Claimant {
                 block_owner_deletion: Some(true),
                 ..reference
             },
-            deleting: owner.meta().deletion_timestamp.is_some(),
+            deleting,
+            is_orphaning: deleting && owner.finalizers().iter().any(|name| name == "orphan"),
             selector,
             ordinals_only: false,
             cached_labels: None,
             is_for_dependents: false,
-            refuses_other_namespace: namespace.is_none(),
             collection: O::url_path(&(), namespace),
         })
     }

@@ -57,7 +57,16 @@ impl Draft {
     where
         K: Resource<DynamicType = ()> + Serialize,
     {
-        let given = object.meta();
+        let (given, ours) = (object.meta(), &*owner.key.namespace);
+        if let Some(other) = given
+            .namespace
+            .as_deref()
+            .filter(|it| !it.is_empty() && *it != ours)
+        {
+            let kind = K::kind(&()).to_lowercase();
+            let message = format!("a new {kind} names the namespace {other:?}, and not {ours:?}");
+            return Err(Error::invalid("InvalidNamespace", message));
+        }
         let others = given
             .owner_references
             .iter()

@@ -6,18 +6,18 @@
 //! not yet available, `l` has long been unready, and `t` is terminating.
 
 use super::{
-    Goal, KnownRevision, Member, Mode, Progress, RevisionIndex, Role, Rollout, Snapshot, Step,
-    StoredShares, Traits, UNKNOWN, WANTED, plan,
+    Allowed, Goal, KnownRevision, Limits, Progress, Replica, RevisionIndex, Role, Rollout, Shape,
+    Snapshot, Step, StoredShares, Traits, UNKNOWN, WANTED, plan,
 };
-use crate::{PodView, fixtures::child};
+use crate::{PodView, api::strategy::Mode, fixtures::child};
 
 /// The letter of each revision, which is also its ID.
 pub const LETTERS: [&str; 4] = ["n", "u", "o", "b"];
 pub const OLD: RevisionIndex = 2;
 const ABANDONED: RevisionIndex = 3;
 
-pub fn member(name: &str, letter: char) -> Member<PodView> {
-    Member {
+pub fn replica(name: &str, letter: char) -> Replica<PodView> {
+    Replica {
         entry: child(name, 1),
         role: match letter {
             'P' => Role::NotRemovable,
@@ -36,7 +36,8 @@ pub fn member(name: &str, letter: char) -> Member<PodView> {
             available: letter.is_uppercase(),
             long_unready: letter == 'l',
         },
-        identity: None,
+        key: None,
+        is_finished: letter == 'f',
     }
 }
 
@@ -49,12 +50,23 @@ pub fn rollout(mode: Mode, max_surge: usize, max_unavailable: usize) -> Rollout 
     };
     Rollout {
         mode,
-        max_surge,
-        max_unavailable,
+        limits: Limits {
+            max_surge,
+            max_unavailable,
+        },
         count_leaving: false,
         is_exclusive: mode == Mode::Recreate,
         revisions: LETTERS.into_iter().enumerate().map(revision).collect(),
         current: Some(OLD),
+        of_the_spec: Some(WANTED),
+    }
+}
+
+pub fn goal_of(shape: Shape, rollout: Rollout) -> Goal {
+    Goal {
+        shape,
+        rollout,
+        allowed: Allowed::Everything,
     }
 }
 

@@ -2,27 +2,48 @@
 
 use std::collections::HashSet;
 
-use crate::api::object::Name;
-pub(crate) use crate::api::strategy::Mode;
+use super::limits::Limits;
+use crate::api::{object::Name, strategy::Mode};
 
 pub(crate) struct Goal {
-    /// How many children should be active.
-    pub replicas: usize,
-    /// `None` for `scale_to`, where every child is of the wanted revision and there are no limits.
-    pub rollout: Option<Rollout>,
-    /// For `keep_each`, which wants one child for each key, and always has a `rollout` too.
-    pub keyed: Option<Keyed>,
+    pub shape: Shape,
+    pub rollout: Rollout,
+    pub allowed: Allowed,
 }
 
-impl Goal {
-    /// Any `replicas` children will do.
-    pub fn pool(replicas: usize, rollout: Option<Rollout>) -> Self {
-        Self {
-            replicas,
-            rollout,
-            keyed: None,
+#[derive(Clone)]
+pub(crate) enum Shape {
+    /// Any so many replicas will do.
+    Pool(usize),
+    /// One replica for each key.
+    Keyed(Keyed),
+}
+
+impl Shape {
+    /// How many replicas should be active.
+    pub fn wanted(&self) -> usize {
+        match self {
+            Self::Pool(wanted) => *wanted,
+            Self::Keyed(keyed) => keyed.wanted.len(),
         }
     }
+
+    pub fn keyed(&self) -> Option<&Keyed> {
+        match self {
+            Self::Pool(_) => None,
+            Self::Keyed(keyed) => Some(keyed),
+        }
+    }
+}
+
+/// What may be done to reach a goal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Allowed {
+    Everything,
+    /// The owner is being deleted.
+    Removals,
+    /// The owner is being deleted, and whoever did that has asked to keep its children.
+    Nothing,
 }
 
 #[derive(Clone)]
@@ -41,6 +62,13 @@ pub(crate) struct Keyed {
     pub spares_unwanted: bool,
 }
 
+impl Keyed {
+    /// Whether this key may have a child.
+    pub fn keeps(&self, key: &str) -> bool {
+        self.tolerated.contains(key) || self.wanted.iter().any(|wanted| **wanted == *key)
+    }
+}
+
 /// A position in [`Rollout::revisions`].
 pub(crate) type RevisionIndex = usize;
 
@@ -52,7 +80,7 @@ pub(crate) const UNKNOWN: RevisionIndex = 1;
 #[derive(Clone, Default)]
 pub(crate) struct KnownRevision {
     pub id: String,
-    /// Whether children can be made from it.
+    /// Whether replicas can be made from it.
     pub can_create: bool,
     /// The keys that it can have children for, if those depend on its template.
     pub keys: Option<HashSet<Name>>,
@@ -63,10 +91,7 @@ pub(crate) struct KnownRevision {
 /// How outdated children give way to those of the wanted revision. Every number counts children.
 pub(crate) struct Rollout {
     pub mode: Mode,
-    /// How many may exist beyond the replicas.
-    pub max_surge: usize,
-    /// How far below the replicas a removal may take the available ones.
-    pub max_unavailable: usize,
+    pub limits: Limits,
     /// Whether children that are on their way out still take up a surge slot.
     pub count_leaving: bool,
     /// Whether the strategy is `Recreate`, whose revisions never run side by side, even during a pause.
@@ -75,9 +100,33 @@ pub(crate) struct Rollout {
     pub revisions: Vec<KnownRevision>,
     /// The last revision whose rollout has completed, or else the first that had an available child.
     pub current: Option<RevisionIndex>,
+    /// The revision of the spec's template, if that is stored. It is not the wanted one after a change
+    /// during a pause, or while it is refused.
+    pub of_the_spec: Option<RevisionIndex>,
 }
 
 impl Rollout {
+    /// For `scale_to`, where every replica is of the wanted revision and nothing is replaced.
+    pub fn of_one_revision() -> Self {
+        Self {
+            mode: Mode::Rolling { partition: 0 },
+            limits: Limits {
+                max_surge: 0,
+                max_unavailable: usize::MAX,
+            },
+            count_leaving: false,
+            is_exclusive: false,
+            revisions: vec![KnownRevision::default()],
+            current: None,
+            of_the_spec: Some(WANTED),
+        }
+    }
+
+    /// Whether there can be other revisions than the wanted one.
+    pub fn has_history(&self) -> bool {
+        self.revisions.len() > 1
+    }
+
     /// The outdated revisions in the order in which they give way: first those that never completed.
     pub fn outdated(&self) -> Vec<RevisionIndex> {
         let mut outdated: Vec<_> = (UNKNOWN..self.revisions.len()).collect();

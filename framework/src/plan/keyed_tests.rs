@@ -4,22 +4,18 @@
 use std::sync::Arc;
 
 use super::{
-    Body, Goal, Identity, Keyed, Member, Mode, Outcome, Progress, Snapshot, Step, StoredShares,
-    WANTED,
-    fixtures::{LETTERS, OLD, member, next_step, rollout},
+    Body, Goal, Keyed, Outcome, Progress, Replica, Shape, Snapshot, Step, StoredShares, WANTED,
+    fixtures::{LETTERS, OLD, goal_of, next_step, replica, rollout},
 };
-use crate::{PodView, fixtures::child};
+use crate::{PodView, api::strategy::Mode, fixtures::child};
 
 fn snapshot(children: &str) -> Snapshot<PodView> {
     let keyed = children.split(' ').enumerate();
     let each = keyed.flat_map(|(key, word)| word.chars().enumerate().map(move |it| (key, it)));
     let each = each.filter(|(_, (_, letter))| *letter != '-');
-    Snapshot::new(each.map(|(key, (n, letter))| Member {
-        identity: Some(Identity {
-            key: key.to_string().into(),
-            is_finished: letter == 'f',
-        }),
-        ..member(&format!("{key}{letter}{n}"), letter)
+    Snapshot::new(each.map(|(key, (n, letter))| Replica {
+        key: Some(key.to_string().into()),
+        ..replica(&format!("{key}{letter}{n}"), letter)
     }))
 }
 
@@ -41,18 +37,15 @@ fn goal(options: &str) -> Goal {
     let mode = mode.map_or(Mode::Rolling { partition: 0 }, |it| it.1);
     let mut rollout = rollout(mode, has("surge").into(), max_unavailable);
     rollout.count_leaving = has("count-leaving");
-    Goal {
-        replicas: 3,
-        rollout: Some(rollout),
-        keyed: Some(Keyed {
-            wanted: ["0", "1", "2"].map(Into::into).into(),
-            tolerated: has("tolerate-3").then(|| "3".into()).into_iter().collect(),
-            ordered: has("ordered"),
-            fixes_names: !has("daemon") && !has("surge"),
-            ranked: has("ranked"),
-            spares_unwanted: false,
-        }),
-    }
+    let keyed = Keyed {
+        wanted: ["0", "1", "2"].map(Into::into).into(),
+        tolerated: has("tolerate-3").then(|| "3".into()).into_iter().collect(),
+        ordered: has("ordered"),
+        fixes_names: !has("daemon") && !has("surge"),
+        ranked: has("ranked"),
+        spares_unwanted: false,
+    };
+    goal_of(Shape::Keyed(keyed), rollout)
 }
 
 fn first_step(options: &str, seen: &mut Snapshot<PodView>) -> String {
@@ -69,13 +62,13 @@ fn first_step(options: &str, seen: &mut Snapshot<PodView>) -> String {
             ("rank", names.collect())
         }
         Step::CancelRemoval(children) => ("cancel", vec![children[0].name()[..2].into()]),
-        Step::CreateKeyed { batch: creates, .. } => {
+        Step::Create(batch) => {
             let letter = |body| match body {
                 Body::Of(revision) => LETTERS[revision],
                 Body::AsLastSent => "=",
             };
-            let each = creates.iter();
-            let each = each.map(|it| format!("{}{}", it.key, letter(it.body)));
+            let each = batch.replicas.iter();
+            let each = each.map(|it| format!("{}{}", it.key().unwrap(), letter(it.body)));
             ("create", each.collect())
         }
         _ => ("wait", Vec::new()),
@@ -147,6 +140,8 @@ fn each_state_of_the_keys_gets_the_step_that_the_limits_allow() {
         ("recreate", "t - -", "wait"),
         ("on-delete", "o O -", "create 2n"),
         ("tolerate-3", "N N N N", "wait"),
+        ("tolerate-3", "O O O n", "wait"),
+        ("tolerate-3", "O O O N", "remove 2O"),
         ("tolerate-3", "N N n O", "wait"),
         ("tolerate-3", "N N N O", "remove 3O"),
     ] {
@@ -204,7 +199,7 @@ fn key_whose_duplicate_cannot_be_removed_gets_no_third_child() {
     let duplicate = child("2o1", 1);
     progress.record_removal(duplicate.child().unwrap(), Outcome::Failed, &seen);
     let mut goal = goal("surge");
-    goal.rollout.iter_mut().for_each(|it| it.max_surge = 2);
+    goal.rollout.limits.max_surge = 2;
     assert!(matches!(next_step(&goal, &mut seen, &progress), Step::Done));
 }
 

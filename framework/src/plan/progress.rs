@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use super::{
     goal::RevisionIndex,
-    snapshot::{Member, Snapshot},
+    snapshot::{Replica, Snapshot},
 };
 use crate::{
     Child, View,
@@ -12,6 +12,9 @@ use crate::{
     ownership::CONFLICT_RETRIES,
     ranker::Victim,
 };
+
+/// A call that creates and removes no more replicas than this never gives way.
+const SMALL_WORKLOAD: usize = 24;
 
 /// What came of one attempt to remove a victim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +50,8 @@ pub(super) struct RemovalProgress<V> {
     pub ranking_failed: bool,
     /// Whether new shares could not be stored. The call then goes on by the stored ones.
     pub storing_failed: bool,
-    /// Whether further removals are left to a later pass.
-    pub is_put_off: bool,
+    /// How many replicas the call has set out to remove, those that are gone included.
+    planned: usize,
     /// The last outcome of each victim, unless that was `Changed`.
     pub outcomes: HashMap<Name, Outcome>,
     /// How often each victim's outcome has been `Changed` since the latest ranking.
@@ -68,6 +71,8 @@ pub(super) struct CreationProgress {
     /// For each revision that has been checked. All the creates for keys count as the wanted one's.
     pub by_revision: BTreeMap<RevisionIndex, Allowance>,
     pub created: usize,
+    /// How many replicas the call has set out to create.
+    planned: usize,
     /// The keys that this call has sent a create for. It sends no second one.
     pub tried_keys: HashSet<Name>,
 }
@@ -89,7 +94,7 @@ impl<V> Default for Progress<V> {
                 failed_since_ranking: false,
                 ranking_failed: false,
                 storing_failed: false,
-                is_put_off: false,
+                planned: 0,
                 outcomes: HashMap::new(),
                 conflicts: HashMap::new(),
                 changed_after_ranking: HashSet::new(),
@@ -128,9 +133,9 @@ impl<V: View> Progress<V> {
         self.removal.storing_failed = true;
     }
 
-    /// Leaves the removal of further active children to a later pass.
-    pub fn put_off_removals(&mut self) {
-        self.removal.is_put_off = true;
+    /// Call this before a `Step::Rank` is carried out.
+    pub fn record_victims_wanted(&mut self, count: usize) {
+        self.removal.planned = self.removal.planned.max(self.deleted_count() + count);
     }
 
     /// Records what came of one victim of a `Step::Remove` that was planned on `seen`.
@@ -167,14 +172,14 @@ impl<V: View> Progress<V> {
     /// Records the answer to `Step::CheckBeforeCreating`: how many children may be created.
     pub fn record_allowance(&mut self, revision: RevisionIndex, count: usize) {
         self.creation.by_revision.entry(revision).or_default().left = count;
+        self.creation.planned = self.creation.planned.saturating_add(count);
     }
 
     pub fn record_tried_key(&mut self, key: Name) {
         self.creation.tried_keys.insert(key);
     }
 
-    /// Records what came of a `Step::Create` or `Step::CreateKeyed`. After any failure, the allowance
-    /// is used up.
+    /// Records what came of a `Step::Create`. After any failure, the allowance is used up.
     pub fn record_creates(&mut self, revision: RevisionIndex, created: usize, any_failed: bool) {
         self.creation.created += created;
         let allowance = self.creation.by_revision.entry(revision).or_default();
@@ -187,6 +192,12 @@ impl<V: View> Progress<V> {
 }
 
 impl<V> Progress<V> {
+    /// Whether the call has so much to create and remove that it takes turns with other owners.
+    pub fn is_bulk_work(&self) -> bool {
+        let removals = self.removal.planned.max(self.deleted_count());
+        removals.saturating_add(self.creation.planned) > SMALL_WORKLOAD
+    }
+
     pub fn created_count(&self) -> usize {
         self.creation.created
     }
@@ -202,6 +213,15 @@ impl<V> Progress<V> {
     }
 }
 
+impl CreationProgress {
+    /// False once this call may create no more of this revision.
+    pub fn may_try(&self, revision: RevisionIndex) -> bool {
+        self.by_revision
+            .get(&revision)
+            .is_none_or(|allowance| allowance.left > 0)
+    }
+}
+
 impl Outcome {
     pub(super) fn is_failure(self) -> bool {
         matches!(self, Self::Failed | Self::Paused)
@@ -213,27 +233,27 @@ impl<V> RemovalProgress<V> {
         self.outcomes.values().filter(|it| **it == outcome).count()
     }
 
-    /// The members that are still candidates, and have had a `wanted` outcome.
+    /// The replicas that are still candidates, and have had a `wanted` outcome.
     pub fn candidates_with<'a>(
         &'a self,
         seen: &'a Snapshot<V>,
         wanted: impl Fn(Outcome) -> bool,
-    ) -> impl Iterator<Item = &'a Member<V>> {
+    ) -> impl Iterator<Item = &'a Replica<V>> {
         let named = self
             .outcomes
             .iter()
             .filter(move |(_, outcome)| wanted(**outcome));
-        let members = named.filter_map(|(name, _)| seen.get(name));
-        members.filter(|it| it.as_candidate().is_some())
+        let replicas = named.filter_map(|(name, _)| seen.get(name));
+        replicas.filter(|it| it.as_candidate().is_some())
     }
 
     /// The candidates that have refused to retire during this call.
-    pub fn refused<'a>(&'a self, seen: &'a Snapshot<V>) -> impl Iterator<Item = &'a Member<V>> {
+    pub fn refused<'a>(&'a self, seen: &'a Snapshot<V>) -> impl Iterator<Item = &'a Replica<V>> {
         self.candidates_with(seen, |outcome| outcome == Outcome::Refused)
     }
 
-    pub fn has_refused(&self, member: &Member<V>) -> bool {
-        self.outcomes.get(member.name()) == Some(&Outcome::Refused)
+    pub fn has_refused(&self, replica: &Replica<V>) -> bool {
+        self.outcomes.get(replica.name()) == Some(&Outcome::Refused)
     }
 
     /// Whether this call may still send something for `child`.

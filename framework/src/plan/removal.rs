@@ -1,15 +1,15 @@
 //! The steps that remove children.
 
 use super::{
-    needs::Needs,
+    needs::Victims,
     progress::{Outcome, RemovalProgress},
-    snapshot::{Member, Presence, Role, Snapshot},
+    snapshot::{Replica, Role, Snapshot},
     step::{MAX_PER_CALL, RankRequest, Step},
 };
 use crate::{Child, View, ranker::Victim};
 
 /// The most victims that are removed on one count of the children.
-pub(super) const BATCH: usize = 24;
+const BATCH: usize = 24;
 /// How often one call ranks again because its victims have changed.
 const MAX_REPEATED_RANKINGS: usize = 3;
 
@@ -20,13 +20,13 @@ pub(super) fn continue_draining<V>(
     progress: &RemovalProgress<V>,
 ) -> Option<Step<V>> {
     let mut due = Vec::new();
-    for member in seen.draining() {
+    for replica in seen.draining() {
         if let Role::Draining {
             rule,
             due: true,
             last_asked,
-        } = member.role
-            && let Some(child) = member.entry.child().filter(|it| progress.may_try(it))
+        } = replica.role
+            && let Some(child) = replica.entry.child().filter(|it| progress.may_try(it))
         {
             due.push((last_asked, Victim::new(child, rule)));
         }
@@ -41,32 +41,43 @@ pub(super) fn continue_draining<V>(
     (!batch.is_empty()).then_some(Step::Remove(batch))
 }
 
-/// Takes victims from each quota in turn. The ranker chooses within a quota.
-pub(super) fn remove_excess<V: View>(
-    needs: &Needs,
+/// Takes from each set of `victims` in turn.
+pub(super) fn remove_victims<V: View>(
+    victims: Vec<Victims<'_, V>>,
     seen: &Snapshot<V>,
     progress: &RemovalProgress<V>,
 ) -> Option<Step<V>> {
     if has_stopped(progress) {
         return None;
     }
-    let taken: Vec<_> = spoken_for(seen, progress)
-        .map(|member| seen.cautious_traits(member))
-        .collect();
-    needs.removals.iter().find_map(|quota| {
-        let size = seen.count(|it| it.presence == Presence::Candidate && quota.covers(it.traits));
-        if size == 0 && seen.unconfirmed_deletes.is_empty() {
-            return None;
+    let left = MAX_PER_CALL.saturating_sub(progress.candidates_tried);
+    // With none left, this only finds out whether there is more to do.
+    let most = left.max(1);
+    let step = victims.into_iter().find_map(|victims| match victims {
+        Victims::Named(named) => {
+            let untried = named
+                .into_iter()
+                .filter_map(|(replica, rule)| Some(Victim::new(replica.as_candidate()?, rule)))
+                .filter(|victim| progress.may_try(victim.child()));
+            let batch: Vec<_> = untried.take(most.min(BATCH)).collect();
+            (!batch.is_empty()).then_some(Step::Remove(batch))
         }
-        let used = taken.iter().filter(|traits| quota.is_used_by(**traits));
-        let admits = &|member: &Member<V>| quota.covers(seen.cautious_traits(member));
-        Pool {
-            admits,
-            seen,
-            progress,
+        Victims::Ranked { count: 0, .. } => None,
+        Victims::Ranked { admits, count } => {
+            let choice = Choice {
+                admits: &admits,
+                seen,
+                progress,
+            };
+            choice.next_step(count.min(most))
         }
-        .remove(quota.count.saturating_sub(used.count()))
-    })
+    })?;
+    let turn = seen.turn;
+    let has_had_its_turn = progress.count(Outcome::Gone) >= turn.length && turn.is_ranking_repaid;
+    if left == 0 || has_had_its_turn || turn.holds_back_removals {
+        return Some(Step::Requeue);
+    }
+    Some(step)
 }
 
 /// An unconfirmed removal spends budget for as long as it can commit. If the child is now meant to
@@ -84,55 +95,20 @@ pub(super) fn cancel_unwanted<V>(
 }
 
 /// After a whole batch of failures, more of the same would fail too.
-pub(super) fn has_stopped<V>(progress: &RemovalProgress<V>) -> bool {
+fn has_stopped<V>(progress: &RemovalProgress<V>) -> bool {
     progress.ranking_failed || progress.failures_in_a_row >= BATCH
 }
 
-/// The active children that this call will not try again, but that are still going to go or may:
-/// those whose removal has failed, and those with an unconfirmed delete that must now stay. Each
-/// keeps its share of the excess, so that no other child goes in its place.
-fn spoken_for<'a, V>(
+/// The candidates that a ranker may choose from.
+struct Choice<'a, V> {
+    admits: &'a dyn Fn(&Replica<V>) -> bool,
     seen: &'a Snapshot<V>,
     progress: &'a RemovalProgress<V>,
-) -> impl Iterator<Item = &'a Member<V>> {
-    let failed = progress.candidates_with(seen, Outcome::is_failure);
-    let staying = seen
-        .with_unconfirmed_delete()
-        .filter(|member| match member.role {
-            Role::NotRemovable | Role::Refusing => true,
-            Role::Candidate => progress.has_refused(member),
-            Role::Draining { .. } | Role::Terminating => false,
-        });
-    failed.chain(staying)
 }
 
-/// The candidates that a ranker may choose from.
-pub(super) struct Pool<'a, V> {
-    pub admits: &'a dyn Fn(&Member<V>) -> bool,
-    pub seen: &'a Snapshot<V>,
-    pub progress: &'a RemovalProgress<V>,
-}
-
-impl<'a, V: View> Pool<'a, V> {
+impl<'a, V: View> Choice<'a, V> {
     /// The next step towards removing `count` of them. `None` if there is none to take.
-    pub fn remove(&self, count: usize) -> Option<Step<V>> {
-        let progress = self.progress;
-        if count == 0 {
-            return None;
-        }
-        let count = count.min(MAX_PER_CALL.saturating_sub(progress.candidates_tried));
-        if count == 0 {
-            return Some(Step::Requeue);
-        }
-        let step = self.remove_within_limit(count)?;
-        Some(if progress.is_put_off {
-            Step::Requeue
-        } else {
-            step
-        })
-    }
-
-    fn remove_within_limit(&self, count: usize) -> Option<Step<V>> {
+    fn next_step(&self, count: usize) -> Option<Step<V>> {
         let (progress, batch) = (self.progress, self.next_batch(count));
         if !batch.is_empty() {
             return Some(Step::Remove(batch));
@@ -149,8 +125,8 @@ impl<'a, V: View> Pool<'a, V> {
         Some(Step::Rank(request))
     }
 
-    fn child_of(&self, member: &'a Member<V>) -> Option<&'a Child<V>> {
-        member.as_candidate().filter(|_| (self.admits)(member))
+    fn child_of(&self, replica: &'a Replica<V>) -> Option<&'a Child<V>> {
+        replica.as_candidate().filter(|_| (self.admits)(replica))
     }
 
     /// The next victims that need no new ranking, at most `count` of them.
@@ -168,15 +144,15 @@ impl<'a, V: View> Pool<'a, V> {
                 break;
             }
             let as_ranked = victim.child();
-            let is_still_there = |it: &&Member<V>| {
+            let is_still_there = |it: &&Replica<V>| {
                 it.entry.meta().uid() == as_ranked.uid()
                     && it.class().is_active()
                     && !seen.unconfirmed_deletes.contains_key(it.name())
             };
-            let Some(member) = seen.get(as_ranked.name()).filter(is_still_there) else {
+            let Some(replica) = seen.get(as_ranked.name()).filter(is_still_there) else {
                 continue;
             };
-            match self.child_of(member) {
+            match self.child_of(replica) {
                 Some(current) if self.ranking_still_holds(as_ranked, current) => {
                     batch.push(Victim::new(current, victim.rule()));
                 }
@@ -195,14 +171,14 @@ impl<'a, V: View> Pool<'a, V> {
     /// `None` if there is no child left to choose.
     fn rank_request(&self, count: usize) -> Option<RankRequest<V>> {
         let (mut candidates, mut siblings) = (Vec::new(), Vec::new());
-        for member in self.seen.members().filter(|it| it.class().is_active()) {
+        for replica in self.seen.replicas().filter(|it| it.class().is_active()) {
             match (
-                self.progress.outcomes.get(member.name()),
-                self.child_of(member),
+                self.progress.outcomes.get(replica.name()),
+                self.child_of(replica),
             ) {
                 (None, Some(child)) => candidates.push(child.clone()),
                 (Some(outcome), _) if outcome.is_failure() => {}
-                _ => siblings.extend(member.entry.child().cloned()),
+                _ => siblings.extend(replica.entry.child().cloned()),
             }
         }
         // One spare for each refusal so far keeps the number of rankings logarithmic.

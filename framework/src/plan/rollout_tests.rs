@@ -1,18 +1,19 @@
 //! The arithmetic of a pool's rollout. The [fixtures](super::fixtures) say what each letter stands for.
 
 use super::{
-    Goal, Mode, Progress, Snapshot, Step, WANTED,
-    fixtures::{LETTERS, member, next_step, rollout},
-    needs::needs,
+    Goal, Progress, Shape, Snapshot, Step, WANTED,
+    fixtures::{LETTERS, OLD, goal_of, next_step, replica, rollout},
+    needs::Missing,
     plan,
+    planner::needs,
 };
-use crate::PodView;
+use crate::{PodView, api::strategy::Mode};
 
 const ROLLING: Mode = Mode::Rolling { partition: 0 };
 
 fn snapshot(children: &str) -> Snapshot<PodView> {
     let letters = children.chars().enumerate();
-    Snapshot::new(letters.map(|(n, letter)| member(&format!("{letter}{n}"), letter)))
+    Snapshot::new(letters.map(|(n, letter)| replica(&format!("{letter}{n}"), letter)))
 }
 
 /// With a surge of 1 and no unavailability, or no surge and no budget where the mode has neither.
@@ -21,7 +22,7 @@ fn goal(replicas: usize, mode: Mode) -> Goal {
         Mode::Recreate | Mode::OnDelete => rollout(mode, 0, replicas),
         _ => rollout(mode, 1, 0),
     };
-    Goal::pool(replicas, Some(rollout))
+    goal_of(Shape::Pool(replicas), rollout)
 }
 
 fn first_step(goal: &Goal, seen: &mut Snapshot<PodView>) -> String {
@@ -41,8 +42,11 @@ fn describe(goal: &Goal, seen: &mut Snapshot<PodView>, progress: &Progress<PodVi
         Step::Remove(victims) => format!("resend {}", victims[0].child().name()),
         Step::CancelRemoval(children) => format!("cancel {}", children[0].name()),
         Step::CheckBeforeCreating { .. } => {
-            let creates = needs(goal, seen, &progress.removal).creates.into_iter();
-            let letters = creates.map(|(revision, count)| LETTERS[revision].repeat(count));
+            let needs = needs(goal, seen, progress);
+            let letters = needs.missing().into_iter().map(|missing| match missing {
+                Missing::Any(revision, count) => LETTERS[revision].repeat(count),
+                Missing::Keyed(_) => panic!("a pool has no keys"),
+            });
             format!("create {}", letters.collect::<String>())
         }
         _ => "done".into(),
@@ -110,9 +114,7 @@ fn each_mode_takes_the_step_that_its_limits_allow() {
 #[test]
 fn terminating_child_takes_a_surge_slot_on_request() {
     let mut goal = goal(3, ROLLING);
-    goal.rollout
-        .iter_mut()
-        .for_each(|it| it.count_leaving = true);
+    goal.rollout.count_leaving = true;
     assert_eq!(first_step(&goal, &mut snapshot("OOtN")), "done");
 }
 
@@ -146,6 +148,24 @@ fn scaling_in_mid_rollout_is_proportional() {
 }
 
 #[test]
+fn empty_place_is_filled_and_a_hopeless_child_is_given_up_for_it() {
+    let (goal, mut progress) = (goal(3, ROLLING), Progress::default());
+    assert_eq!(
+        first_step(&goal, &mut after(&goal, "OOln", "OlN")),
+        "create o"
+    );
+    assert_eq!(
+        first_step(&goal, &mut after(&goal, "OOln", "OolN")),
+        "remove 1 of l"
+    );
+    progress.record_allowance(OLD, 0);
+    assert_eq!(
+        describe(&goal, &mut after(&goal, "OOln", "OlN"), &progress),
+        "create n"
+    );
+}
+
+#[test]
 fn share_is_lowered_before_a_child_is_removed() {
     let (goal, mut progress) = (goal(3, ROLLING), Progress::default());
     let mut seen = after(&goal, "OOOn", "OOON");
@@ -157,10 +177,7 @@ fn share_is_lowered_before_a_child_is_removed() {
 #[test]
 fn pause_in_the_middle_of_a_recreate_lets_no_two_revisions_run_together() {
     let (recreate, mut paused) = (goal(3, Mode::Recreate), goal(3, Mode::Recreate));
-    paused
-        .rollout
-        .iter_mut()
-        .for_each(|it| it.mode = Mode::Paused);
+    paused.rollout.mode = Mode::Paused;
     for (children, step) in [("Ott", "remove 1 of O"), ("t", "done"), ("", "create nnn")] {
         let mut seen = after(&recreate, "OOO", children);
         assert_eq!(first_step(&paused, &mut seen), step, "{children}");
@@ -168,11 +185,19 @@ fn pause_in_the_middle_of_a_recreate_lets_no_two_revisions_run_together() {
 }
 
 #[test]
+fn other_revisions_go_during_a_pause_once_the_specs_has_all_the_replicas() {
+    let mut paused = goal(2, Mode::Paused);
+    assert_eq!(first_step(&paused, &mut snapshot("OOn")), "done");
+    assert_eq!(first_step(&paused, &mut snapshot("ONN")), "remove 1 of O");
+    paused.rollout.of_the_spec = Some(OLD);
+    assert_eq!(first_step(&paused, &mut snapshot("OOn")), "remove 1 of n");
+    assert_eq!(first_step(&paused, &mut snapshot("Oon")), "done");
+}
+
+#[test]
 fn rollback_restores_a_working_child_until_the_wanted_revision_is_seen_to_work() {
     let mut goal = goal(3, ROLLING);
-    goal.rollout
-        .iter_mut()
-        .for_each(|it| it.current = Some(WANTED));
+    goal.rollout.current = Some(WANTED);
     for (children, step) in [("BBn", "create b"), ("BBN", "create n")] {
         let mut seen = after(&goal, "BBBn", children);
         assert_eq!(first_step(&goal, &mut seen), step, "{children}");

@@ -16,20 +16,29 @@ use crate::{
     api::object::{Entry, Name},
 };
 
-/// One child. A finished one is left out of the snapshot, unless it is a victim already or has a key.
-pub(crate) struct Member<V> {
+/// One child, as the planner counts it.
+pub(crate) struct Replica<V> {
     pub entry: Entry<V>,
+    /// `None` in a pool.
+    pub key: Option<Name>,
+    /// A finished replica is left out of the snapshot, unless it is a victim already or holds a key. It then
+    /// has the role of an active one, so that it can be removed.
+    pub is_finished: bool,
     pub role: Role,
     pub traits: Traits,
-    /// `None` unless the goal is keyed.
-    pub identity: Option<Identity>,
 }
 
-pub(crate) struct Identity {
-    pub key: Name,
-    /// A child that has finished still holds its key. It has the role of an active one, so that it
-    /// can be removed.
-    pub is_finished: bool,
+/// How long a call may keep its worker from other owners. Creates and removals each get a turn, so that
+/// missing replicas do not wait for removals that are left over.
+#[derive(Clone, Copy)]
+pub(crate) struct Turn {
+    /// After how many creates, or how many removals, the call gives way.
+    pub length: usize,
+    /// The next turn must rank again, so removals go on for at least as long as the ranking took.
+    pub is_ranking_repaid: bool,
+    /// Whether an earlier call of this reconcile has given way with replicas still missing. The author may be
+    /// about to remove the ones that those were to replace.
+    pub holds_back_removals: bool,
 }
 
 /// What is remembered about the creates for keys.
@@ -88,7 +97,7 @@ impl Traits {
     }
 }
 
-/// What members are counted by, so that no count needs a walk over all of them.
+/// What replicas are counted by, so that no count needs a walk over all of them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Class {
     pub presence: Presence,
@@ -105,55 +114,66 @@ pub(super) enum Presence {
 }
 
 pub(crate) struct Snapshot<V> {
-    members: BTreeMap<Name, Member<V>>,
+    replicas: BTreeMap<Name, Replica<V>>,
     counts: BTreeMap<Class, usize>,
-    /// The names of the members that are draining.
+    /// The names of the replicas that are draining.
     draining: BTreeSet<Name>,
     /// Deletes and evictions that got no answer and may still commit, each with the rule that chose
     /// the child.
     pub unconfirmed_deletes: BTreeMap<Name, &'static str>,
-    /// The names that the next creates must use, in order. A create under one of them may still
-    /// commit, and reusing the name ensures that only one child results.
+    /// The names that a pool's next creates must use, in order.
     pub reserved_names: Vec<Name>,
     pub keys: KeyHistory,
     pub shares: StoredShares,
+    pub turn: Turn,
 }
 
 impl<V> Snapshot<V> {
-    pub fn new(members: impl Iterator<Item = Member<V>>) -> Self {
+    pub fn new(replicas: impl Iterator<Item = Replica<V>>) -> Self {
         let mut snapshot = Self {
-            members: BTreeMap::new(),
+            replicas: BTreeMap::new(),
             counts: BTreeMap::new(),
             draining: BTreeSet::new(),
             unconfirmed_deletes: BTreeMap::new(),
             reserved_names: Vec::new(),
             keys: KeyHistory::default(),
             shares: StoredShares::default(),
+            turn: Turn {
+                length: usize::MAX,
+                is_ranking_repaid: true,
+                holds_back_removals: false,
+            },
         };
-        let named = members.map(|member| (snapshot.count_in(&member), member));
-        snapshot.members = named.collect();
+        snapshot.set_all(replicas);
         snapshot
     }
 
-    /// Replaces the member of this name, or with `None` removes it.
-    pub fn set(&mut self, name: &Name, member: Option<Member<V>>) {
-        if let Some(earlier) = self.members.remove(name) {
+    pub fn set_all(&mut self, replicas: impl Iterator<Item = Replica<V>>) {
+        self.counts.clear();
+        self.draining.clear();
+        let named = replicas.map(|replica| (self.count_in(&replica), replica));
+        self.replicas = named.collect();
+    }
+
+    /// Replaces the replica of this name, or with `None` removes it.
+    pub fn set(&mut self, name: &Name, replica: Option<Replica<V>>) {
+        if let Some(earlier) = self.replicas.remove(name) {
             self.counts
                 .entry(earlier.class())
                 .and_modify(|count| *count -= 1);
             self.draining.remove(name);
         }
-        if let Some(member) = member {
-            let name = self.count_in(&member);
-            self.members.insert(name, member);
+        if let Some(replica) = replica {
+            let name = self.count_in(&replica);
+            self.replicas.insert(name, replica);
         }
     }
 
-    /// Returns the member's name.
-    fn count_in(&mut self, member: &Member<V>) -> Name {
-        let name = member.entry.meta().key.name.clone();
-        *self.counts.entry(member.class()).or_default() += 1;
-        if matches!(member.role, Role::Draining { .. }) {
+    /// Returns the replica's name.
+    fn count_in(&mut self, replica: &Replica<V>) -> Name {
+        let name = replica.entry.meta().key.name.clone();
+        *self.counts.entry(replica.class()).or_default() += 1;
+        if matches!(replica.role, Role::Draining { .. }) {
             self.draining.insert(name.clone());
         }
         name
@@ -165,7 +185,7 @@ impl<V> Snapshot<V> {
     }
 
     pub fn traits_of(&self, name: &str) -> Option<Traits> {
-        self.get(name).map(|member| member.traits)
+        self.get(name).map(|replica| replica.traits)
     }
 
     pub(super) fn count(&self, counts: impl Fn(Class) -> bool) -> usize {
@@ -196,20 +216,20 @@ impl<V> Snapshot<V> {
         self.count(counts) - at_risk.filter(|it| counts(it.class())).count()
     }
 
-    /// A member's traits, except that one with an unconfirmed removal counts as just turned unready. It has
+    /// A replica's traits, except that one with an unconfirmed removal counts as just turned unready. It has
     /// spent its share of the budget already, so removing it again costs nothing.
-    pub(super) fn cautious_traits(&self, member: &Member<V>) -> Traits {
-        let is_at_risk = self.unconfirmed_deletes.contains_key(member.name());
+    pub(super) fn cautious_traits(&self, replica: &Replica<V>) -> Traits {
+        let is_at_risk = self.unconfirmed_deletes.contains_key(replica.name());
         Traits {
-            ready: member.traits.ready && !is_at_risk,
-            available: member.traits.available && !is_at_risk,
-            long_unready: member.traits.long_unready && !is_at_risk,
-            ..member.traits
+            ready: replica.traits.ready && !is_at_risk,
+            available: replica.traits.available && !is_at_risk,
+            long_unready: replica.traits.long_unready && !is_at_risk,
+            ..replica.traits
         }
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<&Member<V>> {
-        self.members.get(name)
+    pub(super) fn get(&self, name: &str) -> Option<&Replica<V>> {
+        self.replicas.get(name)
     }
 
     /// The child of this name, if it is a [candidate](Role::Candidate).
@@ -218,22 +238,22 @@ impl<V> Snapshot<V> {
     }
 
     /// In order of name.
-    pub(super) fn members(&self) -> impl Iterator<Item = &Member<V>> {
-        self.members.values()
+    pub(super) fn replicas(&self) -> impl Iterator<Item = &Replica<V>> {
+        self.replicas.values()
     }
 
-    pub(super) fn draining(&self) -> impl Iterator<Item = &Member<V>> {
+    pub(super) fn draining(&self) -> impl Iterator<Item = &Replica<V>> {
         self.draining.iter().filter_map(|name| self.get(name))
     }
 
-    pub(super) fn with_unconfirmed_delete(&self) -> impl Iterator<Item = &Member<V>> {
+    pub(super) fn with_unconfirmed_delete(&self) -> impl Iterator<Item = &Replica<V>> {
         self.unconfirmed_deletes
             .keys()
             .filter_map(|name| self.get(name))
     }
 }
 
-impl<V> Member<V> {
+impl<V> Replica<V> {
     pub(super) fn name(&self) -> &str {
         self.entry.meta().name()
     }

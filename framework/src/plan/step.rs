@@ -23,15 +23,12 @@ pub(crate) enum Step<V> {
         revision: RevisionIndex,
         missing: usize,
     },
-    /// Create these children, all at the same time.
+    /// Create these replicas, all at the same time.
     Create(CreateBatch),
-    /// Create one child for each key of the `batch`, all at the same time. The `waiting` keys are next.
-    CreateKeyed {
-        batch: Vec<KeyedCreate>,
-        waiting: Vec<Name>,
-    },
     /// There is more to do than one call may. Let the other owners have a turn first.
     Requeue,
+    /// Likewise, but it is the turn that has ended, and replicas are still missing.
+    GiveWay,
     /// The victims changed after every ranking. Give up, and have the pass retried.
     GiveUp,
     /// The goal is reached, or nothing more can be done about it now.
@@ -46,20 +43,44 @@ pub(crate) struct RankRequest<V> {
     pub count: usize,
 }
 
-/// One child under each of the `reserved` names, and `new` more under new names.
 pub(crate) struct CreateBatch {
-    pub reserved: Vec<Name>,
-    pub new: usize,
+    /// The revision whose allowance the batch uses. All creates for keys use the wanted one's.
     pub revision: RevisionIndex,
+    pub replicas: Vec<NewReplica>,
+    /// The keys that are next after these.
+    pub waiting: Vec<Name>,
 }
 
 #[derive(Clone)]
-pub(crate) struct KeyedCreate {
-    pub key: Name,
+pub(crate) struct NewReplica {
+    pub identity: Identity,
     pub body: Body,
 }
 
-/// What a keyed create sends.
+/// What decides the name of a new replica.
+#[derive(Clone)]
+pub(crate) enum Identity {
+    /// A create under this name may still commit. Reusing the name ensures that only one replica results.
+    Reserved(Name),
+    Fresh,
+    Key(Name),
+}
+
+impl NewReplica {
+    pub(super) fn for_key(key: &Name, body: Body) -> Self {
+        let identity = Identity::Key(key.clone());
+        Self { identity, body }
+    }
+
+    pub fn key(&self) -> Option<&Name> {
+        match &self.identity {
+            Identity::Key(key) => Some(key),
+            Identity::Reserved(_) | Identity::Fresh => None,
+        }
+    }
+}
+
+/// What a create sends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Body {
     Of(RevisionIndex),

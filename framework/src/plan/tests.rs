@@ -1,9 +1,11 @@
 //! The planner against a fake executor, whose ranker goes by name.
 
 use super::{
-    CreateBatch, Goal, Member,
+    Allowed, Goal, Identity,
     Outcome::{self, *},
-    Progress, Role, Snapshot, Step, plan,
+    Progress, Replica, Role, Rollout, Shape, Snapshot, Step,
+    fixtures::goal_of,
+    plan, standing,
 };
 use crate::{
     PodView,
@@ -18,13 +20,14 @@ const DRAINING: Role = Role::Draining {
     last_asked: None,
 };
 
-fn member(entry: Entry<PodView>, role: Role) -> Member<PodView> {
+fn replica(entry: Entry<PodView>, role: Role) -> Replica<PodView> {
     let traits = Default::default();
-    Member {
+    Replica {
         entry,
         role,
         traits,
-        identity: None,
+        key: None,
+        is_finished: false,
     }
 }
 
@@ -43,8 +46,8 @@ impl Call {
 
     fn of(names: impl Iterator<Item = String>, replicas: usize) -> Self {
         Self {
-            goal: Goal::pool(replicas, None),
-            seen: Snapshot::new(names.map(|name| member(child(&name, 1), Role::Candidate))),
+            goal: goal_of(Shape::Pool(replicas), Rollout::of_one_revision()),
+            seen: Snapshot::new(names.map(|name| replica(child(&name, 1), Role::Candidate))),
             progress: Progress::default(),
             undeletable: None,
         }
@@ -52,7 +55,7 @@ impl Call {
 
     fn set_role(&mut self, name: &str, role: Role) {
         self.seen
-            .set(&name.into(), Some(member(child(name, 2), role)));
+            .set(&name.into(), Some(replica(child(name, 2), role)));
     }
 
     /// Gives the child a label that it did not have before.
@@ -61,7 +64,7 @@ impl Call {
             it["metadata"]["labels"]["n"] = value.to_string().into()
         });
         self.seen
-            .set(&name.into(), Some(member(changed, Role::Candidate)));
+            .set(&name.into(), Some(replica(changed, Role::Candidate)));
     }
 
     /// Plays one step, in which every create succeeds and every removal has this outcome.
@@ -95,23 +98,23 @@ impl Call {
                 self.progress.record_allowance(revision, missing);
                 "check".into()
             }
-            Step::Create(CreateBatch {
-                reserved,
-                new,
-                revision,
-            }) => {
-                self.seen.reserved_names.drain(..reserved.len());
-                for _ in 0..reserved.len() + new {
+            Step::Create(batch) => {
+                let (mut reserved, mut new) = (String::new(), 0);
+                for replica in &batch.replicas {
+                    match &replica.identity {
+                        Identity::Reserved(_) => reserved += &self.seen.reserved_names.remove(0),
+                        _ => new += 1,
+                    }
                     self.set_role(&format!("new-{}", self.seen.active()), Role::Candidate);
                 }
                 self.progress
-                    .record_creates(revision, reserved.len() + new, false);
-                format!("create {}+{new}", reserved.concat())
+                    .record_creates(batch.revision, batch.replicas.len(), false);
+                format!("create {reserved}+{new}")
             }
             Step::CancelRemoval(_) => panic!("only a rollout cancels a removal"),
-            Step::CreateKeyed { .. } => unreachable!("these goals have no keys"),
             Step::Record(_) => panic!("only a rollout has shares"),
             Step::Requeue => "requeue".into(),
+            Step::GiveWay => "give way".into(),
             Step::GiveUp => "give up".into(),
             Step::Done => "done".into(),
         }
@@ -119,7 +122,7 @@ impl Call {
 
     fn finish(&mut self, outcome: Outcome) -> Vec<String> {
         let mut steps = vec![self.step(outcome)];
-        while !["requeue", "give up", "done"].contains(&&*steps[steps.len() - 1]) {
+        while !["requeue", "give way", "give up", "done"].contains(&&*steps[steps.len() - 1]) {
             steps.push(self.step(outcome));
         }
         steps
@@ -220,7 +223,10 @@ fn refusals_are_bounded_for_each_pass_and_need_few_rankings() {
 
     let mut call = Call::new("abc", 1);
     assert_eq!(call.finish(Refused).last().unwrap(), "done");
-    assert_eq!(super::shortfall(&call.goal, &call.seen, &call.progress), 2);
+    assert_eq!(
+        standing(&call.goal, &call.seen, &call.progress).shortfall,
+        2
+    );
 }
 
 #[test]
@@ -269,5 +275,34 @@ fn too_many_draining_victims_take_turns_and_cause_no_immediate_requeue() {
         let steps = call.finish(outcome);
         assert!(steps[0].starts_with("remove never-asked") && steps.ends_with(&["done".into()]));
         assert_eq!(call.progress.removal.outcomes.len(), asked);
+    }
+}
+
+#[test]
+fn call_gives_way_once_its_turn_is_over() {
+    let mut call = Call::new("", 9);
+    call.seen.turn.length = 3;
+    assert_eq!(
+        call.finish(Gone),
+        ["check", "create +1", "create +2", "give way"]
+    );
+
+    let mut call = Call::new("ab", 1);
+    call.seen.turn.holds_back_removals = true;
+    assert_eq!(call.finish(Gone), ["requeue"]);
+}
+
+#[test]
+fn deleted_owner_only_shrinks_and_not_even_that_if_its_children_are_to_be_orphaned() {
+    for (allowed, wanted, steps) in [
+        (Allowed::Removals, 0, &["rank 1", "remove a", "done"][..]),
+        (Allowed::Removals, 2, &["done"]),
+        (Allowed::Nothing, 0, &["done"]),
+    ] {
+        let mut call = Call::new("a", wanted);
+        call.goal.allowed = allowed;
+        assert_eq!(call.finish(Gone), steps);
+        let standing = standing(&call.goal, &call.seen, &call.progress);
+        assert_eq!(standing.is_reached, steps.len() > 1);
     }
 }

@@ -5,7 +5,7 @@ use k8s_openapi::{
     apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
 };
 
-use crate::{Error, Selector, children::negative_count, rollout::Amount};
+use crate::{Error, Selector, api::strategy::Amount, replicas::negative_count};
 
 /// A budget that lets `max_unavailable` of an owner's `replicas` Pods be evicted at a time. A
 /// percentage rounds up. Keep it as a [dependent](crate::dependents), so that it follows the replicas.

@@ -4,6 +4,8 @@ use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 
 use super::{PodFacts, ReplicaCounts};
 use crate::{
+    State,
+    api::object::Entry,
     children::{Children, Template},
     clock,
     manifests::Permission,
@@ -46,12 +48,18 @@ impl<O, V: PodFacts> Children<O, V> {
             .as_ref()
             .and_then(|it| it.labels.as_ref())
             .unwrap_or(&none);
-        let mut counts = self.with_active_and_deleting(|pods| {
-            ReplicaCounts::of(pods, labels, min_ready_seconds, clock::now())
-        });
+        let (claim, listing) = (&self.claim, self.claim.listing());
+        let is_counted =
+            |pod: &&Entry<V>| pod.meta().is_deleting() || claim.state(pod) == State::Active;
+        let pods = listing
+            .children
+            .values()
+            .filter(is_counted)
+            .filter_map(Entry::child);
+        let mut counts = ReplicaCounts::of(pods, labels, min_ready_seconds, clock::now());
         counts.replicas = self.count().try_into().unwrap_or(i32::MAX);
         if let Some(wait) = counts.next_available {
-            self.wake_after(wait);
+            claim.writer.pass.wake_after(wait);
         }
         counts
     }

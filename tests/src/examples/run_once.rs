@@ -59,25 +59,30 @@ fn manager() -> Manager {
 }
 
 async fn reconcile(job: Arc<ShardedJob>, cx: Context<ShardedJob>) -> Result<Action, Error> {
-    let mut pods = cx.claim::<PodView>().await?;
+    let pods = cx.claim::<PodView>().await?;
     let stored = job.status.clone().unwrap_or_default();
     let mut status = stored.clone();
     let done = &mut status.done;
     done.extend(pods.all().iter().filter_map(succeeded_shard));
 
     // Until the stored status has a shard, its Pod is the only record of its success.
-    let is_unrecorded =
-        |pod: &Child<PodView>| succeeded_shard(pod).is_some_and(|it| !stored.done.contains(&it));
+    let is_unrecorded = move |pod: &Child<PodView>| {
+        succeeded_shard(pod).is_some_and(|shard| !stored.done.contains(&shard))
+    };
+    let protect = is_unrecorded.clone();
+    let mut pods = pods.classified_by(move |pod| {
+        if is_unrecorded(pod) {
+            State::Active
+        } else {
+            pod.state()
+        }
+    });
     let left = (0..job.spec.shards).filter(|shard| !done.contains(shard));
     let keys = Keys::labelled(SHARD, left.take(AT_ONCE).map(|it| it.to_string()));
     let rolled = pods
         .keep_each(keys, Revision::of(&job.spec.template))
         .strategy(&Strategy::on_delete().into())
-        .protect(is_unrecorded)
-        .classify(|pod| match is_unrecorded(pod) {
-            true => State::Active,
-            false => pod.state(),
-        })
+        .protect(protect)
         .await;
     cx.set_status(&status).await?;
     rolled.into_result().map(|_| Action::await_change())

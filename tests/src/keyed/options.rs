@@ -32,7 +32,7 @@ fn maps(retired: Arc<Log<String>>) -> Manager {
             let ranker = ranking::by_key("zone", |map: &Child<ConfigMap>| {
                 map.label("zone").map(str::to_owned)
             });
-            let retire = |map: Child<ConfigMap>| {
+            let retire = |map: Child<ConfigMap>, _| {
                 retired.push(map.label("zone").unwrap_or("any").to_owned());
                 let answer = map
                     .label("draining")

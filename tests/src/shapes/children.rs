@@ -28,7 +28,7 @@ async fn children_get_exact_ordinal_names_and_each_is_created_once() -> Result<(
                 pods.delete(&pod).await?;
             }
         }
-        report(&set, &cx, &pods, Ok(Default::default())).await
+        report(&set, &cx, &pods, Ok(())).await
     }
     let scene = Scene::new("ordinals").await?;
     scene.proxy.hold_watches("pods");
@@ -102,7 +102,7 @@ async fn status_of_a_child_is_patched_strategically() -> Result<()> {
                     .await?;
             }
         }
-        report(&set, &cx, &pods, Ok(Default::default())).await
+        report(&set, &cx, &pods, Ok(())).await
     }
     let scene = Scene::new("gates").await?;
     idle_pods(&scene, &["a"]).await?;

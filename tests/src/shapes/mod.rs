@@ -7,6 +7,7 @@ mod controllers;
 mod errors;
 mod locks;
 mod overlap;
+mod results;
 mod retire;
 mod scaling;
 mod stale;

@@ -120,7 +120,7 @@ async fn retire_may_scale_another_group() -> Result<()> {
     }
     let (_controller, set, cx) = lend(&scene, claims::<PodView>).await?;
     let (template, cx, ranker) = (&set.spec.template, &cx, &by_name());
-    let hand_over = |_| async move {
+    let hand_over = |_, _| async move {
         let mut pods = cx.claim::<PodView>().await?;
         pods.scale_to(1, template, ranker)
             .within("!old".parse()?)

@@ -17,7 +17,7 @@ async fn start(answer: &str, asked: &'static Log<String>) -> Result<(Scene, Runn
     idle_pods(&scene, &["a", "b", "c"]).await?;
     label(&scene, "a", "retire", Some(answer)).await?;
     scene.create_set(set("web", 2)).await?;
-    let retire = move |pod: Child<PodView>| async move {
+    let retire = move |pod: Child<PodView>, _| async move {
         asked.push(pod.name().to_owned());
         match pod.label("retire") {
             Some("draining") => Ok(Retire::Draining),
@@ -114,7 +114,7 @@ async fn refusals_cost_one_read_each_and_are_not_repeated_at_every_event() -> Re
     let reconcile = |set: Set, cx: Cx| async move {
         let (mut pods, ranker) = (cx.claim::<PodView>().await?, by_name());
         let scale = pods.scale_to(set.spec.replicas, &set.spec.template, &ranker);
-        let scaled = scale.retire(|pod| async move {
+        let scaled = scale.retire(|pod, _| async move {
             ASKED.push((pod.name().to_owned(), Instant::now()));
             Ok::<_, Error>(pod.label("go").map_or(Retire::Refused, |_| Retire::Delete))
         });
@@ -151,18 +151,17 @@ async fn child_that_is_classified_as_draining_is_asked_again_after_a_refusal() -
     scene.create_set(set("web", 0)).await?;
     // No status is written, so nothing but a timer can bring the second call.
     let reconcile = |set: Set, cx: Cx| async move {
-        let (mut pods, ranker) = (cx.claim::<PodView>().await?, by_name());
+        let (pods, ranker) = (cx.claim::<PodView>().await?, by_name());
+        let mut pods = pods.classified_by(|_| State::Draining);
         let scale = pods.scale_to(0, &set.spec.template, &ranker);
-        let scaled = scale
-            .classify(|_| State::Draining)
-            .retire(|pod| async move {
-                ASKED.push(pod.name().to_owned());
-                Ok::<_, Error>(if ASKED.all().len() < 3 {
-                    Retire::Refused
-                } else {
-                    Retire::Delete
-                })
-            });
+        let scaled = scale.retire(|pod, _| async move {
+            ASKED.push(pod.name().to_owned());
+            Ok::<_, Error>(if ASKED.all().len() < 3 {
+                Retire::Refused
+            } else {
+                Retire::Delete
+            })
+        });
         scaled.await.map(|_| Action::await_change())
     };
     let controller = run(&scene, claiming(reconcile));

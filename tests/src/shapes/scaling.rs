@@ -151,10 +151,11 @@ async fn make_that_fails_is_reported_and_called_again_with_the_same_name() -> Re
 #[tokio::test]
 async fn child_classified_as_finished_is_replaced_and_never_a_victim() -> Result<()> {
     async fn reconcile(set: Set, cx: Cx) -> Outcome {
-        let mut pods = cx.claim::<PodView>().await?;
+        let pods = cx.claim::<PodView>().await?;
+        let mut pods =
+            pods.classified_by(|pod| pod.label("done").map_or(pod.state(), |_| State::Succeeded));
         let scaled = pods
             .scale_to(set.spec.replicas, &set.spec.template, &by_name())
-            .classify(|pod| pod.label("done").map_or(pod.state(), |_| State::Succeeded))
             .await;
         report(&set, &cx, &pods, scaled).await
     }

@@ -17,7 +17,7 @@ async fn retire_is_asked_about_the_live_child() -> Result<()> {
     scene.proxy.hold_watches("pods");
     label(&scene, "a", "busy", Some("true")).await?;
 
-    let retire = |pod: Child<PodView>| async move {
+    let retire = |pod: Child<PodView>, _| async move {
         Ok::<_, Error>(
             pod.label("busy")
                 .map_or(Retire::Delete, |_| Retire::Refused),
@@ -36,16 +36,15 @@ async fn child_that_has_stopped_draining_unseen_is_not_retired() -> Result<()> {
     idle_pods(&scene, &["a"]).await?;
     label(&scene, "a", "draining", Some("true")).await?;
     let (_controller, set, cx) = lend(&scene, claims::<PodView>).await?;
-    let mut pods = cx.claim::<PodView>().await?;
+    let mut pods = cx.claim::<PodView>().await?.classified_by(|pod| {
+        pod.label("draining")
+            .map_or(State::Active, |_| State::Draining)
+    });
     scene.proxy.hold_watches("pods");
     label(&scene, "a", "draining", None).await?;
 
     pods.scale_to(1, &set.spec.template, &by_name())
-        .classify(|pod| {
-            pod.label("draining")
-                .map_or(State::Active, |_| State::Draining)
-        })
-        .retire(|_| async { Ok::<_, Error>(Retire::Delete) })
+        .retire(|_, _| async { Ok::<_, Error>(Retire::Delete) })
         .await?;
     assert_eq!(scene.active("web").await?, ["a"]);
     Ok(())
@@ -59,7 +58,7 @@ async fn draining_victim_that_moves_to_another_group_is_no_victim_there() -> Res
     label(&scene, "a", "pool", Some("old")).await?;
     let (_controller, set, cx) = lend(&scene, claims::<PodView>).await?;
     let (mut pods, ranker) = (cx.claim::<PodView>().await?, by_name());
-    let retire = |pod: Child<PodView>| async move {
+    let retire = |pod: Child<PodView>, _| async move {
         ASKED.push(pod.label("pool").unwrap_or_default().to_owned());
         Ok::<_, Error>(Retire::Draining)
     };
@@ -77,7 +76,8 @@ async fn draining_victim_that_moves_to_another_group_is_no_victim_there() -> Res
     let new = pods
         .scale_to(1, &set.spec.template, &ranker)
         .within("pool=new".parse()?);
-    assert_eq!(new.retire(retire).await?, Default::default());
+    let report = new.retire(retire).await?;
+    assert_eq!((report.created, report.deleted, report.draining), (0, 0, 0));
     assert_eq!(ASKED.all(), ["old"]);
     Ok(())
 }
@@ -237,7 +237,7 @@ async fn draining_victim_that_becomes_protected_unseen_is_not_retired_again() ->
     let mut scale_down = async || {
         pods.scale_to(0, &set.spec.template, &ranker)
             .protect(|pod| pod.label("busy").is_some())
-            .retire(|pod| async move {
+            .retire(|pod, _| async move {
                 ASKED.push(pod.name().to_owned());
                 Ok::<_, Error>(Retire::Draining)
             })

@@ -11,7 +11,6 @@ use k8s_openapi::api::core::v1::Pod;
 use myreplicaset::{MyReplicaSet, MyReplicaSetStatus};
 use workload_sdk::{
     Action, BoxError, Children, Context, Controller, Error, PodView, Selector, View,
-    children::Scaled,
 };
 use workload_sdk_testkit::eventually;
 
@@ -35,11 +34,11 @@ where
 }
 
 /// Writes the status that [`Scene::status`](super::Scene::status) and `Scene::ready` wait for.
-pub async fn report(
+pub async fn report<T>(
     set: &Set,
     cx: &Cx,
     pods: &Children<MyReplicaSet, PodView>,
-    scaled: Result<Scaled, Error>,
+    scaled: Result<T, Error>,
 ) -> Outcome {
     let counts = pods.replica_counts(&set.spec.template, 0);
     write_status(set, cx, |status| {

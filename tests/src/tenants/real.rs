@@ -238,8 +238,9 @@ async fn child_that_names_another_namespace_is_refused_after_claim_in() -> Resul
 }
 
 #[tokio::test]
-async fn child_that_names_another_namespace_is_moved_with_a_warning_after_claim() -> Result<()> {
-    let scene = Scene::new("moved").await?;
+async fn child_that_names_another_namespace_is_refused_under_a_namespaced_owner_too() -> Result<()>
+{
+    let scene = Scene::new("misplaced").await?;
     let controller = claiming(|set: Set, cx: Cx| async move {
         let pods = cx.claim::<PodView>().await?;
         pods.create(&misplaced_pod()).await?;
@@ -247,17 +248,15 @@ async fn child_that_names_another_namespace_is_moved_with_a_warning_after_claim(
     });
     let _controller = scene
         .run_with_roles(
-            Manager::new("lenient").controller(controller),
+            Manager::new("strict").controller(controller),
             scene.options(),
         )
         .await?;
     scene.create_set(parked_set("web", 0)).await?;
-    let warnings = eventually("the warning", || {
-        scene.events("web", "NamespaceOverwritten")
-    });
+    let warnings = eventually("the warning", || scene.events("web", "InvalidNamespace"));
     warnings
         .satisfies(|it| it.concat().contains("\"elsewhere\""))
         .await?;
-    assert_eq!(scene.active("web").await?, ["misplaced"]);
+    assert_eq!(scene.proxy.count(Verb::Create, "pods"), 0);
     Ok(())
 }

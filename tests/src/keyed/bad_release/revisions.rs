@@ -104,7 +104,7 @@ fn retiring(is_keyed: bool, asked: Arc<Log<(String, State)>>) -> Manager {
     let reconcile = move |owner: Arc<MyDeployment>, cx: Context<MyDeployment>| {
         let asked = asked.clone();
         async move {
-            let retire = |pod: Child<PodView>| {
+            let retire = |pod: Child<PodView>, _| {
                 asked.push((pod.name().to_owned(), View::state(&*pod)));
                 let answer = pod.label("draining").map(|_| Retire::Draining);
                 async move { Ok::<_, Error>(answer.unwrap_or(Retire::Delete)) }

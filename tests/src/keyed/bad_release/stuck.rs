@@ -168,3 +168,50 @@ async fn second_broken_template_spares_the_unready_old_daemon_beside_the_first()
     assert_eq!(beside_it().await?.uid(), old.uid());
     Ok(())
 }
+
+test_on!(going_back_during_a_pause_leaves_the_broken_revision_no_share:
+    surging_deployment, my_surging_deployment);
+async fn going_back_during_a_pause_leaves_the_broken_revision_no_share(case: Case) -> Result<()> {
+    let release = Release::stuck(case).await?;
+    release.edit(json!({ "paused": true })).await?;
+    release.set_image("v1").await?;
+    release.has("v1 v1 v1 v1").await?;
+    release.edit(json!({ "replicas": 8 })).await?;
+    release.has(&["v1"; 8].join(" ")).await
+}
+
+#[tokio::test]
+async fn scaling_up_gives_up_the_pod_on_a_lost_node_and_no_new_one() -> Result<()> {
+    let release = Release::start(cases::my_deployment().with(
+        json!({ "strategy": { "rollingUpdate": { "maxSurge": "25%", "maxUnavailable": "10%" } } }),
+    ))
+    .await?;
+    let lost = release.first_of("v1").await?;
+    release
+        .lose_node_of(&lost.name_any(), &lost.uid().unwrap_or_default())
+        .await?;
+    release.set_image("broken").await?;
+    release.has("broken? v1 v1 v1 v1?").await?;
+    release.edit(json!({ "replicas": 10 })).await?;
+    let expected = [&["broken?"; 4][..], &["v1"; 9], &["v1-"]].concat();
+    release.has(&expected.join(" ")).await
+}
+
+test_on!(broken_daemon_on_a_node_that_is_then_tainted_still_stops_the_rollout: daemon_set, my_daemon_set);
+async fn broken_daemon_on_a_node_that_is_then_tainted_still_stops_the_rollout(
+    case: Case,
+) -> Result<()> {
+    let release = Release::stuck(case).await?;
+    let broken = release.first_of("broken").await?;
+    let node = broken
+        .spec
+        .and_then(|spec| spec.node_name)
+        .context("no node")?;
+    release
+        .kubectl(&format!("taint node {node} reserved:NoSchedule"))
+        .await?;
+    release
+        .reports(|status| status["desiredNumberScheduled"] == 3)
+        .await?;
+    release.gets_stuck().await
+}

@@ -62,6 +62,9 @@ impl Process {
             self.audit(&cx)?;
         }
         let mut pods = cx.claim::<PodView>().await?;
+        if self.shape == Shape::Retiring {
+            pods = pods.classified_by(classify);
+        }
         let mut outcome = Ok(Action::await_change());
         for &group in self.shape.groups() {
             let scaled = self.scale(&set, &mut pods, group).await;
@@ -94,7 +97,7 @@ impl Process {
             scale = scale.within(Selector::equals(GROUP, group)?);
         }
         if self.shape == Shape::Retiring {
-            scale = scale.classify(classify).retire(|pod| self.retire(set, pod));
+            scale = scale.retire(|pod, _| self.retire(set, pod));
         }
         scale.await.map(drop)
     }

@@ -1,0 +1,85 @@
+//! One reconcile of one owner.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
+
+use super::{
+    owner::{Owner, OwnerView},
+    shared::Shared,
+};
+use crate::{
+    Child,
+    informer::Round,
+    writer::{Pass, PassSetup},
+};
+
+pub(super) struct Reconcile<O> {
+    pub controller: Arc<Shared<O>>,
+    /// The part that the writers of its children share.
+    pub pass: Arc<Pass>,
+    /// The owner as the reconcile found it, then as its own writes left it.
+    owner: Mutex<Child<OwnerView<O>>>,
+    has_dependents: AtomicBool,
+}
+
+impl<O: Owner> Reconcile<O> {
+    pub fn new(controller: Arc<Shared<O>>, owner: Child<OwnerView<O>>, round: Round) -> Self {
+        let (shared, found) = (controller.clone(), owner.clone());
+        let is_owner_unchanged = move || {
+            shared
+                .cached_owner(&found.identity().key)
+                .is_some_and(|now| {
+                    now.uid() == found.uid()
+                        && now.generation == found.generation
+                        && now.is_deleting() == found.is_deleting()
+                })
+        };
+        let pass = Pass::new(PassSetup {
+            owner: owner.identity().key.clone(),
+            generation: owner.generation,
+            round,
+            is_owner_unchanged: Box::new(is_owner_unchanged),
+            gate: controller.gate.clone(),
+            queue: controller.queue.clone(),
+            stop: controller.stop.clone(),
+        });
+        Self {
+            controller,
+            pass: Arc::new(pass),
+            owner: Mutex::new(owner),
+            has_dependents: AtomicBool::new(false),
+        }
+    }
+
+    pub fn owner(&self) -> Child<OwnerView<O>> {
+        self.owner.lock().clone()
+    }
+
+    pub fn wrote_owner(&self, written: Child<OwnerView<O>>) {
+        *self.owner.lock() = written;
+    }
+
+    /// True only the first time.
+    pub fn begin_dependents(&self) -> bool {
+        !self.has_dependents.swap(true, Relaxed)
+    }
+
+    pub fn publish(&self, warning: bool, reason: &str, note: String) {
+        let (owner, controller) = (self.owner(), &self.controller);
+        let regarding = ObjectReference {
+            api_version: Some(O::api_version(&()).into()),
+            kind: Some(O::kind(&()).into()),
+            namespace: Some(owner.identity().namespace().into()),
+            name: Some(owner.name().into()),
+            uid: Some(owner.uid().into()),
+            ..Default::default()
+        };
+        let now = (controller.clock)();
+        (controller.events).publish(&regarding, &controller.name, warning, reason, note, now);
+    }
+}

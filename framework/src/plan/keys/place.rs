@@ -1,0 +1,205 @@
+//! The children of each key, and which revision each wanted key is on.
+
+use std::collections::HashMap;
+
+use crate::{
+    api::{object::Name, strategy::Mode},
+    plan::{
+        goal::{Keyed, RevisionIndex, Rollout, WANTED},
+        progress::RemovalProgress,
+        snapshot::{Class, Replica, Role, Snapshot},
+    },
+};
+
+/// All that a keyed goal is planned from.
+pub(super) struct Situation<'a, V> {
+    pub keyed: &'a Keyed,
+    pub rollout: &'a Rollout,
+    pub seen: &'a Snapshot<V>,
+    pub progress: &'a RemovalProgress<V>,
+}
+
+/// The children that have one key.
+pub(super) struct Holders<'a, V> {
+    /// The one that is most worth keeping comes first.
+    pub active: Vec<&'a Replica<V>>,
+    pub finished: Vec<&'a Replica<V>>,
+    /// Whether any is draining or terminating.
+    pub has_leaving: bool,
+}
+
+impl<V> Default for Holders<'_, V> {
+    fn default() -> Self {
+        Self {
+            active: Vec::new(),
+            finished: Vec::new(),
+            has_leaving: false,
+        }
+    }
+}
+
+impl<V> Holders<'_, V> {
+    fn is_empty(&self) -> bool {
+        self.active.is_empty() && self.finished.is_empty() && !self.has_leaving
+    }
+}
+
+/// One wanted key.
+pub(super) struct Place<'a, V> {
+    pub key: &'a Name,
+    pub holders: Holders<'a, V>,
+    /// Its best active child of an outdated revision, and its best of the wanted one.
+    pub old: Option<&'a Replica<V>>,
+    pub new: Option<&'a Replica<V>>,
+    /// The outdated revision that it is on, even while it has no child. `None` once the rollout has
+    /// reached it.
+    pub revision: Option<RevisionIndex>,
+    /// The same, as a restarted controller would find it if the key's child were lost.
+    pub stored_revision: Option<RevisionIndex>,
+    /// Whether it has had a child, or is an ordinal or the like before one that has.
+    pub has_started: bool,
+    /// Whether the strategy keeps the rollout away from it.
+    pub is_held: bool,
+    pub is_available: bool,
+}
+
+impl<'a, V> Situation<'a, V> {
+    /// The wanted keys in their order, and the children of all other keys.
+    pub fn places(&self) -> (Vec<Place<'a, V>>, HashMap<&'a Name, Holders<'a, V>>) {
+        let mut by_key = self.holders_by_key();
+        let wanted = &self.keyed.wanted;
+        let last_filled = wanted.iter().rposition(|key| by_key.contains_key(key));
+        let place = |(position, key): (usize, &'a Name)| {
+            let holders = by_key.remove(key).unwrap_or_default();
+            let is_gap = self.keyed.fixes_names && Some(position) < last_filled;
+            let has_started =
+                is_gap || !holders.is_empty() || self.seen.shares.shares.has_started(key);
+            self.place(position, key, holders, has_started)
+        };
+        let places = wanted.iter().enumerate().map(place).collect();
+        (places, by_key)
+    }
+
+    fn place(
+        &self,
+        position: usize,
+        key: &'a Name,
+        holders: Holders<'a, V>,
+        has_started: bool,
+    ) -> Place<'a, V> {
+        let (rollout, stored) = (self.rollout, &self.seen.shares);
+        let mut active = holders.active.iter().copied();
+        let old = active.clone().find(|child| child.traits.is_outdated());
+        let new = active.find(|child| !child.traits.is_outdated());
+
+        // A key that is in no range was on the revision that was wanted when the ranges were stored, unless
+        // it has been added since. Where keys follow from the template, the earlier one tells which it had.
+        let existed = has_started || rollout.revisions[stored.made_for].keys.is_some();
+        let stored_revision = match stored.shares.revision_of(key) {
+            Some(id) => rollout.index_of(id),
+            None => existed.then_some(stored.made_for),
+        };
+        let stored_revision = stored_revision.filter(|revision| *revision != WANTED);
+        let restored = stored_revision.filter(|revision| {
+            let keys = rollout.revisions[*revision].keys.as_ref();
+            keys.is_none_or(|keys| keys.contains(key)) && self.seen.restores(rollout, *revision)
+        });
+        let is_partitioned =
+            matches!(rollout.mode, Mode::Rolling { partition } if position < partition);
+        let is_surge = rollout.limits.max_surge > 0 && stored.made_for == WANTED;
+        let revision = match (old, new) {
+            (Some(old), _) => Some(old.traits.revision),
+            // Its old child was lost during a surge, and the new one has yet to show that it works.
+            (None, Some(new)) if is_surge && !new.traits.ready => restored,
+            (None, Some(_)) => None,
+            (None, None) if is_partitioned || self.is_recreation_paused() => {
+                rollout.partitions_revision().or(restored)
+            }
+            (None, None) => restored,
+        };
+        Place {
+            key,
+            old,
+            new,
+            revision,
+            stored_revision,
+            has_started,
+            is_held: is_partitioned || matches!(rollout.mode, Mode::OnDelete | Mode::Paused),
+            is_available: holders.active.iter().any(|child| self.is_available(child)),
+            holders,
+        }
+    }
+
+    /// Whether a child of the wanted revision would run beside outdated ones that `Recreate` has yet to remove.
+    fn is_recreation_paused(&self) -> bool {
+        let is_outdated = |class: Class| class.is_active() && class.traits.is_outdated();
+        self.rollout.is_exclusive
+            && self.rollout.mode == Mode::Paused
+            && self.seen.count(is_outdated) > 0
+    }
+
+    fn holders_by_key(&self) -> HashMap<&'a Name, Holders<'a, V>> {
+        let mut by_key = HashMap::<_, Holders<'a, V>>::new();
+        for replica in self.seen.replicas() {
+            let Some(key) = &replica.key else { continue };
+            let holders = by_key.entry(key).or_default();
+            if !replica.class().is_active() {
+                holders.has_leaving = true;
+            } else if replica.is_finished {
+                holders.finished.push(replica);
+            } else {
+                holders.active.push(replica);
+            }
+        }
+        for holders in by_key.values_mut() {
+            holders.active.sort_by_key(|child| {
+                (
+                    !self.is_available(child),
+                    !self.is_ready(child),
+                    self.is_at_risk(child),
+                    !self.stays(child),
+                    !self.rollout.is_known_to_work(child.traits.revision),
+                    child.entry.meta().created(),
+                )
+            });
+        }
+        by_key
+    }
+
+    /// Whether some child of this key must go before the key can get another.
+    pub fn is_blocked(&self, holders: &Holders<'a, V>) -> bool {
+        let leaving_blocks = self.rollout.limits.max_surge == 0 || self.rollout.count_leaving;
+        holders.active.len() > 1
+            || !holders.finished.is_empty()
+            || (holders.has_leaving && leaving_blocks)
+    }
+
+    /// Whether the rollout must leave this key alone, because the stored shares still give it to an
+    /// outdated revision and cannot be changed now.
+    pub fn is_pinned(&self, place: &Place<'a, V>) -> bool {
+        self.progress.storing_failed
+            && place.stored_revision.is_some()
+            && !self.seen.is_wanted_proven(self.rollout)
+    }
+
+    pub fn has_unconfirmed_create(&self, key: &Name) -> bool {
+        self.seen.keys.unconfirmed.contains(key)
+    }
+
+    /// Whether it has an unconfirmed removal.
+    pub fn is_at_risk(&self, replica: &Replica<V>) -> bool {
+        self.seen.unconfirmed_deletes.contains_key(replica.name())
+    }
+
+    pub fn is_available(&self, replica: &Replica<V>) -> bool {
+        self.seen.cautious_traits(replica).available
+    }
+
+    pub fn is_ready(&self, replica: &Replica<V>) -> bool {
+        self.seen.cautious_traits(replica).ready
+    }
+
+    pub fn stays(&self, replica: &Replica<V>) -> bool {
+        replica.role != Role::Candidate || self.progress.has_refused(replica)
+    }
+}

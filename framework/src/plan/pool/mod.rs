@@ -1,0 +1,8 @@
+//! What a pool needs: replicas that are all alike, but for their revision.
+
+mod division;
+mod needs;
+mod proportion;
+mod quota;
+
+pub(super) use needs::Pool;

@@ -1,0 +1,57 @@
+//! How many of a pool's replicas may go, by their revision and their condition.
+
+use crate::plan::{
+    goal::{RevisionIndex, WANTED},
+    snapshot::Traits,
+};
+
+/// So many children of one revision may go, among those in one condition.
+pub(super) struct Quota {
+    pub revision: RevisionIndex,
+    pub condition: Condition,
+    pub count: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Condition {
+    LongUnready,
+    /// Such a child is more likely to work again than one that has long been unready.
+    BrieflyUnready,
+    /// Such a child does serve, and a longer `minReadySeconds` can make all children such at once.
+    ReadyButUnavailable,
+    /// Any of those.
+    Unavailable,
+    Available,
+}
+
+impl Condition {
+    pub fn is_met_by(self, traits: Traits) -> bool {
+        match self {
+            Self::LongUnready => !traits.ready && traits.long_unready,
+            Self::BrieflyUnready => !traits.ready && !traits.long_unready,
+            Self::ReadyButUnavailable => traits.ready && !traits.available,
+            Self::Unavailable => !traits.available,
+            Self::Available => traits.available,
+        }
+    }
+}
+
+impl Quota {
+    pub fn wanted(condition: Condition, count: usize) -> Self {
+        Self {
+            revision: WANTED,
+            condition,
+            count,
+        }
+    }
+
+    pub fn covers(&self, traits: Traits) -> bool {
+        traits.revision == self.revision && self.condition.is_met_by(traits)
+    }
+
+    /// Whether a child that is going already counts against it. The wanted revision's two quotas are
+    /// about the same excess.
+    pub fn is_used_by(&self, traits: Traits) -> bool {
+        self.covers(traits) || (self.revision == WANTED && !traits.is_outdated())
+    }
+}

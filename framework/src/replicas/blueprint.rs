@@ -1,0 +1,140 @@
+//! How the children of one revision are named and made.
+
+use std::sync::{Arc, OnceLock};
+
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::call::Call;
+use crate::{
+    Error, View,
+    api::object::{Name, noun},
+    children::{Recipe, Template},
+    ownership::{Draft, derive_name, generate_name},
+    writer::{NewObject, Purpose, Reservation},
+};
+
+pub(super) struct Blueprint<'a, V: View> {
+    call: &'a Call<'a, V>,
+    template: Template<'a, V::Resource>,
+    /// The label by which a rollout tells each child's revision, and this revision's ID.
+    pub label: Option<(String, String)>,
+    prefix: String,
+    /// Without keys, a fixed template is built and serialised only once, when the first child needs it.
+    fixed: OnceLock<Arc<Draft>>,
+}
+
+impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
+    pub fn new(
+        call: &'a Call<'a, V>,
+        template: Template<'a, V::Resource>,
+        revision: Option<&str>,
+    ) -> Self {
+        let owner = &call.claim.writer.owner.key.name;
+        Self {
+            call,
+            template,
+            label: revision.map(|id| (call.revision_label.clone(), id.to_owned())),
+            prefix: match revision.filter(|_| call.naming.is_none()) {
+                Some(id) => format!("{owner}-{id}-"),
+                None => format!("{owner}-"),
+            },
+            fixed: OnceLock::new(),
+        }
+    }
+
+    /// A name that no earlier create has used.
+    pub fn fresh_name(&self, purpose: Purpose) -> Reservation {
+        Reservation::new(generate_name(&self.prefix), purpose)
+    }
+
+    /// The name that is reserved for `key`, or else a new one. `chosen` are the names that this batch
+    /// has given to other keys.
+    ///
+    /// A generated name follows from the key. So even a create that an earlier process has left in
+    /// flight most likely has the same name, and only one of the two commits.
+    pub fn name_for_key(&self, key: &Name, chosen: &[&Name]) -> Reservation {
+        let (writer, listing) = (&self.call.claim.writer, self.call.claim.listing());
+        let (purpose, reserved) = (Purpose::Key(key.clone()), &listing.writes.reserved);
+        if let Some(reserved) = reserved.iter().find(|name| name.serves(&purpose)) {
+            return reserved.clone();
+        }
+        if self.fixes_names() {
+            return Reservation::new(format!("{}{key}", self.prefix).into(), purpose);
+        }
+        let mut attempt = 0;
+        loop {
+            let name = derive_name(
+                &self.prefix,
+                &format!("{} {attempt} {key}", writer.owner.uid()),
+            );
+            let is_reserved = reserved.iter().any(|other| *other.name() == name);
+            if !is_reserved && !chosen.contains(&&name) && writer.cached(&name).is_none() {
+                return Reservation::new(name, purpose);
+            }
+            attempt += 1;
+        }
+    }
+
+    fn fixes_names(&self) -> bool {
+        self.call.keyed().is_some_and(|keyed| keyed.fixes_names)
+    }
+
+    /// The child that has the reservation's name and body.
+    pub fn object(&self, reservation: Reservation) -> NewObject {
+        let prefix = Some(&*self.prefix).filter(|_| !self.fixes_names());
+        NewObject::new::<V>(&self.call.claim.writer.owner, reservation, prefix)
+    }
+
+    /// The child of `key` as the author's template gives it. `None` if making it could have side effects.
+    pub fn fixed_child(&self, key: Option<&str>) -> Option<V::Resource> {
+        Some(self.finish(self.template.fixed_child()?, key))
+    }
+
+    fn finish(&self, mut child: V::Resource, key: Option<&str>) -> V::Resource {
+        if let Some(key) = key {
+            self.call.per_key.adapt(key, &mut child);
+        }
+        if let Some((label, id)) = self.label.clone() {
+            child.labels_mut().insert(label, id);
+        }
+        child
+    }
+
+    /// Gives the reservation its body.
+    pub async fn fill(&self, reservation: Reservation) -> Result<Reservation, Error> {
+        let writer = &self.call.claim.writer;
+        let key = reservation.purpose().key().cloned();
+        let draft = |child| Draft::new(&self.finish(child, key.as_deref()), &writer.owner);
+        match (&self.template.recipe, self.fixed.get()) {
+            (Recipe::Fixed(build), _) if key.is_some() => {
+                Ok(reservation.with_draft(draft(build())?))
+            }
+            (Recipe::Fixed(_), Some(draft)) => Ok(reservation.with_draft(draft.clone())),
+            (Recipe::Fixed(build), None) => {
+                let draft = draft(build())?;
+                Ok(reservation.with_draft(self.fixed.get_or_init(|| draft).clone()))
+            }
+            (Recipe::Made(_), _) if self.can_reuse(&reservation) => Ok(reservation),
+            (Recipe::Made(make), _) => {
+                // If `make` fails half way, its next call must get the same name.
+                writer.reserve(reservation.clone());
+                let made = make.make(reservation.name().to_string()).await;
+                let made = made.map_err(|error| {
+                    let prefix = format!("cannot make {}: ", noun::<V>());
+                    Error::caused("FailedCreate", &prefix, error)
+                })?;
+                Ok(reservation.with_reusable_draft(draft(made)?))
+            }
+        }
+    }
+
+    /// What `make` made for this name is sent again, unless it was made for another revision.
+    fn can_reuse(&self, reservation: &Reservation) -> bool {
+        let is_of_this_revision = |draft: &Draft| {
+            let label = self.label.as_ref();
+            label.is_none_or(|(key, value)| draft.labels().get(key) == Some(value))
+        };
+        reservation.has_reusable_draft() && reservation.draft().is_some_and(is_of_this_revision)
+    }
+}

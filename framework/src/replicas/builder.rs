@@ -1,0 +1,336 @@
+//! `scale_to`, `roll_to` and `keep_each`, and their options.
+
+use std::{any::TypeId, fmt, marker::PhantomData};
+
+use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::{api::core::v1::Pod, jiff::SignedDuration};
+use serde::Serialize;
+
+use super::{
+    call::{Call, RetireBy},
+    keys::{Keys, negative_count},
+    ranking::Ranker,
+    report::Rolled,
+    revisions::Revision,
+    roll::roll,
+    scale::scale,
+};
+use crate::{
+    BoxError, Child, Children, DeletionRanker, Error, Selector, View,
+    api::{
+        object::noun,
+        strategy::{KeyedStrategy, Strategy},
+    },
+    children::{Removal, RemovalReason, Retire, Template},
+    dependents::{Companions, RetentionPolicy},
+    plan::Shape,
+};
+
+/// One call of [`scale_to`](Children::scale_to), [`roll_to`](Children::roll_to) or
+/// [`keep_each`](Children::keep_each), which `Goal` tells apart. Set its options, and await it.
+///
+/// One call creates or deletes at most 500 children, and the owner is woken for the rest. A call with more than
+/// 24 to create or delete may stop sooner, to let other owners have a worker. If that leaves children
+/// uncreated, later calls of the same reconcile choose no victims, until its turns add up to 500 creates.
+/// A call that is cut short by a change of the spec or by a shutdown fails with a [conflict](Error::is_conflict).
+///
+/// An owner that is being deleted only shrinks, so a [finalizer](crate::Controller::finalizer) can drain its
+/// children. Under `--cascade=orphan` it removes none.
+///
+/// Calls for the same owner and view run one at a time, even if they are joined. A callback may
+/// scale another [group](Self::within), but must not wait for a spawned task that does.
+#[must_use = "nothing is done until this is awaited"]
+pub struct Replicas<'a, O, V: View, Goal> {
+    owner: &'a O,
+    call: Call<'a, V>,
+    source: Source<'a, V>,
+    goal: PhantomData<Goal>,
+}
+
+enum Source<'a, V: View> {
+    Template(Template<'a, V::Resource>),
+    Revision(Revision<'a, V::Resource>, Option<Keys<V>>),
+}
+
+/// The goal of [`Children::scale_to`].
+#[derive(Debug)]
+pub enum ScaleTo {}
+
+/// The goal of [`Children::roll_to`].
+#[derive(Debug)]
+pub enum RollTo {}
+
+/// The goal of [`Children::keep_each`].
+#[derive(Debug)]
+pub enum KeepEach {}
+
+/// The goals that replace children when their template changes.
+pub trait Rolls {}
+
+impl Rolls for RollTo {}
+impl Rolls for KeepEach {}
+
+impl<O: Sync, V: View> Children<O, V> {
+    /// Creates children from `template`, or deletes those that `ranker` puts first, until
+    /// `count` are active.
+    ///
+    /// Write status before returning its error, which [`Conditions::report`](crate::Conditions::report) can show.
+    pub fn scale_to<'a>(
+        &'a mut self,
+        count: impl TryInto<usize>,
+        template: impl Into<Template<'a, V::Resource>>,
+        ranker: &'a impl DeletionRanker<O, V>,
+    ) -> Replicas<'a, O, V, ScaleTo> {
+        Replicas::new(self, Source::Template(template.into())).pool(count, ranker)
+    }
+
+    /// Keeps `count` children of `revision`, and replaces those of any other within the limits of a
+    /// [`Strategy`]. Where several children could go, `ranker` chooses.
+    ///
+    /// The controller must [store revisions](crate::Controller::stores_revisions). An owner has one
+    /// history, so a second, different rollout in one reconcile is a terminal error. A child whose
+    /// [revision label](Replicas::revision_label) names no stored revision is given the label if it is what
+    /// the template would make, and is otherwise outdated.
+    pub fn roll_to<'a>(
+        &'a mut self,
+        count: impl TryInto<usize>,
+        revision: Revision<'a, V::Resource>,
+        ranker: &'a impl DeletionRanker<O, V>,
+    ) -> Replicas<'a, O, V, RollTo> {
+        Replicas::new(self, Source::Revision(revision, None)).pool(count, ranker)
+    }
+
+    /// Keeps one child of `revision` for each of the `keys`, and removes those of any other key. It is
+    /// a [rollout](Self::roll_to) too, and has all of its options.
+    ///
+    /// Unless the strategy has a surge, a key gets a new child only once its last one is wholly gone.
+    /// A child that has failed or succeeded is removed and replaced.
+    pub fn keep_each<'a>(
+        &'a mut self,
+        keys: Keys<V>,
+        revision: Revision<'a, V::Resource>,
+    ) -> Replicas<'a, O, V, KeepEach> {
+        Replicas::new(self, Source::Revision(revision, Some(keys)))
+    }
+}
+
+impl<'a, O: Sync, V: View, Goal> Replicas<'a, O, V, Goal> {
+    fn new(children: &'a Children<O, V>, source: Source<'a, V>) -> Self {
+        Self {
+            owner: &children.owner,
+            call: Call::new(&children.claim),
+            source,
+            goal: PhantomData,
+        }
+    }
+
+    fn pool(mut self, count: impl TryInto<usize>, ranker: &'a impl DeletionRanker<O, V>) -> Self {
+        let owner = self.owner;
+        self.call.ranker = Some(Box::new(Ranker { owner, ranker }));
+        match count.try_into() {
+            Ok(count) => self.call.shape = Some(Shape::Pool(count)),
+            Err(_) => self.call.mistake = Some(negative_count()),
+        }
+        self
+    }
+
+    /// Marks children that count but are never victims. One outlasts a rollout, whatever its revision.
+    ///
+    /// Decide from the child alone. Then one that becomes protected after the cache last saw it
+    /// is safe too, because its delete conflicts and it is judged again as it is live.
+    pub fn protect(mut self, protect: impl Fn(&Child<V>) -> bool + Send + Sync + 'a) -> Self {
+        self.call.protect = Box::new(protect);
+        self
+    }
+
+    /// Asks `retire` before each victim is deleted, so that it can be drained or deregistered. One whose
+    /// view says that it has failed or succeeded is deleted without asking.
+    ///
+    /// Each call gets the child as a live read has just shown it, and why it is to go. From the first call on,
+    /// the victim no longer counts, and it stays a victim until the answer is [`Retire::Refused`] or it
+    /// becomes protected. An error is reported and the call is repeated after a growing pause, so
+    /// make it idempotent.
+    ///
+    /// Victims are remembered in memory. To keep them over a restart, have them
+    /// [classified](Children::classified_by) as draining: those are asked too.
+    pub fn retire<F, E>(
+        mut self,
+        retire: impl Fn(Child<V>, RemovalReason) -> F + Send + Sync + 'a,
+    ) -> Self
+    where
+        F: Future<Output = Result<Retire, E>> + Send + 'a,
+        E: Into<BoxError>,
+    {
+        self.call.retire = Some(Box::new(RetireBy(retire, PhantomData)));
+        self
+    }
+
+    /// Whether Pods are deleted, which is the default, or evicted.
+    pub fn remove_by(mut self, removal: Removal) -> Self
+    where
+        V: View<Resource = Pod>,
+    {
+        self.call.removal = removal;
+        self
+    }
+
+    fn run(self) -> BoxFuture<'a, Rolled>
+    where
+        V::Resource: Serialize,
+    {
+        match self.source {
+            Source::Template(template) => scale(self.call, template).boxed(),
+            Source::Revision(revision, keys) => roll(self.call, revision, keys).boxed(),
+        }
+    }
+}
+
+impl<O, V: View> Replicas<'_, O, V, ScaleTo> {
+    /// Counts, creates and deletes only among the children that match `group`, such as those of one
+    /// zone. New children must match it too.
+    pub fn within(mut self, group: Selector) -> Self {
+        self.call.group = group;
+        self
+    }
+}
+
+impl<O, V: View> Replicas<'_, O, V, RollTo> {
+    /// How children are replaced. By default, as a Deployment's are.
+    pub fn strategy(mut self, strategy: &Strategy) -> Self {
+        self.call.strategy = strategy.clone();
+        self
+    }
+}
+
+impl<O, V: View, Goal: Rolls> Replicas<'_, O, V, Goal> {
+    /// While paused, no revision is stored and no child is replaced, but scaling goes on. In mid
+    /// rollout, each revision keeps its share. An owner that has been paused from its start has no
+    /// revision, and gets no children.
+    pub fn paused(mut self, paused: bool) -> Self {
+        self.call.paused = paused;
+        self
+    }
+
+    /// How long a child must have been [ready](View::counts_as_ready) to count as available.
+    pub fn min_ready_seconds(mut self, seconds: i32) -> Self {
+        self.call.min_ready = SignedDuration::from_secs(seconds.into());
+        self
+    }
+
+    /// After this long without progress, `Progressing` turns false and `Stalled` true. The rollout
+    /// itself goes on. By default there is no deadline.
+    pub fn progress_deadline_seconds(mut self, seconds: i32) -> Self {
+        self.call.progress_deadline = Some(SignedDuration::from_secs(seconds.into()));
+        self
+    }
+
+    /// How many earlier revisions are kept to go back to. Default 10. One that a living child has is
+    /// never dropped, and with a negative limit none is. Failed and succeeded children go with their revision.
+    pub fn history_limit(mut self, limit: impl TryInto<usize>) -> Self {
+        self.call.history_limit = limit.try_into().unwrap_or(usize::MAX);
+        self
+    }
+
+    /// Has terminating and draining children count against the surge until they are gone, for
+    /// workloads whose resources are scarce. By default they do not.
+    pub fn count_terminating(mut self, count: bool) -> Self {
+        self.call.count_terminating = count;
+        self
+    }
+
+    /// The label in which each child carries the ID of its revision. By default it is
+    /// `controller-revision-hash`.
+    pub fn revision_label(mut self, key: impl Into<String>) -> Self {
+        self.call.revision_label = key.into();
+        self
+    }
+}
+
+impl<'a, O: Sync, V: View> Replicas<'a, O, V, KeepEach> {
+    /// How children are replaced. By default, one at a time. A surge is a terminal error if the keys
+    /// decide the children's names, since two cannot have the same.
+    pub fn strategy(mut self, strategy: &KeyedStrategy) -> Self {
+        self.call.strategy = strategy.0.clone();
+        self
+    }
+
+    /// Creates a child only once those of all earlier keys are available. Removes the children of
+    /// unwanted keys one at a time, and only while all wanted ones are available. The longest of those keys
+    /// goes first, and among equals the alphabetically last, which for ordinals is the highest.
+    /// By default, keys do not wait for each other.
+    pub fn ordered(mut self, ordered: bool) -> Self {
+        self.call.per_key.ordered = ordered;
+        self
+    }
+
+    /// Has `ranker` choose which available child is the next to be removed for its replacement. By
+    /// default it is the last key's. A surge always begins with the last key.
+    pub fn ranked_by(mut self, ranker: &'a impl DeletionRanker<O, V>) -> Self {
+        let owner = self.owner;
+        self.call.ranker = Some(Box::new(Ranker { owner, ranker }));
+        self
+    }
+
+    /// Changes each new child to suit its key, after it has been made from its revision's template.
+    /// What this does is no part of the revision, so changing it replaces no child.
+    pub fn adapt(mut self, adapt: impl Fn(&str, &mut V::Resource) + Send + Sync + 'a) -> Self {
+        self.call.per_key.adapters.push(Box::new(adapt));
+        self
+    }
+
+    /// Has the named objects that `make` gives for a key exist before that key's child is created. They
+    /// outlive the child, and `policy` says whether they outlive the key and the owner.
+    ///
+    /// The controller must [own](crate::Controller::owns) the view `W`. An object that exists already is
+    /// used, and comes under `policy` too. Call this once for each kind.
+    ///
+    /// `make` is also called for an unwanted key that still has a child, and must give the same names as
+    /// before. The companions of a key that has no child when it is dropped are always retained.
+    pub fn companions<W: View<Resource: Serialize>>(
+        mut self,
+        policy: RetentionPolicy,
+        make: impl Fn(&str) -> Vec<W::Resource> + Send + Sync + 'a,
+    ) -> Self {
+        let (kind, all) = (
+            TypeId::of::<W::Resource>(),
+            &mut self.call.per_key.companions,
+        );
+        match Companions::<W>::of(&self.call.claim.writer, policy, Box::new(make)) {
+            // Each call would take the other's objects for left-overs.
+            Ok(_) if all.iter().any(|(earlier, _)| *earlier == kind) => {
+                let message = format!("give every companion {} in one call", noun::<W>());
+                self.call.mistake = Some(Error::invalid("InvalidCompanions", message));
+            }
+            Ok(companions) => all.push((kind, Box::new(companions))),
+            Err(error) => self.call.mistake = Some(error),
+        }
+        self
+    }
+}
+
+/// The report has counts even after a failure, and a rollout's status needs them.
+impl<'a, O: Sync, V: View<Resource: Serialize>, Goal: Rolls> IntoFuture
+    for Replicas<'a, O, V, Goal>
+{
+    type Output = Rolled;
+    type IntoFuture = BoxFuture<'a, Rolled>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run()
+    }
+}
+
+impl<'a, O: Sync, V: View<Resource: Serialize>> IntoFuture for Replicas<'a, O, V, ScaleTo> {
+    type Output = Result<Rolled, Error>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run().map(Rolled::into_result).boxed()
+    }
+}
+
+impl<O, V: View, Goal> fmt::Debug for Replicas<'_, O, V, Goal> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replicas").finish_non_exhaustive()
+    }
+}

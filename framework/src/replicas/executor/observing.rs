@@ -1,0 +1,175 @@
+//! Brings the planner's snapshot up to date.
+
+use tokio::time::Instant;
+
+use super::state::Executor;
+use crate::{
+    Child, State, View,
+    api::object::{Entry, Name},
+    plan::{Replica, Role, Turn},
+    replicas::retiring::{DRAIN_POLL, Retiring},
+    writer::Purpose,
+};
+
+impl<V: View> Executor<'_, V> {
+    /// The back-off of the keys is read only here, at the start of a call.
+    pub(super) fn observe_all(&mut self) {
+        let call = self.call;
+        call.claim.refresh();
+        self.observe_every_child();
+        if let Some((_, stored)) = &self.sources.shares {
+            self.seen.shares = stored.clone();
+        }
+        if call.naming.is_some() {
+            let key_of = |child| call.key_of(&Entry::Decoded(child)).map(Name::from);
+            (self.key_pauses, self.seen.keys) =
+                self.writer
+                    .key_pauses(self.seen.active(), &call.claim.classify, key_of);
+        }
+        self.observe_writes();
+    }
+
+    /// Looks again at the children that have changed and at those `touched` by the last step, whose
+    /// role may have changed although they have not.
+    pub(super) fn observe_changes(&mut self, touched: Vec<Name>) {
+        match self.call.claim.refresh() {
+            Some(changed) => {
+                let listing = self.call.claim.listing();
+                for name in changed.iter().chain(&touched) {
+                    let replica = listing
+                        .children
+                        .get(name)
+                        .and_then(|entry| self.replica(entry));
+                    self.seen.set(name, replica);
+                }
+            }
+            None => self.observe_every_child(),
+        }
+        self.observe_writes();
+    }
+
+    fn observe_every_child(&mut self) {
+        let listing = self.call.claim.listing();
+        let replicas = listing
+            .children
+            .values()
+            .filter_map(|entry| self.replica(entry));
+        let replicas: Vec<_> = replicas.collect();
+        self.seen.set_all(replicas.into_iter());
+    }
+
+    fn observe_writes(&mut self) {
+        let (listing, purpose) = (self.call.claim.listing(), self.purpose());
+        let reserved = listing
+            .writes
+            .reserved
+            .iter()
+            .filter(|name| name.serves(&purpose));
+        self.seen.reserved_names = reserved.map(|name| name.name().clone()).collect();
+        self.seen.unconfirmed_deletes = listing.writes.unconfirmed_deletes.clone();
+        self.seen.keys.unconfirmed = listing.writes.unconfirmed_keys.clone();
+        self.seen.turn = Turn {
+            length: self.turn_length(),
+            is_ranking_repaid: Instant::now() >= self.ranking_repaid_at,
+            holds_back_removals: self.writer.pass.holds_back_removals(),
+        };
+    }
+
+    pub(super) fn turn_length(&self) -> usize {
+        if self.progress.is_bulk_work() {
+            self.writer.pass.turn_length()
+        } else {
+            usize::MAX
+        }
+    }
+
+    /// What a pool's creates are for.
+    pub(super) fn purpose(&self) -> Purpose {
+        Purpose::Group(self.call.group.clone())
+    }
+
+    /// A child as the planner sees it, by the author's `within`, `classified_by` and `protect`.
+    pub(super) fn replica(&self, entry: &Entry<V>) -> Option<Replica<V>> {
+        let (call, is_deleting) = (self.call, entry.meta().is_deleting());
+        if !call.covers(entry) {
+            return None;
+        }
+        let (mut state, key) = (call.claim.state(entry), call.key_of(entry));
+        let is_finished = matches!(state, State::Succeeded | State::Failed);
+        if let Some((keyed, key)) = self.goal.shape.keyed().zip(key) {
+            // A finished child is removed before its key gets another. One that is protected or is
+            // being deleted matters only if it has the very name that the next must have.
+            if is_finished && (keyed.fixes_names || !(is_deleting || call.protects(entry))) {
+                state = if is_deleting {
+                    State::Draining
+                } else {
+                    State::Active
+                };
+            }
+            // With no `retire` to ask, a draining child goes with its key as an active one does.
+            if state == State::Draining
+                && !is_deleting
+                && call.retire.is_none()
+                && !keyed.keeps(key)
+            {
+                state = State::Active;
+            }
+        }
+        let role = match (entry.child().filter(|_| !is_deleting), state) {
+            (Some(child), _) if call.retire.is_some() => self.role_with_retire(child, state),
+            (Some(_), State::Active) if !call.protects(entry) => Some(Role::Candidate),
+            (_, State::Active) => Some(Role::NotRemovable),
+            _ => None,
+        };
+        Some(Replica {
+            role: role.or((state == State::Draining).then_some(Role::Terminating))?,
+            traits: (self.sources.traits)(entry),
+            key: key.map(Name::from),
+            is_finished,
+            entry: entry.clone(),
+        })
+    }
+
+    /// The role of a child that is in this `state`, and is not being deleted.
+    fn role_with_retire(&self, child: &Child<V>, state: State) -> Option<Role> {
+        let (meta, now) = (child.identity(), Instant::now());
+        let (mark, draining, refused) = self.writer.remember(|retiring: &mut Retiring<V>| {
+            let draining = retiring.recently_draining(meta, now);
+            (
+                retiring.mark_of(meta),
+                draining,
+                retiring.recently_refused(meta, now),
+            )
+        })?;
+        let rule = mark.map(|mark| mark.rule);
+        let rule = rule.or((state == State::Draining).then_some("draining"));
+        if rule.is_none() && state != State::Active {
+            return None;
+        }
+        let if_active = |role| (state == State::Active).then_some(role);
+        if (self.call.protect)(child) {
+            self.writer
+                .remember(|retiring: &mut Retiring<V>| retiring.unmark(meta));
+            return if_active(Role::NotRemovable);
+        }
+        if let Some((until, as_asked)) = refused
+            && child.looks_like(&as_asked)
+        {
+            self.ask_again_at(until);
+            return if_active(Role::Refusing);
+        }
+        Some(rule.map_or(Role::Candidate, |rule| Role::Draining {
+            rule,
+            last_asked: mark.map(|mark| mark.last_asked),
+            due: !draining.is_some_and(|as_asked| child.looks_like(&as_asked)),
+        }))
+    }
+
+    /// The pauses of many children end at slightly different times. A pass for each would cost the
+    /// square of their number, so the owner is woken for them at most once a second.
+    pub(super) fn ask_again_at(&self, time: Instant) {
+        self.writer
+            .pass
+            .wake_at(time.max(Instant::now() + DRAIN_POLL));
+    }
+}

@@ -1,0 +1,101 @@
+//! The steps that rank and remove children.
+
+use tokio::time::Instant;
+
+use super::{retire::RETIRE, state::Executor};
+use crate::{
+    Child, Error, State, View,
+    api::object::{Entry, Name},
+    plan::{Outcome, RankRequest, Role},
+    ranker::Victim,
+    writer::{EVICTION_BLOCKED, REQUESTS_AT_ONCE, concurrently},
+};
+
+impl<V: View> Executor<'_, V> {
+    pub(super) async fn rank(&mut self, request: RankRequest<V>) {
+        self.progress.record_victims_wanted(request.count);
+        // A slow ranking is part of the bulk work that it leads to.
+        self.turn_length();
+        let started = Instant::now();
+        let has_choice = request.count < request.candidates.len();
+        let victims = match self.call.ranker.as_ref().filter(|_| has_choice) {
+            Some(ranker) => ranker.rank(&request, self.writer).await,
+            None => Ok(request
+                .candidates
+                .iter()
+                .map(|child| Victim::new(child, "all"))
+                .collect()),
+        };
+        self.ranking_repaid_at = Instant::now() + started.elapsed();
+        match victims {
+            Ok(victims) => self.progress.record_ranking(victims, &self.seen),
+            Err(error) => {
+                self.progress.record_failed_ranking();
+                let error = Error::caused("FailedRank", "nothing is deleted: ", error.into());
+                self.removal_errors.push(error);
+            }
+        }
+    }
+
+    /// Returns the victims' names.
+    pub(super) async fn remove(&mut self, victims: Vec<Victim<V>>) -> Vec<Name> {
+        let this = &*self;
+        let remove = |victim| async move { (this.remove_victim(&victim).await, victim) };
+        let mut names = Vec::new();
+        for ((outcome, error), victim) in concurrently(REQUESTS_AT_ONCE, victims, remove).await {
+            match error {
+                // A disruption budget that does its job is no failure. Its pause wakes the owner.
+                Some(error) if error.reason() == EVICTION_BLOCKED => {
+                    self.blocked += 1;
+                    self.writer.pass.warn(&error);
+                }
+                error => self.removal_errors.extend(error),
+            }
+            self.progress
+                .record_removal(victim.child(), outcome, &self.seen);
+            names.push(victim.child().identity().key.name.clone());
+        }
+        names
+    }
+
+    async fn remove_victim(&self, victim: &Victim<V>) -> (Outcome, Option<Error>) {
+        let (writer, target) = (self.writer, victim.child().identity());
+        // The author's functions may read more than the child, and time alone makes one available.
+        let now = self.replica(&Entry::Decoded(victim.child().clone()));
+        let is_as_planned = now.is_some_and(|replica| {
+            matches!(replica.role, Role::Candidate | Role::Draining { .. })
+                && self.seen.traits_of(target.name()) == Some(replica.traits)
+        });
+        if !is_as_planned {
+            return (Outcome::Changed, None);
+        }
+        let intent = self.call.removal_by(victim.rule());
+        let mut verbs = [RETIRE, intent.verb()].into_iter();
+        if let Err(error) = verbs.try_for_each(|verb| writer.ensure_not_paused(&target.uid, verb)) {
+            return (Outcome::Paused, Some(error));
+        }
+        // A child that has ended has nothing left to drain, and could not answer.
+        let has_ended = matches!(victim.child().state(), State::Succeeded | State::Failed);
+        let result = match self.call.retire.as_ref().filter(|_| !has_ended) {
+            Some(retire) => self.retire(&**retire, victim).await,
+            None => {
+                let survivor = writer.remove(target, intent, |_| false).await;
+                survivor.map(|survivor| survivor.map_or(Outcome::Gone, |_| Outcome::Changed))
+            }
+        };
+        match result {
+            Ok(outcome) => (outcome, None),
+            Err(error) => (Outcome::Failed, Some(error)),
+        }
+    }
+
+    pub(super) async fn cancel_removals(&mut self, spared: Vec<Child<V>>) {
+        let writer = self.writer;
+        let cancel =
+            |child: Child<V>| async move { (writer.cancel_removal(child.identity()).await, child) };
+        for (result, child) in concurrently(REQUESTS_AT_ONCE, spared, cancel).await {
+            self.progress.record_cancellation(&child);
+            self.removal_errors.extend(result.err());
+        }
+    }
+}

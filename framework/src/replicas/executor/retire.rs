@@ -1,0 +1,128 @@
+//! Asking an author's `retire` callback about one victim, and what its answer leads to.
+
+use tokio::time::Instant;
+
+use super::state::Executor;
+use crate::{
+    Child, Error, State, View,
+    api::{
+        object::{Entry, noun},
+        strategy::Mode,
+    },
+    children::{RemovalReason, Retire},
+    plan::{Outcome, Shape},
+    ranker::Victim,
+    replicas::{call::Retirer, retiring::Retiring},
+};
+
+/// The verb under which a failed call is paused.
+pub(super) const RETIRE: &str = "retire";
+
+impl<V: View> Executor<'_, V> {
+    /// Removes the victim if the answer says so.
+    pub(super) async fn retire(
+        &self,
+        retire: &dyn Retirer<V>,
+        victim: &Victim<V>,
+    ) -> Result<Outcome, Error> {
+        let (writer, planned, rule) = (self.writer, victim.child().identity(), victim.rule());
+        let ask = async {
+            let Some(child) = self.read_if_still_victim(victim.child()).await? else {
+                return Ok(None);
+            };
+            let group = self.call.group.clone();
+            writer.remember(|retiring: &mut Retiring<V>| {
+                retiring.mark(planned, rule, group, Instant::now())
+            });
+            let answer = retire
+                .ask(child.clone(), self.reason_for(&child))
+                .await
+                .map_err(|error| {
+                    let prefix = format!("cannot retire {} {}: ", noun::<V>(), child.name());
+                    Error::caused("FailedDelete", &prefix, error)
+                })?;
+            Ok(Some((child, answer)))
+        };
+        let Some((child, answer)) = writer.with_pause(&planned.uid, RETIRE, ask).await? else {
+            return Ok(Outcome::Changed);
+        };
+        let now = Instant::now();
+        match answer {
+            Retire::Delete => {
+                let may_go = |live: &Entry<V>| self.may_go(live, &child);
+                let survivor = writer.remove(child.identity(), self.call.removal_by(rule), may_go);
+                Ok(match survivor.await? {
+                    None => Outcome::Gone,
+                    // It changed under every delete. The next pass tries again.
+                    Some(live) if may_go(&live) => Outcome::Draining,
+                    Some(_) => Outcome::Changed,
+                })
+            }
+            Retire::Draining => {
+                writer
+                    .remember(|retiring: &mut Retiring<V>| retiring.answered_draining(&child, now));
+                Ok(Outcome::Draining)
+            }
+            Retire::Refused => {
+                let until = writer
+                    .remember(|retiring: &mut Retiring<V>| retiring.answered_refused(&child, now));
+                self.ask_again_at(until.unwrap_or(now));
+                Ok(Outcome::Refused)
+            }
+        }
+    }
+
+    /// It follows from the goal, so that a restarted controller gives the same reason.
+    fn reason_for(&self, victim: &Child<V>) -> RemovalReason {
+        let victim = Entry::Decoded(victim.clone());
+        let is_replaced = match &self.goal.shape {
+            Shape::Keyed(keyed) => {
+                let key = self.call.key_of(&victim);
+                keyed.wanted.iter().any(|wanted| Some(&**wanted) == key)
+            }
+            Shape::Pool(wanted) => {
+                let replaces = matches!(
+                    self.goal.rollout.mode,
+                    Mode::Rolling { .. } | Mode::Recreate
+                );
+                replaces && *wanted > 0 && (self.sources.traits)(&victim).is_outdated()
+            }
+        };
+        if is_replaced {
+            RemovalReason::Replacement
+        } else {
+            RemovalReason::ScaleDown
+        }
+    }
+
+    /// No precondition covers what the callback does, and it cannot be taken back. So before each
+    /// call the child is read live, and must be shown to be a victim still.
+    async fn read_if_still_victim(&self, planned: &Child<V>) -> Result<Option<Child<V>>, Error> {
+        let (writer, claim, traits) = (self.writer, self.call.claim, self.sources.traits);
+        let live = writer.read_live(planned.name(), "FailedDelete").await?;
+        let Some(live) = live.filter(|live| self.may_go(live, planned)) else {
+            return Ok(None);
+        };
+        writer.pass.ensure_caches_valid()?;
+        // A marked child stays a victim in any state. Any other must be in the state for which it
+        // was chosen, or further on its way out, and must cost a rollout what was planned.
+        let mark =
+            writer.remember(|retiring: &mut Retiring<V>| retiring.mark_of(planned.identity()));
+        let planned = Entry::Decoded(planned.clone());
+        let is_as_chosen = [claim.state(&planned), State::Draining].contains(&claim.state(&live))
+            && traits(&live) == traits(&planned);
+        let has_ended = matches!(live.state(), State::Succeeded | State::Failed);
+        let is_victim = (mark.flatten().is_some() || is_as_chosen) && !has_ended;
+        Ok(live.child().filter(|_| is_victim).cloned())
+    }
+
+    fn may_go(&self, live: &Entry<V>, victim: &Child<V>) -> bool {
+        live.child().is_some_and(|live| {
+            live.uid() == victim.uid()
+                && !live.is_deleting()
+                && self.writer.owner.keeps(live.identity())
+                && self.call.group.matches(live.labels())
+                && !(self.call.protect)(live)
+        })
+    }
+}

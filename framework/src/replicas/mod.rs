@@ -1,0 +1,28 @@
+//! Keeping a set of replicas: `scale_to`, `roll_to` and `keep_each`.
+//!
+//! All three have one [`builder`], which fills in a [`call`]. That becomes a goal for the planner, and the
+//! [`executor`] carries out the planner's steps. A rollout first chooses its revision, in [`roll`]. What came
+//! of the call is one [`report`].
+
+mod blueprint;
+mod builder;
+mod call;
+mod exclusion;
+mod executor;
+mod judge;
+mod keys;
+mod naming;
+mod per_key;
+mod ranking;
+mod report;
+mod retiring;
+pub(crate) mod revisions;
+mod roll;
+mod scale;
+
+pub use builder::{KeepEach, Replicas, RollTo, Rolls, ScaleTo};
+pub use judge::KeyCounts;
+pub use keys::Keys;
+pub(crate) use keys::negative_count;
+pub use report::Rolled;
+pub use revisions::Revision;

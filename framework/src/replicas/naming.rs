@@ -1,0 +1,47 @@
+//! How a keyed child shows its key.
+
+use std::sync::Arc;
+
+use crate::{Child, View, api::object::Entry, ownership::Claimant};
+
+type ReadKey<V> = dyn Fn(&Child<V>) -> Option<&str> + Send + Sync;
+
+pub(super) enum Naming<V> {
+    /// Its name is the owner's, a dash and the key, which is a number.
+    Ordinal,
+    /// The same, with any key.
+    Suffix,
+    /// Its name is generated, and this label has the key.
+    Label(String),
+    /// Its name is generated, and the author's function reads the key.
+    Read(Arc<ReadKey<V>>),
+}
+
+// Derived, this would ask the same of `V`.
+impl<V> Clone for Naming<V> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Ordinal => Self::Ordinal,
+            Self::Suffix => Self::Suffix,
+            Self::Label(label) => Self::Label(label.clone()),
+            Self::Read(read) => Self::Read(read.clone()),
+        }
+    }
+}
+
+impl<V: View> Naming<V> {
+    /// Whether the key decides the name. Then the API server itself allows only one child for a key.
+    pub fn fixes_names(&self) -> bool {
+        matches!(self, Self::Ordinal | Self::Suffix)
+    }
+
+    pub(super) fn key_of<'a>(&self, owner: &Claimant, entry: &'a Entry<V>) -> Option<&'a str> {
+        let meta = entry.meta();
+        match self {
+            Self::Ordinal => owner.ordinal_of(meta.name()),
+            Self::Suffix => owner.suffix_of(meta.name()),
+            Self::Label(label) => meta.labels().get(label).map(String::as_str),
+            Self::Read(read) => read(entry.child()?),
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! What came of one call of `scale_to`, `roll_to` or `keep_each`, and the conditions that follow from it.
+
+use std::{fmt, sync::Arc};
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+use super::{
+    executor::Work,
+    judge::{Counts, Judge, KeyCounts, as_i32},
+};
+use crate::{
+    Conditions, Error, View, api::status::RolloutStatus, clock, plan::Limits, writer::Pass,
+};
+
+const AVAILABLE: &str = "Available";
+const PROGRESSING: &str = "Progressing";
+const RECONCILING: &str = "Reconciling";
+const STALLED: &str = "Stalled";
+/// The field of `Progressing` that the deadline runs from.
+const LAST_UPDATE: &str = "lastUpdateTime";
+// These are a Deployment's reasons, because that is what tools look for.
+const COMPLETE: &str = "NewReplicaSetAvailable";
+const PAUSED: &str = "DeploymentPaused";
+const TIMED_OUT: &str = "ProgressDeadlineExceeded";
+const NO_PROGRESS: &str = "the rollout has made no progress within its deadline";
+
+/// The report of [`scale_to`](crate::Children::scale_to), [`roll_to`](crate::Children::roll_to) or
+/// [`keep_each`](crate::Children::keep_each). A rollout has counts even after a failure, so
+/// write the [`status`](Self::status) before you return the [error](Self::into_result).
+pub struct Rolled {
+    /// Children created.
+    pub created: usize,
+    /// Victims that were deleted or evicted, or that had gone by themselves.
+    pub deleted: usize,
+    /// Children that are draining, and are not being deleted yet.
+    pub draining: usize,
+    /// Surplus children that stay because they are protected, undecodable or refused to retire.
+    pub shortfall: usize,
+    /// Victims whose eviction a PodDisruptionBudget is holding up, among those that were tried.
+    pub blocked: usize,
+    /// Whether a child is still to be created or removed, for whatever cause. Those of the `shortfall` are not.
+    pub has_work_left: bool,
+    /// All but the conditions.
+    pub(super) status: RolloutStatus,
+    pub(super) error: Option<Error>,
+    /// Whether any child of the spec's revision is available.
+    pub(super) has_available_update: bool,
+    key_counts: KeyCounts,
+    is_complete: bool,
+    is_paused: bool,
+    has_minimum_availability: bool,
+    progress_deadline: Option<SignedDuration>,
+    pass: Arc<Pass>,
+}
+
+impl Rolled {
+    /// Counts as of the time when the work `began`, so that a child which the planner took for unavailable
+    /// wakes the owner.
+    pub(super) fn new<V: View>(judge: &Judge<'_, V>, work: Work, began: Timestamp) -> Self {
+        let (call, writer) = (judge.call, &judge.call.claim.writer);
+        let counts = judge.count(began, |entry| call.covers(entry));
+        let key_counts = judge.count_keys(began);
+        if let Some(wait) = counts.next_change {
+            let elapsed = clock::now().duration_since(began).unsigned_abs();
+            writer.pass.wake_after(wait.saturating_sub(elapsed));
+        }
+        let is_count_known = call.mistake.is_none() && call.shape.is_some();
+        if is_count_known && !writer.pass.ended.is_cancelled() {
+            update_metrics(judge, &counts, began);
+        }
+
+        let wanted = call.wanted();
+        let available = key_counts.map_or(counts.available, |keys| {
+            keys.available.unsigned_abs() as usize
+        });
+        let limits = Limits {
+            max_surge: 0,
+            max_unavailable: if judge.has_revisions {
+                call.resolved_strategy().max_unavailable
+            } else {
+                0
+            },
+        };
+        // A single keyed child has to go for its replacement, but nothing is available meanwhile.
+        let minimum = limits
+            .floor(wanted)
+            .max(usize::from(key_counts.is_some() && wanted > 0));
+        let planned = work.standing.planned_total.max(wanted);
+        let selector = writer.owner.selector.as_ref().map(ToString::to_string);
+        Self {
+            created: work.created,
+            deleted: work.deleted,
+            draining: work.draining.max(counts.draining),
+            shortfall: work.standing.shortfall,
+            blocked: work.blocked,
+            has_work_left: !work.standing.is_reached,
+            status: RolloutStatus {
+                observed_generation: writer.pass.generation(),
+                replicas: as_i32(counts.replicas),
+                updated_replicas: as_i32(counts.updated),
+                ready_replicas: as_i32(counts.ready),
+                available_replicas: as_i32(counts.available),
+                unavailable_replicas: as_i32(planned.saturating_sub(available)),
+                terminating_replicas: as_i32(counts.terminating),
+                update_revision: judge.updated.clone().unwrap_or_default(),
+                selector: selector.unwrap_or_default(),
+                ..RolloutStatus::default()
+            },
+            error: work.error,
+            has_available_update: counts.updated_and_available > 0,
+            key_counts: key_counts.unwrap_or_default(),
+            is_complete: work.standing.is_reached && available >= wanted,
+            is_paused: call.paused,
+            has_minimum_availability: available >= minimum && is_count_known,
+            progress_deadline: call.progress_deadline,
+            pass: writer.pass.clone(),
+        }
+    }
+
+    /// Whether the replicas are available, and nothing is left to replace. Children that are
+    /// protected, or held by a partition or by `OnDelete`, may still be outdated.
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    /// The status to write. `previous` is the owner's stored one, which tells whether there has been
+    /// progress and holds other writers' conditions. The owner is woken at the progress deadline.
+    pub fn status(&self, previous: Option<&RolloutStatus>) -> RolloutStatus {
+        let none = RolloutStatus::default();
+        let previous = previous.unwrap_or(&none);
+        let mut conditions = previous.conditions.clone();
+        if self.has_minimum_availability {
+            conditions.set(
+                AVAILABLE,
+                true,
+                "MinimumReplicasAvailable",
+                "enough replicas are available",
+            );
+        } else {
+            conditions.set(
+                AVAILABLE,
+                false,
+                "MinimumReplicasUnavailable",
+                "too few replicas are available",
+            );
+        }
+        self.report_progress(previous, &mut conditions);
+        conditions.report("ReplicaFailure", self.error.as_ref());
+        if self.is_complete || self.is_paused {
+            conditions.remove(RECONCILING);
+        } else {
+            conditions.set(
+                RECONCILING,
+                true,
+                "RollingOut",
+                "some replicas are outdated, missing or unavailable",
+            );
+        }
+        self.report_stall(&mut conditions);
+        for type_ in [AVAILABLE, PROGRESSING] {
+            conditions.set_observed_generation(type_, self.status.observed_generation);
+        }
+        RolloutStatus {
+            conditions,
+            ..self.status.clone()
+        }
+    }
+
+    /// The counts by key. Without keys, they are zero.
+    pub fn key_counts(&self) -> KeyCounts {
+        self.key_counts
+    }
+
+    /// The report, or else why the call could not do all that it should have.
+    pub fn into_result(mut self) -> Result<Self, Error> {
+        match self.error.take() {
+            Some(error) => Err(error),
+            None => Ok(self),
+        }
+    }
+
+    /// Helm, Flux and other tools that follow the kstatus conventions do not read `Progressing` in a custom
+    /// resource. They give up when they see this. A `Stalled` that has another cause is left as it is.
+    fn report_stall(&self, conditions: &mut Conditions) {
+        let has_timed_out = |type_| conditions.get(type_).map(|it| it.reason() == TIMED_OUT);
+        let is_stalled = has_timed_out(PROGRESSING) == Some(true) && !self.is_paused;
+        match has_timed_out(STALLED) {
+            None if is_stalled => conditions.set(STALLED, true, TIMED_OUT, NO_PROGRESS),
+            Some(true) if !is_stalled => conditions.remove(STALLED),
+            _ => {}
+        }
+    }
+
+    fn report_progress(&self, previous: &RolloutStatus, conditions: &mut Conditions) {
+        let (counts, now) = (&self.status, clock::now());
+        let before = previous.conditions.get(PROGRESSING);
+        let reason = before.map_or("", |it| it.reason());
+        let is_new_revision =
+            before.is_none() || counts.update_revision != previous.update_revision;
+        let mut set = |status, reason, message: &str| {
+            conditions.set_status(PROGRESSING, status, reason, message.to_owned());
+            conditions.set_field(PROGRESSING, LAST_UPDATE, format!("{now:.0}").into());
+        };
+
+        if self.is_paused {
+            if reason != PAUSED && reason != TIMED_OUT {
+                set("Unknown", PAUSED, "the rollout is paused");
+            }
+            return;
+        }
+        // Once a revision is rolled out, scaling it or losing a child starts no deadline.
+        let stays_complete = reason == COMPLETE && !is_new_revision;
+        if stays_complete && (self.is_complete || counts.replicas == counts.updated_replicas) {
+            return;
+        }
+        if self.is_complete {
+            return set("True", COMPLETE, "the rollout is complete");
+        }
+
+        let last_update =
+            before.and_then(|it| it.field(LAST_UPDATE)?.as_str()?.parse::<Timestamp>().ok());
+        let mut since = now;
+        if is_new_revision && counts.updated_replicas == 0 {
+            set("True", "NewReplicaSetCreated", "a rollout has begun");
+        } else if reason == PAUSED && !is_new_revision && !has_progressed(previous, counts) {
+            set("Unknown", "DeploymentResumed", "the rollout is resumed");
+        } else if let Some(time) = last_update
+            .filter(|_| !is_new_revision && !stays_complete && !has_progressed(previous, counts))
+        {
+            since = time;
+        } else {
+            set("True", "ReplicaSetUpdated", "the rollout is progressing");
+        }
+        let Some(deadline) = self.progress_deadline else {
+            return;
+        };
+        let left = deadline - now.duration_since(since);
+        if left.is_positive() {
+            self.pass.wake_after(left.unsigned_abs());
+        } else if reason != TIMED_OUT {
+            set("False", TIMED_OUT, NO_PROGRESS);
+        }
+    }
+}
+
+/// The metrics are of all the owner's children, and add up the groups that this reconcile has scaled.
+fn update_metrics<V: View>(judge: &Judge<'_, V>, counts: &Counts, now: Timestamp) {
+    let (call, writer) = (judge.call, &judge.call.claim.writer);
+    let is_of_all = call.group.is_everything() && call.naming.is_none();
+    let counts = if is_of_all {
+        counts
+    } else {
+        &judge.count(now, |_| true)
+    };
+    let mut by_group = call.claim.wanted.lock();
+    by_group.insert(call.group.clone(), call.wanted());
+    let wanted = by_group.values().copied().fold(0, usize::saturating_add);
+    let [wanted, active, ready] =
+        [wanted, counts.replicas, counts.ready].map(|count| as_i32(count).into());
+    writer
+        .metrics()
+        .replicas(&writer.owner.key.clone().into(), wanted, active, ready);
+}
+
+fn has_progressed(before: &RolloutStatus, after: &RolloutStatus) -> bool {
+    let outdated = |it: &RolloutStatus| it.replicas.saturating_sub(it.updated_replicas);
+    after.updated_replicas > before.updated_replicas
+        || after.ready_replicas > before.ready_replicas
+        || after.available_replicas > before.available_replicas
+        || outdated(after) < outdated(before)
+}
+
+impl fmt::Debug for Rolled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rolled")
+            .field("status", &self.status)
+            .field("has_work_left", &self.has_work_left)
+            .field("error", &self.error)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,244 @@
+//! How a revision is stored. Every later release must read this, and find that it still means the same.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use kube::Resource;
+use ring::hmac;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Child, Selector, SelectorError, View,
+    ownership::{Claimant, short_hash},
+    plan::Shares,
+};
+
+/// Holds a hash of the owner's group, kind and name. An owner that is deleted with
+/// `--cascade=orphan` and applied again finds its revisions by it, and so restarts no child.
+const OWNER_LABEL: &str = "workload-sdk/revision-of";
+/// Holds the revision's ID, which its children carry too.
+const ID_LABEL: &str = "workload-sdk/revision";
+/// Marks a revision whose rollout has completed. The highest number marks the one that did so last.
+/// Zero marks the first revision that had an available child, which stands in until one completes.
+pub(super) const ROLLED_OUT: &str = "workload-sdk/rolled-out";
+/// Holds a hash of the latest other template that the API server has found to mean the same.
+pub(super) const ALSO_SPELLED: &str = "workload-sdk/also-spelled";
+/// Holds a [`SharesRecord`] as JSON.
+pub(super) const SHARES: &str = "workload-sdk/shares";
+
+/// Fields that mean the same when they are empty objects as when they are absent. For any other,
+/// such as `emptyDir`, the empty object says something.
+const ABSENT_IF_EMPTY: [&str; 7] = [
+    "annotations",
+    "labels",
+    "limits",
+    "metadata",
+    "nodeSelector",
+    "requests",
+    "resources",
+];
+
+/// What the cache keeps of a ControllerRevision.
+#[derive(Deserialize)]
+pub(crate) struct StoredRevision {
+    #[serde(rename = "revision", default)]
+    pub(super) number: i64,
+    metadata: Annotations,
+    /// As text, which takes a fraction of the memory.
+    data: Option<Box<serde_json::value::RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Annotations {
+    #[serde(default)]
+    annotations: BTreeMap<String, String>,
+}
+
+impl View for StoredRevision {
+    type Resource = ControllerRevision;
+}
+
+impl StoredRevision {
+    /// `None` for a revision that something else has written.
+    pub(super) fn data(&self) -> Option<Data> {
+        serde_json::from_str(self.data.as_ref()?.get()).ok()
+    }
+
+    pub(super) fn rolled_out(&self) -> Option<u64> {
+        self.metadata.annotations.get(ROLLED_OUT)?.parse().ok()
+    }
+
+    pub(super) fn is_also_spelled(&self, hash: &str) -> bool {
+        self.metadata
+            .annotations
+            .get(ALSO_SPELLED)
+            .is_some_and(|stored| stored == hash)
+    }
+
+    pub(super) fn shares(&self) -> Option<SharesRecord> {
+        serde_json::from_str(self.metadata.annotations.get(SHARES)?).ok()
+    }
+}
+
+/// The shares of all revisions. They are written together, to the revision that is wanted at the time.
+#[derive(Deserialize, Serialize)]
+pub(super) struct SharesRecord {
+    /// Of an owner's records, only the one with the highest number counts.
+    pub serial: u64,
+    #[serde(flatten)]
+    pub shares: Shares,
+}
+
+/// It is read from the name, which nothing can change. Admission could give two revisions the same label.
+pub(super) fn id_of(revision: &Child<StoredRevision>) -> &str {
+    revision.name().rsplit_once('-').unwrap_or_default().1
+}
+
+/// The `data` of a ControllerRevision.
+#[derive(Deserialize, Serialize)]
+pub(super) struct Data {
+    pub template: Value,
+    /// The digest of each outside input, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, String>,
+    /// The key of those digests: the UID of the owner that stored them. It is kept, because a later
+    /// owner that adopts the revision has another.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub salt: String,
+}
+
+impl Data {
+    pub fn new(template: Value, inputs: &[(String, Vec<u8>)], owner_uid: &str) -> Self {
+        let salt = if inputs.is_empty() { "" } else { owner_uid };
+        Self {
+            template,
+            inputs: digests(inputs, salt),
+            salt: salt.to_owned(),
+        }
+    }
+
+    pub fn has_inputs(&self, inputs: &[(String, Vec<u8>)]) -> bool {
+        self.inputs == digests(inputs, &self.salt)
+    }
+
+    /// An ID for this revision. `collisions` is how many earlier ones gave a name that was taken.
+    pub fn id(&self, collisions: u32) -> String {
+        let mut all = serde_json::json!([self.template, self.inputs, collisions]);
+        all.sort_all_objects();
+        short_hash(&all.to_string())
+    }
+
+    /// Built from JSON, because the Rust type's fields differ between Kubernetes versions.
+    pub fn to_object(
+        &self,
+        owner: &Claimant,
+        id: &str,
+        number: i64,
+    ) -> serde_json::Result<ControllerRevision> {
+        let reference = owner.reference();
+        let (group, _) = reference.api_version.rsplit_once('/').unwrap_or_default();
+        let hash = owner_hash(group, &reference.kind, &reference.name);
+        let labels = serde_json::json!({ OWNER_LABEL: hash, ID_LABEL: id });
+        let mut object = serde_json::json!({
+            "metadata": { "name": name_for(owner, id), "labels": labels },
+            "data": self,
+            "revision": number,
+        });
+        object.sort_all_objects();
+        serde_json::from_value(object)
+    }
+}
+
+/// Selects the revisions of `owner`, and of any earlier owner of the same kind and name.
+pub(crate) fn selector_for<O: Resource<DynamicType = ()>>(
+    owner: &O,
+) -> Result<Selector, SelectorError> {
+    let name = owner.meta().name.as_deref().unwrap_or_default();
+    Selector::equals(
+        OWNER_LABEL,
+        &owner_hash(&O::group(&()), &O::kind(&()), name),
+    )
+}
+
+pub(super) fn name_for(owner: &Claimant, id: &str) -> String {
+    let name = &*owner.key.name;
+    let prefix = &name[..name.floor_char_boundary(253 - "-".len() - id.len())];
+    format!("{}-{id}", prefix.trim_end_matches('.'))
+}
+
+/// Drops what Kubernetes reads as absent, so that two templates that mean the same are equal.
+pub(super) fn normalise(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(normalise),
+        Value::Object(fields) => fields.retain(|name, field| {
+            normalise(field);
+            match field {
+                Value::Null => false,
+                Value::Array(items) => !items.is_empty(),
+                Value::Object(inner) => !inner.is_empty() || !ABSENT_IF_EMPTY.contains(&&**name),
+                _ => true,
+            }
+        }),
+        _ => {}
+    }
+}
+
+fn owner_hash(group: &str, kind: &str, name: &str) -> String {
+    short_hash(&format!("{group}/{kind}/{name}"))
+}
+
+/// HMAC-SHA256 over the contents of each name. Each content follows its length, so that no two lists
+/// of contents read alike.
+fn digests(inputs: &[(String, Vec<u8>)], salt: &str) -> BTreeMap<String, String> {
+    let (key, mut by_name) = (
+        hmac::Key::new(hmac::HMAC_SHA256, salt.as_bytes()),
+        BTreeMap::new(),
+    );
+    for (name, content) in inputs {
+        let context = by_name
+            .entry(name.clone())
+            .or_insert_with(|| hmac::Context::with_key(&key));
+        context.update(&(content.len() as u64).to_be_bytes());
+        context.update(content);
+    }
+    let in_hex = |(name, context): (String, hmac::Context)| {
+        let mut hex = String::new();
+        for byte in context.sign().as_ref() {
+            _ = write!(hex, "{byte:02x}");
+        }
+        (name, hex)
+    };
+    by_name.into_iter().map(in_hex).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_empty_values_that_mean_nothing_are_dropped() {
+        let mut template = json!({
+            "metadata": { "creationTimestamp": null, "annotations": {} },
+            "spec": { "tolerations": [], "volumes": [{ "emptyDir": {} }], "resources": { "limits": {} } },
+        });
+        normalise(&mut template);
+        assert_eq!(
+            template,
+            json!({ "spec": { "volumes": [{ "emptyDir": {} }] } })
+        );
+    }
+
+    #[test]
+    fn digest_depends_on_the_salt_and_on_where_one_content_ends() {
+        let inputs = |a: &str, b: &str| [a, b].map(|it| ("name".to_owned(), it.into()));
+        let stored = Data::new(Value::Null, &inputs("ab", "c"), "uid");
+        assert!(stored.has_inputs(&inputs("ab", "c")) && !stored.has_inputs(&inputs("a", "bc")));
+        assert_ne!(
+            stored.inputs,
+            Data::new(Value::Null, &inputs("ab", "c"), "other").inputs
+        );
+    }
+}

@@ -1,0 +1,268 @@
+//! One owner's stored revisions: listing, storing and dropping them, and the marks that they carry.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    format::{Data, ROLLED_OUT, SHARES, SharesRecord, StoredRevision, id_of, name_for},
+    memory::RolloutMemory,
+    revision::{AnyTemplate, Revision},
+};
+use crate::{
+    Child, Children, Error, View,
+    ownership::Claimant,
+    plan::{KnownRevision, Rollout, Shares, StoredShares, UNKNOWN, WANTED},
+    replicas::{blueprint::Blueprint, call::Call},
+    writer::Writer,
+};
+
+pub(super) const FAILED: &str = "FailedRevision";
+
+/// A revision that children can be made from.
+pub(crate) struct Chosen<K> {
+    pub id: String,
+    pub template: Box<dyn AnyTemplate<K>>,
+}
+
+impl<K> Chosen<K> {
+    pub(in crate::replicas) fn blueprint<'a, V>(&'a self, call: &'a Call<'a, V>) -> Blueprint<'a, V>
+    where
+        V: View<Resource = K>,
+        K: Serialize,
+    {
+        Blueprint::new(call, self.template.as_template(), Some(&self.id))
+    }
+}
+
+pub(crate) struct History(Children<(), StoredRevision>);
+
+impl History {
+    /// The revisions of the owner that `children` are written for.
+    pub async fn of<V: View>(children: &Writer<V>) -> Result<Self, Error> {
+        let unregistered = || {
+            let message = "a rollout needs `stores_revisions` to be called on the Controller";
+            Error::invalid("UnregisteredView", message)
+        };
+        let revisions = children.beside().map_err(|error| match &*children.owner.key.namespace {
+            "" => {
+                let message = "the revisions of cluster-scoped children need a watched namespace; \
+                               call `stores_revisions_in` on the Controller";
+                Error::invalid(error.reason(), message)
+            }
+            _ => error,
+        })?;
+        Ok(Self(
+            Children::new(().into(), revisions.ok_or_else(unregistered)?).await,
+        ))
+    }
+
+    /// Fails if a revision may be yet to be adopted. Its children would be taken for strangers, and
+    /// storing it again would give it another ID.
+    pub async fn ensure_whole(&self) -> Result<(), Error> {
+        self.0.claim.ensure_nothing_to_adopt().await
+    }
+
+    /// The default if the owner has been forgotten.
+    pub fn remembered<T: Default>(&self, action: impl FnOnce(&mut RolloutMemory) -> T) -> T {
+        self.0.claim.writer.remember(action).unwrap_or_default()
+    }
+
+    pub(super) fn owner(&self) -> &Claimant {
+        &self.0.claim.writer.owner
+    }
+
+    /// The ID that a revision with this `data` gets when it is stored.
+    pub(super) fn free_id(&self, data: &Data) -> Result<String, Error> {
+        let mut ids = (0..u32::MAX).map(|collisions| data.id(collisions));
+        let id = ids.find(|id| {
+            self.0
+                .claim
+                .writer
+                .cached(&name_for(self.owner(), id))
+                .is_none()
+        });
+        id.ok_or_else(|| Error::new(FAILED, "every name for the revision is taken"))
+    }
+
+    pub(super) async fn store(&self, data: &Data, id: &str) -> Result<(), Error> {
+        let object = data.to_object(self.owner(), id, self.next_number());
+        self.0.create(&object.map_err(Error::other)?).await?;
+        Ok(())
+    }
+
+    /// Gives the revision the highest number, unless it has it.
+    pub(super) async fn make_newest(&self, id: &str) -> Result<(), Error> {
+        let all = self.newest_first();
+        match all.iter().skip(1).find(|revision| id_of(revision) == id) {
+            Some(revision) => {
+                let patch = json!({ "revision": self.next_number() });
+                self.0.patch(revision, patch).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn next_number(&self) -> i64 {
+        let highest = self.0.all().iter().map(|revision| revision.number).max();
+        highest.map_or(1, |number| number.saturating_add(1))
+    }
+
+    /// Oldest first.
+    pub fn ids(&self) -> Vec<String> {
+        self.newest_first()
+            .iter()
+            .rev()
+            .map(|revision| id_of(revision).to_owned())
+            .collect()
+    }
+
+    /// None can be created from yet.
+    pub fn numbered_for_the_planner(&self, wanted: &str) -> Vec<KnownRevision> {
+        let mut all = vec![KnownRevision::default(); UNKNOWN + 1];
+        for stored in self.newest_first().iter().rev() {
+            let known = KnownRevision {
+                id: id_of(stored).to_owned(),
+                has_completed: stored.rolled_out() > Some(0),
+                ..KnownRevision::default()
+            };
+            if known.id == wanted {
+                all[WANTED] = known;
+            } else {
+                all.push(known);
+            }
+        }
+        all[WANTED].id = wanted.to_owned();
+        all
+    }
+
+    /// While none are stored, every place without a child counts as `currentRevision`'s.
+    pub fn stored_shares(&self, rollout: &Rollout) -> StoredShares {
+        let (made_for, shares) = match self.shares() {
+            Some((id, shares)) => (rollout.index_of(&id), shares),
+            None => (rollout.current, Shares::default()),
+        };
+        StoredShares {
+            shares,
+            made_for: made_for.unwrap_or(WANTED),
+        }
+    }
+
+    /// The revision of this ID, if its template can be read. `like` gives the template's type.
+    pub fn get<K>(&self, id: &str, like: &Revision<'_, K>) -> Option<Chosen<K>> {
+        let template = self.with_id(id)?.data()?.template;
+        Some(Chosen {
+            id: id.to_owned(),
+            template: like.template.decode_like(&template).ok()?,
+        })
+    }
+
+    /// The ID of the revision that was last being rolled out.
+    pub fn in_force(&self) -> Option<String> {
+        let newest = || Some(id_of(self.newest_first().first()?).to_owned());
+        self.latest_record().map(|(id, _)| id).or_else(newest)
+    }
+
+    /// The ID of `currentRevision`.
+    pub fn current(&self) -> Option<String> {
+        Some(id_of(&self.last_rolled_out()?).to_owned())
+    }
+
+    /// Makes the revision `currentRevision` for want of one whose rollout has completed.
+    pub async fn mark_first_to_work(&self, id: &str) -> Result<(), Error> {
+        self.annotate(id, ROLLED_OUT, "0".into()).await
+    }
+
+    pub async fn mark_rolled_out(&self, id: &str) -> Result<(), Error> {
+        let last = self.last_rolled_out();
+        let is_marked =
+            |last: &Child<StoredRevision>| id_of(last) == id && last.rolled_out() > Some(0);
+        if last.as_ref().is_some_and(is_marked) {
+            return Ok(());
+        }
+        let mark = last.and_then(|last| last.rolled_out()).unwrap_or(0);
+        self.annotate(id, ROLLED_OUT, mark.saturating_add(1).to_string())
+            .await
+    }
+
+    /// The shares, with the ID of the revision that was wanted when they were stored.
+    pub fn shares(&self) -> Option<(String, Shares)> {
+        self.latest_record().map(|(id, record)| (id, record.shares))
+    }
+
+    pub async fn store_shares(&self, wanted: &str, shares: &Shares) -> Result<(), Error> {
+        let latest = self.latest_record().map_or(0, |(_, record)| record.serial);
+        let record = SharesRecord {
+            serial: latest.saturating_add(1),
+            shares: shares.clone(),
+        };
+        let record = serde_json::to_string(&record).map_err(Error::other)?;
+        self.annotate(wanted, SHARES, record).await
+    }
+
+    /// Two records have the same serial if a write to one revision commits after the template has moved on.
+    /// The newer revision's is then the one that was acted on.
+    fn latest_record(&self) -> Option<(String, SharesRecord)> {
+        let all = self.newest_first();
+        let records = all
+            .iter()
+            .rev()
+            .filter_map(|it| Some((id_of(it), it.shares()?)));
+        let (id, record) = records.max_by_key(|(_, record)| record.serial)?;
+        Some((id.to_owned(), record))
+    }
+
+    pub(super) async fn annotate(&self, id: &str, key: &str, value: String) -> Result<(), Error> {
+        let gone = || Error::conflict(format!("the revision {id} has been deleted"));
+        let revision = self.with_id(id).ok_or_else(gone)?;
+        let patch = json!({ "metadata": { "annotations": { key: value } } });
+        self.0.patch(&revision, patch).await
+    }
+
+    /// The IDs of the oldest revisions, of which there are more than `limit` beside the `wanted` one.
+    /// `currentRevision` is never among them, and neither is one that the stored shares need.
+    pub fn beyond_limit(&self, wanted: &str, limit: usize) -> Vec<String> {
+        let all = self.newest_first();
+        let others = all
+            .iter()
+            .filter(|it| id_of(it) != wanted && !it.is_deleting());
+        let mut ids: Vec<_> = others.skip(limit).map(|it| id_of(it).to_owned()).collect();
+        if !ids.is_empty() {
+            let current = self.current();
+            let (holder, shares) = self.shares().unwrap_or_default();
+            let needed = || {
+                shares
+                    .revisions()
+                    .chain(current.as_deref())
+                    .chain([&*holder])
+            };
+            ids.retain(|id| needed().all(|needed| needed != id));
+        }
+        ids
+    }
+
+    pub async fn delete(&self, id: &str) -> Result<(), Error> {
+        match self.with_id(id) {
+            Some(revision) => self.0.delete(&revision).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn newest_first(&self) -> Vec<Child<StoredRevision>> {
+        let mut all = self.0.all();
+        all.retain(|revision| !id_of(revision).is_empty());
+        all.sort_by_key(|revision| Reverse(revision.number));
+        all
+    }
+
+    fn with_id(&self, id: &str) -> Option<Child<StoredRevision>> {
+        self.0.all().into_iter().find(|it| id_of(it) == id)
+    }
+
+    fn last_rolled_out(&self) -> Option<Child<StoredRevision>> {
+        let all = self.0.all().into_iter();
+        let marked = all.filter(|revision| revision.rolled_out().is_some());
+        marked.max_by_key(|revision| revision.rolled_out())
+    }
+}

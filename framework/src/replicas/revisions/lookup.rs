@@ -1,0 +1,210 @@
+//! Finds the stored revision that means the same as an owner's template, or else prepares a new one.
+
+use std::any::TypeId;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    format::{ALSO_SPELLED, Data, id_of, normalise},
+    history::{Chosen, FAILED, History},
+    likeness::{Likeness, compare_new},
+    revision::{AnyTemplate, Revision},
+};
+use crate::{Error, View, api::object::digest_of, ownership::short_hash, writer::Writer};
+
+/// The revision that an owner asks for.
+pub(crate) struct Lookup<K> {
+    pub revision: Chosen<K>,
+    standing: Standing,
+}
+
+enum Standing {
+    /// It has yet to be stored.
+    New(Data),
+    /// Its template is stored.
+    Found,
+    /// The API server has just found that its template means the same as the one with this hash.
+    Respelled(String),
+    /// It was asked for by its number, which must therefore stay.
+    Numbered,
+}
+
+impl<K> Lookup<K> {
+    pub fn has_the_template_of(&self, other: &Chosen<K>) -> bool {
+        let [ours, theirs] = [&self.revision, other].map(|it| meaning_of(&*it.template).ok());
+        ours == theirs
+    }
+
+    pub fn is_stored(&self) -> bool {
+        !matches!(self.standing, Standing::New(_))
+    }
+}
+
+impl History {
+    /// Writes nothing. `children` are those that are to be made from the revision.
+    pub async fn look_up<V: View<Resource: Serialize>>(
+        &self,
+        wanted: &Revision<'_, V::Resource>,
+        children: &Writer<V>,
+    ) -> Result<Lookup<V::Resource>, Error> {
+        let meaning = meaning_of(wanted.template)?;
+        if let Some(number) = wanted.stored_number {
+            return self.look_up_number(number, wanted);
+        }
+        let (mut others, in_force) = (Vec::new(), self.in_force());
+        let (mut same, spelling) = (None, hash_of(&meaning));
+        for stored in self.newest_first() {
+            let data = stored.data().filter(|data| data.has_inputs(&wanted.inputs));
+            let Some(Ok(template)) = data.map(|data| wanted.template.decode_like(&data.template))
+            else {
+                continue;
+            };
+            let is_same = stored.is_also_spelled(&spelling) || meaning_of(&*template)? == meaning;
+            let id = id_of(&stored).to_owned();
+            let revision = Chosen { id, template };
+            if is_same {
+                same = Some(revision);
+                break;
+            }
+            others.push(revision);
+        }
+        // Another spelling of the revision in force restarts nothing, even if it is stored as well.
+        let is_in_force = |revision: &Chosen<_>| Some(&revision.id) == in_force.as_ref();
+        others.retain(|other| same.is_none() || is_in_force(other));
+        others.sort_by_key(|other| !is_in_force(other));
+        let respelled = self
+            .find_respelling(wanted, &meaning, others, children)
+            .await?;
+        let (revision, standing) = match (respelled, same) {
+            (Some(revision), _) => (revision, Standing::Respelled(spelling)),
+            (None, Some(revision)) => (revision, Standing::Found),
+            (None, None) => return self.prepare(wanted, &meaning),
+        };
+        Ok(Lookup { revision, standing })
+    }
+
+    /// Stores the revision, or gives it the highest number if it is stored already.
+    pub async fn put_in_force<K>(&self, lookup: &Lookup<K>) -> Result<(), Error> {
+        match &lookup.standing {
+            Standing::New(data) => self.store(data, &lookup.revision.id).await,
+            Standing::Found => self.make_newest(&lookup.revision.id).await,
+            Standing::Respelled(spelling) => {
+                // After a restart the server might not answer again, as under a full quota.
+                let id = &lookup.revision.id;
+                self.annotate(id, ALSO_SPELLED, spelling.clone()).await?;
+                self.make_newest(id).await
+            }
+            Standing::Numbered => Ok(()),
+        }
+    }
+
+    /// Fails if this pass has rolled out something else. Each would replace the other's revision, for ever.
+    pub fn ensure_only_rollout<V: View>(
+        &self,
+        wanted: &Revision<'_, V::Resource>,
+    ) -> Result<(), Error> {
+        let template = meaning_of(wanted.template)?;
+        let identity = json!([template, wanted.inputs, wanted.stored_number]);
+        let this = (TypeId::of::<V>(), digest_of(identity));
+        if self.remembered(|memory| *memory.of_this_pass.get_or_insert(this) != this) {
+            let message = "an owner has one history of revisions, so a reconcile can have only one \
+                           `roll_to` or `keep_each`; use `scale_to` or dependents for the other children";
+            return Err(Error::invalid("SecondRollout", message));
+        }
+        Ok(())
+    }
+
+    fn look_up_number<K>(&self, number: i64, like: &Revision<'_, K>) -> Result<Lookup<K>, Error> {
+        let all = self.newest_first();
+        let stored = all.iter().find(|revision| revision.number == number);
+        let revision = stored.and_then(|stored| self.get(id_of(stored), like));
+        let revision = revision.ok_or_else(|| {
+            let message = format!("there is no stored revision {number}");
+            Error::invalid("RevisionNotFound", message)
+        })?;
+        Ok(Lookup {
+            revision,
+            standing: Standing::Numbered,
+        })
+    }
+
+    /// The first of the `candidates` whose children the API server would store just as the wanted
+    /// template's, as when one says `1000m` and the other `1`.
+    async fn find_respelling<V: View<Resource: Serialize>>(
+        &self,
+        wanted: &Revision<'_, V::Resource>,
+        meaning: &Value,
+        candidates: Vec<Chosen<V::Resource>>,
+        children: &Writer<V>,
+    ) -> Result<Option<Chosen<V::Resource>>, Error> {
+        if candidates.is_empty() {
+            return Ok(None);
+        }
+        let Some(ours) = wanted.template.as_template().fixed_child() else {
+            return Ok(None);
+        };
+        let ids: Vec<_> = candidates.iter().map(|candidate| &candidate.id).collect();
+        let question = digest_of(json!([meaning, ids]));
+        let remembered = self.remembered(|memory| memory.respelling.clone());
+        if let Some((_, answer)) = remembered.filter(|(asked, _)| *asked == question) {
+            return Ok(candidates
+                .into_iter()
+                .find(|it| Some(&it.id) == answer.as_ref()));
+        }
+
+        let (mut found, mut is_certain) = (None, true);
+        for candidate in candidates {
+            let theirs = candidate.template.as_template().fixed_child();
+            // If the children are equal as they stand, the author has put the difference elsewhere on purpose.
+            let Some(theirs) = theirs.filter(|theirs| json!(theirs) != json!(ours)) else {
+                continue;
+            };
+            match compare_new(children, [&ours, &theirs]).await? {
+                Likeness::Same => {
+                    found = Some(candidate);
+                    break;
+                }
+                Likeness::Different => {}
+                Likeness::Unknown => is_certain = false,
+            }
+        }
+        if is_certain || found.is_some() {
+            let answer = found.as_ref().map(|revision| revision.id.clone());
+            self.remembered(|memory| memory.respelling = Some((question, answer)));
+        }
+        Ok(found)
+    }
+
+    fn prepare<K>(&self, wanted: &Revision<'_, K>, meaning: &Value) -> Result<Lookup<K>, Error> {
+        let as_written = wanted.template.to_json().map_err(Error::other)?;
+        let data = Data::new(as_written, &wanted.inputs, self.owner().uid());
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            let message = format!("the template cannot be read back once it is stored: {cause}");
+            Error::invalid(FAILED, message)
+        };
+        let template = wanted.template.decode_like(&data.template);
+        let template = template.map_err(|error| unreadable(&error))?;
+        // Otherwise no pass would find it again, and each would start a rollout of its own.
+        if meaning_of(&*template)? != *meaning {
+            return Err(unreadable(&"its type does not decode to what it encodes"));
+        }
+        let id = self.free_id(&data)?;
+        Ok(Lookup {
+            revision: Chosen { id, template },
+            standing: Standing::New(data),
+        })
+    }
+}
+
+fn meaning_of<K>(template: &dyn AnyTemplate<K>) -> Result<Value, Error> {
+    let mut json = template.to_json().map_err(Error::other)?;
+    normalise(&mut json);
+    Ok(json)
+}
+
+fn hash_of(meaning: &Value) -> String {
+    let mut sorted = meaning.clone();
+    sorted.sort_all_objects();
+    short_hash(&sorted.to_string())
+}

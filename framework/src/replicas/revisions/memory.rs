@@ -1,0 +1,36 @@
+//! What a rollout has found out, so that it need not ask in every pass. A restart loses it and no harm
+//! is done: whatever must outlast the process is stored with the revisions.
+
+use std::{
+    any::TypeId,
+    collections::{HashMap, HashSet},
+};
+
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
+
+use crate::{
+    api::object::{Digest, Uid},
+    writer::Memory,
+};
+
+#[derive(Default)]
+pub(crate) struct RolloutMemory {
+    /// The view and the template that this pass has rolled out.
+    pub of_this_pass: Option<(TypeId, Digest)>,
+    /// The revision whose child has passed a dry run since the spec last changed.
+    pub admitted: Option<String>,
+    /// For a template and the revisions that it was compared with, the ID of the one that means the same.
+    pub respelling: Option<(Digest, Option<String>)>,
+    /// A revision's ID, and the children of no stored revision that are not what it would make.
+    pub unlike: (String, HashSet<Uid>),
+    /// For outdated children whose view does not say since when they are unready.
+    pub first_seen_unready: HashMap<Uid, Timestamp>,
+}
+
+impl Memory for RolloutMemory {
+    fn begin_pass(&mut self, spec_changed: bool, _: Instant) {
+        self.of_this_pass = None;
+        self.admitted.take_if(|_| spec_changed);
+    }
+}

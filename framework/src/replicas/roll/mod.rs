@@ -1,0 +1,8 @@
+//! What `roll_to` and `keep_each` do around the executor: choose the revision before, and keep the history after.
+
+mod call;
+mod takeover;
+mod target;
+mod tidy;
+
+pub(super) use call::roll;

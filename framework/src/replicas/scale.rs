@@ -1,0 +1,34 @@
+//! Runs one `scale_to`, which knows no revisions.
+
+use serde::Serialize;
+
+use super::{
+    blueprint::Blueprint,
+    call::Call,
+    executor::{Sources, Work, execute},
+    judge::Judge,
+    report::Rolled,
+};
+use crate::{
+    View,
+    children::Template,
+    clock,
+    plan::{Rollout, Traits},
+};
+
+pub(super) async fn scale<V: View<Resource: Serialize>>(
+    call: Call<'_, V>,
+    template: Template<'_, V::Resource>,
+) -> Rolled {
+    let sources = Sources {
+        blueprints: vec![Some(Blueprint::new(&call, template, None))],
+        // Readiness is left to the ranker.
+        traits: &|_| Traits::default(),
+        shares: None,
+    };
+    let work = match call.shape.clone() {
+        Some(shape) => execute(&call, shape, Rollout::of_one_revision(), &sources).await,
+        None => Work::none(call.mistake.clone()),
+    };
+    Rolled::new(&Judge::without_revisions(&call), work, clock::now())
+}

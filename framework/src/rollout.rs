@@ -1,0 +1,17 @@
+//! Keeping a set of replicas, and replacing them when their template changes, within limits that hold under
+//! lost replies and lagging watches.
+//!
+//! | To keep | Start at |
+//! |---|---|
+//! | A number of children, whatever they were made from | [`Children::scale_to`](crate::Children::scale_to) |
+//! | A number of children of the present template | [`Children::roll_to`](crate::Children::roll_to) |
+//! | One such child for each ordinal, node or other key | [`Children::keep_each`](crate::Children::keep_each) |
+
+pub use crate::{
+    api::{
+        status::RolloutStatus,
+        strategy::{Amount, KeyedStrategy, Strategy},
+    },
+    dependents::{Retention, RetentionPolicy},
+    replicas::{KeepEach, KeyCounts, Keys, Replicas, Revision, RollTo, Rolled, Rolls, ScaleTo},
+};

@@ -1,0 +1,216 @@
+//! One controller's access to one view of its children, which outlasts any reconcile.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{
+    concurrency::{REQUESTS_AT_ONCE, concurrently},
+    evict::{history::History, queue::Queue},
+    records::{Cache, Wake},
+};
+use crate::{
+    Error, Meta, View,
+    api::object::{Entry, Key, Name, check_name, is_namespaced, noun},
+    informer::Source,
+    ownership::Claimant,
+    telemetry::ChildMetrics,
+};
+
+/// The rules that the framework itself can name as the cause of a deletion.
+const BUILT_IN_RULES: [&str; 8] = [
+    "all",
+    "altered-by-admission",
+    "draining",
+    "named",
+    "newest",
+    "oldest",
+    "requested",
+    "uid",
+];
+
+pub(crate) struct ChildKind<V> {
+    pub cache: Arc<Cache<V>>,
+    pub metrics: ChildMetrics,
+    /// The namespace for these objects when they belong with cluster-scoped children.
+    pub home: Option<String>,
+    pub(super) eviction_queue: Queue,
+    pub(super) eviction_history: Mutex<History>,
+}
+
+impl<V: View> ChildKind<V> {
+    /// The series of the built-in rules and of `more_rules` exist from the start. An author's own
+    /// rule has none until it first decides.
+    pub fn new(cache: Arc<Cache<V>>, metrics: ChildMetrics, more_rules: &[&'static str]) -> Self {
+        for rule in BUILT_IN_RULES.iter().chain(more_rules) {
+            metrics.deleted(rule);
+        }
+        Self {
+            cache,
+            metrics,
+            home: None,
+            eviction_queue: Queue::default(),
+            eviction_history: Mutex::default(),
+        }
+    }
+
+    /// Registers the owner, so that from now on the changes that concern it call `wake`.
+    pub fn begin_pass(&self, owner: &Claimant, generation: i64, wake: &Wake) {
+        let now = Instant::now();
+        self.cache
+            .with(|_, owners| owners.begin_pass(owner, generation, wake, now));
+    }
+
+    /// Reads one object from the API server for the owner with the UID `asker`, and puts what it finds in the store.
+    /// `reason` is for the error.
+    pub(super) async fn read_live(
+        &self,
+        asker: &str,
+        key: &Key,
+        reason: &'static str,
+    ) -> Result<Option<Entry<V>>, Error> {
+        let ticket = self.cache.with(|store, _| store.ticket(key));
+        let found = self.cache.objects().get(key).await;
+        let found = found.map_err(|error| {
+            error.into_error(reason, &format!("read {} {}", noun::<V>(), key.name))
+        })?;
+        self.cache
+            .reply(&ticket, asker, found.clone(), Source::Other, |_| {})?;
+        Ok(found)
+    }
+
+    /// `owner` as a claimant in `namespace`, or without one in its own.
+    pub(super) fn claimant_in(
+        &self,
+        mut owner: Claimant,
+        namespace: Option<&str>,
+    ) -> Result<Claimant, Error> {
+        let invalid = |cause: &str| {
+            let message = format!("cannot claim a {}: {cause}", noun::<V>());
+            Err(Error::invalid("InvalidNamespace", message))
+        };
+        let own = &*owner.key.namespace;
+        match (is_namespaced::<V::Resource>(), namespace) {
+            (false, None) => return Ok(owner),
+            (false, Some(_)) => return invalid("the kind has no namespaces"),
+            (true, None) if own.is_empty() => {
+                return invalid(
+                    "the owner is cluster-scoped, so a namespace must be named, as in `claim_in`",
+                );
+            }
+            (true, Some(other)) if !own.is_empty() && other != own => {
+                return invalid(&format!("an owner in {own} can have none in {other:?}"));
+            }
+            (true, _) => {}
+        }
+        let wanted = namespace.unwrap_or(own);
+        if let Err(cause) = check_name("namespace", wanted, false) {
+            return invalid(&cause);
+        }
+        if !self.cache.with(|store, _| store.covers(wanted)) {
+            return invalid(&format!("the namespace {wanted} is not watched"));
+        }
+        if self.cache.with(|store, _| store.is_resetting(wanted)) && own.is_empty() {
+            let message =
+                format!("the namespace {wanted} cannot be listed; see the controller's log");
+            return Err(Error::new("NamespaceUnavailable", message));
+        }
+        if own.is_empty() {
+            owner.key.namespace = wanted.into();
+            (self.cache).with(|_, owners| owners.extend_pass(&owner, Instant::now()));
+        }
+        Ok(owner)
+    }
+
+    /// The namespaces in which `owner` has a child, or may have one outside the filter.
+    pub(super) fn namespaces_with_children(&self, owner: &Claimant) -> Vec<Name> {
+        let (own, uid) = (&owner.key.namespace, owner.uid());
+        let mut all = self.cache.with(|store, owners| {
+            let mut all = owners.namespaces_of(own, uid);
+            all.retain(|it| {
+                owners
+                    .get_in(it, uid)
+                    .is_some_and(|it| !it.maybe_hidden.is_empty())
+            });
+            all.extend(store.namespaces_of(&owner.key.name, uid));
+            all.retain(|it| !store.is_resetting(it));
+            all
+        });
+        // A reference from another namespace does not make an object a namespaced owner's child.
+        all.retain(|it| own.is_empty() || it == own);
+        all.sort();
+        all.dedup();
+        all
+    }
+
+    /// The owner's name in each namespace where it has a state.
+    fn keys_of(&self, owner: &Key, uid: &str) -> Vec<Key> {
+        let namespaces = (self.cache).with(|_, owners| owners.namespaces_of(&owner.namespace, uid));
+        let key = |namespace| Key {
+            namespace,
+            name: owner.name.clone(),
+        };
+        namespaces.into_iter().map(key).collect()
+    }
+
+    /// Reads live each child of this owner that has an unconfirmed write and is due for a read.
+    pub async fn read_unconfirmed(&self, owner: &Meta) {
+        let mut due = Vec::new();
+        for key in self.keys_of(&owner.key, owner.uid()) {
+            self.cache.with(|store, owners| {
+                if let Some(state) = owners.get_in(&key.namespace, owner.uid()) {
+                    state.end_outdated_records(store);
+                    let names = state.unconfirmed.due_reads(Instant::now());
+                    due.extend(names.into_iter().map(|name| key.sibling(name)));
+                }
+            });
+        }
+        concurrently(REQUESTS_AT_ONCE, due, |key| async move {
+            let read = self.read_live(owner.uid(), &key, "FailedRead").await;
+            self.cache.with(|_, owners| {
+                if let Some(state) = owners.get_in(&key.namespace, owner.uid()) {
+                    (state.unconfirmed).was_read(&key.name, read.is_ok(), Instant::now());
+                }
+            });
+        })
+        .await;
+    }
+
+    /// Returns when the next of those reads falls due.
+    pub fn end_pass(&self, owner: &Meta) -> Option<Instant> {
+        let mut next_reads = Vec::new();
+        for key in self.keys_of(&owner.key, owner.uid()) {
+            let is_left_behind = self.cache.with(|store, owners| {
+                let was_used = owners.end_pass(&key.namespace, &owner.uid);
+                let state = owners.get_in(&key.namespace, owner.uid())?;
+                state.end_outdated_records(store);
+                next_reads.extend(state.unconfirmed.next_read());
+                Some(!was_used && state.is_idle() && store.count_controlled_by(&key) == 0)
+            });
+            if key != owner.key && is_left_behind == Some(true) {
+                self.forget_in(key, owner.uid());
+            }
+        }
+        next_reads.into_iter().min()
+    }
+
+    /// How many children the owner has, near enough to tell what a pass costs.
+    pub fn count(&self, owner: &Meta) -> usize {
+        let keys = self.keys_of(&owner.key, owner.uid());
+        (self.cache).with(|store, _| keys.iter().map(|key| store.count_controlled_by(key)).sum())
+    }
+
+    /// Frees everything that is held for an owner that is gone.
+    pub fn forget(&self, owner: &Key, uid: &str) {
+        for key in self.keys_of(owner, uid) {
+            self.forget_in(key, uid);
+        }
+    }
+
+    fn forget_in(&self, key: Key, uid: &str) {
+        self.cache
+            .with(|_, owners| owners.forget(&key.namespace, uid));
+        self.metrics.forget(&key.into());
+    }
+}

@@ -1,0 +1,189 @@
+//! One reconcile of one owner, as its writers see it.
+
+use std::{
+    any::Any,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    journal::Journal,
+    kind::ChildKind,
+    records::{ConfirmedWrite, NAMESPACE_TERMINATING},
+};
+use crate::{
+    Error, View,
+    api::object::{Key, Name},
+    informer::{Round, SyncGate, being_relisted},
+    ownership::Claimant,
+    queue::Queue,
+};
+
+/// A `ChildKind` of any view.
+type AnyKind = Arc<dyn Any + Send + Sync>;
+
+pub(crate) struct PassSetup {
+    pub owner: Key,
+    /// The owner's generation and the caches' round when the pass began.
+    pub generation: i64,
+    pub round: Round,
+    /// Whether the owners' cache still shows the same spec, and no deletion that the pass does not know of.
+    pub is_owner_unchanged: Box<dyn Fn() -> bool + Send + Sync>,
+    pub gate: Arc<SyncGate>,
+    pub queue: Arc<Queue>,
+    pub stop: CancellationToken,
+}
+
+/// Gathers what the reconcile has done and wants, in a journal that the controller takes when it ends.
+pub(crate) struct Pass {
+    setup: PassSetup,
+    /// Each view that the controller has children of, with the owner as its claimant.
+    kinds: OnceLock<Vec<(AnyKind, Claimant)>>,
+    journal: Mutex<Journal>,
+    holds_back_removals: AtomicBool,
+    /// Cancelled when the reconciler has returned or has been dropped.
+    pub ended: CancellationToken,
+}
+
+impl Pass {
+    pub fn new(setup: PassSetup) -> Self {
+        Self {
+            setup,
+            kinds: OnceLock::new(),
+            journal: Mutex::default(),
+            holds_back_removals: AtomicBool::new(false),
+            ended: CancellationToken::new(),
+        }
+    }
+
+    /// The generation that the reconciler is given, whatever the pass's writes have shown since.
+    pub fn generation(&self) -> i64 {
+        self.setup.generation
+    }
+
+    pub fn set_kinds(&self, kinds: Vec<(AnyKind, Claimant)>) {
+        self.kinds.get_or_init(|| kinds);
+    }
+
+    /// False for an owner that cannot be handed to its reconciler.
+    pub fn has_kinds(&self) -> bool {
+        self.kinds.get().is_some()
+    }
+
+    pub(super) fn kind<V: View>(&self) -> Option<(Arc<ChildKind<V>>, &Claimant)> {
+        let mut kinds = self.kinds.get()?.iter();
+        kinds.find_map(|(kind, owner)| Some((kind.clone().downcast().ok()?, owner)))
+    }
+
+    /// The namespaces in which the owner has a child of this view, or may have one outside the filter.
+    /// `None` if the controller has no such children.
+    pub fn namespaces_with<V: View>(&self) -> Option<Vec<Name>> {
+        let (kind, owner) = self.kind::<V>()?;
+        Some(kind.namespaces_with_children(owner))
+    }
+
+    /// Fails with a conflict once the owner's spec has moved on, its deletion has begun, or the manager is
+    /// stopping.
+    pub fn ensure_current(&self) -> Result<(), Error> {
+        if self.setup.stop.is_cancelled() {
+            return Err(Error::conflict("the controller is stopping"));
+        }
+        self.ensure_caches_valid()?;
+        if !(self.setup.is_owner_unchanged)() {
+            return Err(Error::conflict("the owner has changed"));
+        }
+        Ok(())
+    }
+
+    /// Fails with a conflict once the caches have had to be listed again, because what the pass has
+    /// read from them may have been lost in a storage restore.
+    pub fn ensure_caches_valid(&self) -> Result<(), Error> {
+        if self.setup.gate.completed() != Some(self.setup.round) {
+            return Err(being_relisted());
+        }
+        Ok(())
+    }
+
+    pub fn take_journal(&self) -> Journal {
+        std::mem::take(&mut self.journal.lock())
+    }
+
+    /// `noun` is the child's kind, such as `pod`.
+    pub(super) fn confirmed(&self, write: ConfirmedWrite, noun: String, name: &str) {
+        tracing::debug!(?write, kind = noun, name);
+        self.journal.lock().confirmed(write, noun, name);
+    }
+
+    /// Shows `error` as an event, without having the pass retried.
+    pub fn warn(&self, error: &Error) {
+        if error.reason() != NAMESPACE_TERMINATING {
+            self.journal.lock().warn(error);
+        }
+    }
+
+    /// Shows `error` as an event, has the pass retried whatever the reconciler returns, and hands the error
+    /// back. In a terminating namespace it does neither, since that takes no events and the owner is about to go.
+    pub fn fail(&self, error: Error) -> Error {
+        self.warn(&error);
+        self.journal.lock().retry |= error.reason() != NAMESPACE_TERMINATING;
+        error
+    }
+
+    /// Fails with the one of these errors that is to be shown, if there is any.
+    pub fn fail_with_first(&self, errors: impl IntoIterator<Item = Error>) -> Result<(), Error> {
+        match errors.into_iter().min_by(Error::reporting_order) {
+            Some(error) => Err(self.fail(error)),
+            None => Ok(()),
+        }
+    }
+
+    /// Has the owner reconciled again after `delay` at the latest.
+    pub fn wake_after(&self, delay: Duration) {
+        let soonest = &mut self.journal.lock().wake_after;
+        *soonest = Some(soonest.map_or(delay, |soonest| soonest.min(delay)));
+    }
+
+    pub fn wake_at(&self, time: Instant) {
+        self.wake_after(time.saturating_duration_since(Instant::now()));
+    }
+
+    /// Marks the pass as bulk work, and returns after how many writes it must give way to other owners.
+    pub fn turn_length(&self) -> usize {
+        self.setup.queue.turn_length(&self.setup.owner)
+    }
+
+    /// Has the owner reconciled again when other owners have had their turn.
+    pub fn continue_later(&self) {
+        self.setup.queue.continue_later(&self.setup.owner);
+    }
+
+    /// Records that a call has left children uncreated for the sake of other owners.
+    pub fn gave_way_while_creating(&self, created: usize) {
+        let completes_a_call = self
+            .setup
+            .queue
+            .completes_a_call(&self.setup.owner, created);
+        self.holds_back_removals
+            .fetch_or(!completes_a_call, Relaxed);
+    }
+
+    pub fn holds_back_removals(&self) -> bool {
+        self.holds_back_removals.load(Relaxed)
+    }
+}
+
+/// The error of a call that rests on a count, when it is made after its reconcile has ended.
+pub(crate) fn reconcile_ended() -> Error {
+    Error::invalid(
+        "ReconcileEnded",
+        "the reconcile that claimed these children has ended, and the next may be counting them; \
+         await this call inside the reconciler",
+    )
+}
