@@ -130,11 +130,7 @@ impl IntoFuture for Dependents {
             failures
                 .sort_by(|a, b| (b.is_terminal().cmp(&a.is_terminal())).then(a.reporting_order(b)));
             for failure in &failures {
-                if failure.is_terminal() {
-                    pass.warn(failure);
-                } else {
-                    pass.fail(failure.clone());
-                }
+                pass.report(failure.clone());
             }
             failures.into_iter().next().map_or(Ok(()), Err)
         }

@@ -270,6 +270,15 @@ fn has_progressed(before: &RolloutStatus, after: &RolloutStatus) -> bool {
         || outdated(after) < outdated(before)
 }
 
+/// An error that the reconciler never asks for still shows as an event, and is retried if that can help.
+impl Drop for Rolled {
+    fn drop(&mut self) {
+        if let Some(error) = self.error.take() {
+            self.pass.report(error);
+        }
+    }
+}
+
 impl fmt::Debug for Rolled {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Rolled")

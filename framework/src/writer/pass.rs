@@ -136,6 +136,15 @@ impl Pass {
         error
     }
 
+    /// Like [`fail`](Self::fail), but a terminal error is only shown.
+    pub fn report(&self, error: Error) {
+        if error.is_terminal() {
+            self.warn(&error);
+        } else {
+            self.fail(error);
+        }
+    }
+
     /// Fails with the one of these errors that is to be shown, if there is any.
     pub fn fail_with_first(&self, errors: impl IntoIterator<Item = Error>) -> Result<(), Error> {
         match errors.into_iter().min_by(Error::reporting_order) {

@@ -117,6 +117,10 @@ impl<V: View> Writer<V> {
             self.list_again_unless_known(created);
         }
         accepted?;
+        // Only now has the store told the owner of a holder that an earlier create of ours has made.
+        if let (Aim::New(new), Attempt::Conflict(_)) = (aim, &attempt) {
+            self.tracked(|state| state.unreserve(&new.key.name));
+        }
         aim.ensure_effect(&self.owner, &attempt)?;
         Ok(attempt)
     }
@@ -131,7 +135,7 @@ impl<V: View> Writer<V> {
                 state.child_appeared(created, Source::Creation, Instant::now());
                 state.wake_after_create(&new.key);
             }
-            (Aim::New(new), _) => drop(state.unreserve(&new.key.name)),
+            (Aim::New(_), _) => {}
             // A patch that changes nothing keeps the version, so an earlier write can still commit.
             (Aim::Existing(target, intent), _)
                 if is_applied && !after.is_some_and(|after| after.is_same_version(target)) =>

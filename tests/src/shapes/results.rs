@@ -228,3 +228,20 @@ async fn list_fails_for_as_long_as_one_of_its_objects_does_not_decode() -> Resul
     eventually("the list", list).is([true]).await?;
     Ok(())
 }
+
+#[tokio::test]
+async fn failure_of_a_rollout_shows_although_the_reconciler_ignores_it() -> Result<()> {
+    let scene = Scene::new("ignored").await?;
+    let reconcile = |set: Set, cx: Cx| async move {
+        let mut pods = cx.claim::<PodView>().await?;
+        let revision = Revision::of(&set.spec.template);
+        pods.roll_to(-1, revision, &by_name()).await;
+        Ok::<_, Error>(Action::await_change())
+    };
+    let _controller = run(&scene, claiming(reconcile).stores_revisions());
+    scene.create_set(set("web", 0)).await?;
+    eventually("the warning", || scene.events("web", "InvalidCount"))
+        .satisfies(|events| !events.is_empty())
+        .await?;
+    Ok(())
+}

@@ -87,7 +87,7 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
     let mut report = Rolled::new(&judge, work, began);
     if let Some(wanted) = wanted {
         let tidied = tidy(&judge, &history, &wanted.id, &report).await;
-        report.error = report.error.or(tidied.err());
+        report.error = report.error.take().or(tidied.err());
     }
     report.status.current_revision = history.current().unwrap_or_default();
     report
