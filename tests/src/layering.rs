@@ -190,20 +190,20 @@ fn frameworks_imports_point_one_way() {
 #[test]
 fn wrong_import_is_found_through_re_exports_and_written_out_paths() {
     let sources = BTreeMap::from([
-        ("", "mod object; mod pod; pub use pod::PodView;"),
-        ("object", "use crate::{PodView as View};"),
+        ("", "mod api; mod pod; pub use pod::PodView;"),
+        ("api", "use crate::{PodView as View};"),
         (
             "pod",
             "mod a; mod b; pub use a::PodView; #[cfg(test)] mod tests;",
         ),
         (
             "pod/a",
-            "pub struct PodView(super::b::Phase, crate::object::Meta);",
+            "pub struct PodView(super::b::Phase, crate::api::Meta);",
         ),
         ("pod/b", "use super::PodView; use std::fmt;"),
     ]);
     let expected = [
-        "object imports pod::a, which is in a higher layer",
+        "api imports pod::a, which is in a higher layer",
         "pod::a imports pod::b, which closes a circle",
         "pod::b imports pod::a, which closes a circle",
     ];

@@ -55,7 +55,11 @@ async fn scaling_that_a_new_spec_cuts_short_is_a_conflict() -> Result<()> {
     scene.proxy.hold_watches("myreplicasets");
     scene.scale("web", 1).await?;
     // The reply to this write shows the controller the new spec.
-    cx.set_status(&MyReplicaSetStatus::default()).await?;
+    let status = MyReplicaSetStatus {
+        replicas: 1,
+        ..Default::default()
+    };
+    cx.set_status(&status).await?;
 
     let mut pods = cx.claim::<PodView>().await?;
     let scaled = pods.scale_to(3, &set.spec.template, &by_name()).await;

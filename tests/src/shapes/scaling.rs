@@ -169,7 +169,7 @@ async fn child_classified_as_finished_is_replaced_and_never_a_victim() -> Result
         .satisfies(|it| it.len() == 3)
         .await?;
     scene.scale("web", 0).await?;
-    scene.status("web", |it| it.replicas == 1).await?;
+    scene.status("web", |it| it.replicas == 0).await?;
     assert_eq!(scene.active("web").await?, ["a"]);
     controller.stop().await
 }

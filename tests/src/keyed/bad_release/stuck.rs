@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use kube::ResourceExt;
 use serde_json::json;
-use workload_sdk_testkit::PodBehavior;
+use workload_sdk_testkit::{PodBehavior, eventually};
 
 use super::{
     cases::{self, Case},
@@ -210,8 +210,9 @@ async fn broken_daemon_on_a_node_that_is_then_tainted_still_stops_the_rollout(
     release
         .kubectl(&format!("taint node {node} reserved:NoSchedule"))
         .await?;
-    release
-        .reports(|status| status["desiredNumberScheduled"] == 3)
+    // The built-in kind shows a taint that moves no Pod only at its next pass.
+    eventually("the status", || release.another_pass())
+        .satisfies(|status| status["desiredNumberScheduled"] == 3)
         .await?;
     release.gets_stuck().await
 }
