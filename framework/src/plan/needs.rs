@@ -19,12 +19,14 @@ pub(super) trait Needs<V> {
     fn standing(&self) -> Standing;
 }
 
+pub(super) type Admits<'a, V> = dyn Fn(&Replica<V>) -> bool + 'a;
+
 pub(super) enum Victims<'a, V> {
     /// Just these, each with the name of the rule that chose it.
     Named(Vec<(&'a Replica<V>, &'static str)>),
     /// So many of those that `admits` accepts, as the ranker chooses.
     Ranked {
-        admits: Box<dyn Fn(&Replica<V>) -> bool + 'a>,
+        admits: Box<Admits<'a, V>>,
         count: usize,
     },
 }

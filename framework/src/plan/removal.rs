@@ -1,7 +1,7 @@
 //! The steps that remove children.
 
 use super::{
-    needs::Victims,
+    needs::{Admits, Victims},
     progress::{Outcome, RemovalProgress},
     snapshot::{Replica, Role, Snapshot},
     step::{MAX_PER_CALL, RankRequest, Step},
@@ -101,7 +101,7 @@ fn has_stopped<V>(progress: &RemovalProgress<V>) -> bool {
 
 /// The candidates that a ranker may choose from.
 struct Choice<'a, V> {
-    admits: &'a dyn Fn(&Replica<V>) -> bool,
+    admits: &'a Admits<'a, V>,
     seen: &'a Snapshot<V>,
     progress: &'a RemovalProgress<V>,
 }
