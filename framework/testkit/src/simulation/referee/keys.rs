@@ -30,12 +30,12 @@ pub fn judge_places(holders: &Holders<'_>, moment: Moment) -> Result<usize, Stri
     });
     let held = BTreeSet::from_iter(held);
 
-    let mut lost = BTreeSet::new();
+    let (mut lost, mut kept) = (BTreeSet::new(), BTreeSet::new());
     if moment == Moment::Settled {
         let (own, others): (Vec<_>, Vec<_>) = period
             .active_children()
             .partition(|pod| holders.include(pod));
-        let kept = BTreeSet::from_iter(own.into_iter().filter_map(key_of));
+        kept.extend(own.into_iter().filter_map(key_of));
         lost.extend(
             others
                 .into_iter()
@@ -57,11 +57,24 @@ pub fn judge_places(holders: &Holders<'_>, moment: Moment) -> Result<usize, Stri
         !held.contains(key) && holders.revisions.iter().any(is_left_to)
     };
     let keys = period.keys.throughout.difference(&excused);
+    let keys: Vec<_> = keys.filter(|key| !is_vacant(key)).collect();
+    // A rollback in between gives them keys that were on trial, and a later rollout may take others.
+    let is_regained = |key: &&&String| kept.contains(**key) && !held.contains(**key);
+    let regained = keys.iter().filter(is_regained).count();
+    // A key whose own successor has been ready is rightly lost, however many others are on trial.
+    let lives = period.lives();
+    let has_ready_successor = |key: &&String| {
+        let mut versions = lives.iter().copied().flatten();
+        versions
+            .any(|pod| !holders.include(pod) && pod.is_ready() && key_of(pod).as_ref() == Some(key))
+    };
+    let unchallenged = held.len() - held.iter().filter(has_ready_successor).count();
     let fewest = match period.least(Spec::reserved) {
         0 => 0,
-        _ => (keys.filter(|key| !is_vacant(key)).count())
-            .saturating_sub(on_trial + holders.rivals)
-            .min(held.len()),
+        _ => keys
+            .len()
+            .saturating_sub(on_trial + holders.rivals + regained)
+            .min(unchallenged),
     };
     if held.len() - lost.len() < fewest {
         return Err(format!(
@@ -135,7 +148,7 @@ fn was_duplicate(period: &Period<'_>, pod: &Object, removal: &Write) -> bool {
     })
 }
 
-/// The keys that the two exceptions to the third limit may have applied to.
+/// The keys that the exceptions to the third limit may have applied to.
 fn excused_keys(holders: &Holders<'_>) -> BTreeSet<String> {
     let period = holders.period;
     let lives = period.lives();
@@ -147,10 +160,15 @@ fn excused_keys(holders: &Holders<'_>) -> BTreeSet<String> {
         holders.baseline.has_completed(revision) || lives.iter().any(works)
     };
     let has_generated_names = matches!(period.check.shape, Shape::Keyed { .. });
+    // Keys that wait behind such a child have not been tried with a new template, and are not on trial.
+    let is_ordered_release = !holders.are_outdated
+        && matches!(period.check.shape, Shape::Ordinals)
+        && period.owner["spec"]["podManagementPolicy"] != "Parallel";
+    let spares_no_long_unready = has_generated_names || is_ordered_release;
     let is_excused = |life: &&&[Object]| {
         holders.include(&life[0])
             && (!is_known_to_work(&revision_of(life))
-                || (has_generated_names && seemed_long_unready(period, life)))
+                || (spares_no_long_unready && seemed_long_unready(period, life)))
     };
     let excused = lives.iter().filter(is_excused);
     excused
