@@ -86,7 +86,7 @@ fn empty_selector_and_unstored_owner_are_refused() {
 fn body_keeps_the_authors_text_and_drops_the_servers_metadata() {
     let text = "\"}, \\ \n";
     let prototype: Pod = serde_json::from_value(json!({
-        "metadata": { "name": "x", "namespace": "other", "uid": "u", "resourceVersion": "7", "annotations": { "a": text } },
+        "metadata": { "name": "x", "namespace": "ns", "uid": "u", "resourceVersion": "7", "annotations": { "a": text } },
         "spec": { "containers": [], "hostname": text },
     }))
     .unwrap();

@@ -1,7 +1,7 @@
 //! The arithmetic of a pool's rollout. The [fixtures](super::fixtures) say what each letter stands for.
 
 use super::{
-    Goal, Progress, Shape, Snapshot, Step, WANTED,
+    Goal, Progress, Role, Shape, Snapshot, Step, WANTED,
     fixtures::{LETTERS, OLD, goal_of, next_step, replica, rollout},
     needs::Missing,
     plan,
@@ -109,6 +109,22 @@ fn each_mode_takes_the_step_that_its_limits_allow() {
         let taken = first_step(&goal(replicas, mode), &mut snapshot(children));
         assert_eq!(taken, step, "{children} for {replicas}");
     }
+}
+
+#[test]
+fn scale_down_keeps_enough_ready_children_beside_a_protected_unready_one() {
+    let mut seen = snapshot("");
+    for (name, role, ready) in [
+        ("a", Role::NotRemovable, false),
+        ("b", Role::Candidate, true),
+        ("c", Role::Candidate, true),
+    ] {
+        let mut child = replica(name, 'n');
+        (child.role, child.traits.ready) = (role, ready);
+        seen.set(&name.into(), Some(child));
+    }
+    assert_eq!(first_step(&goal(2, ROLLING), &mut seen), "done");
+    assert_eq!(first_step(&goal(1, ROLLING), &mut seen), "remove 1 of bc");
 }
 
 #[test]

@@ -217,11 +217,22 @@ impl<'a, V> Pool<'a, V> {
         let excess = wanted.active.saturating_sub(wanted.kept);
 
         let unready = outdated.partition_point(|it| it.condition < Condition::ReadyButUnavailable);
-        let unavailable = Quota::wanted(Condition::Unavailable, excess.max(over_ceiling));
-        let budget = self.room.available_removals;
+        let (unavailable, room) = (excess.max(over_ceiling), self.room);
         let mut all = outdated;
-        all.insert(unready, unavailable);
-        all.push(Quota::wanted(Condition::Available, excess.min(budget)));
+        all.splice(
+            unready..unready,
+            [
+                Quota::wanted(Condition::Unready, unavailable),
+                Quota::wanted(
+                    Condition::ReadyButUnavailable,
+                    unavailable.min(room.ready_removals),
+                ),
+            ],
+        );
+        all.push(Quota::wanted(
+            Condition::Available,
+            excess.min(room.available_removals),
+        ));
         all
     }
 

@@ -17,10 +17,10 @@ pub(super) enum Condition {
     LongUnready,
     /// Such a child is more likely to work again than one that has long been unready.
     BrieflyUnready,
+    /// Either of those.
+    Unready,
     /// Such a child does serve, and a longer `minReadySeconds` can make all children such at once.
     ReadyButUnavailable,
-    /// Any of those.
-    Unavailable,
     Available,
 }
 
@@ -30,7 +30,7 @@ impl Condition {
             Self::LongUnready => !traits.ready && traits.long_unready,
             Self::BrieflyUnready => !traits.ready && !traits.long_unready,
             Self::ReadyButUnavailable => traits.ready && !traits.available,
-            Self::Unavailable => !traits.available,
+            Self::Unready => !traits.ready,
             Self::Available => traits.available,
         }
     }
@@ -49,7 +49,7 @@ impl Quota {
         traits.revision == self.revision && self.condition.is_met_by(traits)
     }
 
-    /// Whether a child that is going already counts against it. The wanted revision's two quotas are
+    /// Whether a child that is going already counts against it. The wanted revision's quotas are
     /// about the same excess.
     pub fn is_used_by(&self, traits: Traits) -> bool {
         self.covers(traits) || (self.revision == WANTED && !traits.is_outdated())
