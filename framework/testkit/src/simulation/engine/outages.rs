@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Engine, Event, fate::LATE, requests::Call};
+use super::{
+    fate::LATE,
+    state::{Call, Engine, Event},
+};
 use crate::{
     error::Result,
     simulation::{actors::Task, fault::Fault, server::Change},
@@ -95,10 +98,6 @@ impl Engine {
     pub fn has_write_in_flight(&self) -> bool {
         let mut events = self.agenda.values();
         events.any(|event| matches!(event, Event::Serve(call) if call.request.is_write()))
-    }
-
-    pub fn is_down(&self) -> bool {
-        self.world.elapsed() < self.down_until
     }
 
     /// Whether the process has yet to watch some kind that it has begun to list.

@@ -3,12 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Engine, Event,
     fate::{Fate, Reply},
+    state::{Call, Engine, Event, is_chatter},
 };
 use crate::{
     PodBehavior,
@@ -16,27 +15,10 @@ use crate::{
     simulation::{
         connection::{Client, whole},
         fault::{ALTERED, Fault},
-        server::{Answer, Kind, Object, Rejection, Request, Verb},
+        server::{Answer, Object, Rejection, Request, Verb},
         write::Write,
     },
 };
-
-/// A request that storage has yet to get.
-pub struct Call {
-    pub request: Arc<Request>,
-    /// Who waits for storage's answer, and how long that answer will take to arrive.
-    pub client: Option<(Client, Duration)>,
-    /// The process that sent it has been killed, and another has started.
-    pub outlived_sender: bool,
-    sent_at: Timestamp,
-    /// Its place among the world's writes.
-    write: Option<usize>,
-}
-
-/// Writes of these kinds go on in a cluster at rest, so they do not keep a run from settling.
-pub fn is_chatter(kind: &Kind) -> bool {
-    kind.is("Event") || kind.is("Lease")
-}
 
 impl Engine {
     pub(super) fn accept(&mut self, http: &http::Request<Bytes>, client: Client) -> Result<()> {

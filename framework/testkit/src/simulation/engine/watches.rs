@@ -2,31 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Engine, Event};
+use super::state::{Engine, Event, Stream, is_chatter};
 use crate::simulation::{
-    connection::{Frames, Response, reset, streaming},
+    connection::{Response, reset, streaming},
     fault::Fault,
     server::Watch,
 };
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
-
-pub struct Stream {
-    watch: Watch,
-    frames: Frames,
-    /// The version up to which the client has read it.
-    read: u64,
-    /// Its start or a delivery is on the agenda.
-    delivery_due: bool,
-}
-
-impl Stream {
-    fn send(&self, line: String) {
-        let _ = self
-            .frames
-            .unbounded_send(Ok((line, self.watch.position())));
-    }
-}
 
 impl Engine {
     /// The response will take `delay` to arrive, and no event can overtake it.
@@ -105,7 +88,7 @@ impl Engine {
         }
         stream.delivery_due = false;
         let kind = stream.watch.kind.clone();
-        if !super::requests::is_chatter(&kind) {
+        if !is_chatter(&kind) {
             self.mark_activity();
         }
         self.wake_watches();

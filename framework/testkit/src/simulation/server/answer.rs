@@ -1,7 +1,5 @@
 //! A successful answer, and its form on the wire.
 
-use std::borrow::Cow;
-
 use serde_json::{Value, json};
 
 use super::{
@@ -33,7 +31,7 @@ impl Answer {
     pub fn into_response(self, request: &Request, store: &Store) -> http::Response<Vec<u8>> {
         let metadata_only = request.metadata_only;
         match self {
-            Self::Object(code, it) => json_response(code, encode(&it, metadata_only).into_owned()),
+            Self::Object(code, it) => json_response(code, it.encode(metadata_only).into_owned()),
             Self::Json(code, json) => json_response(code, json.to_string()),
             Self::List {
                 items,
@@ -48,7 +46,7 @@ impl Answer {
                     true => ("meta.k8s.io/v1", "PartialObjectMetadata"),
                     false => (&*request.kind.api_version, &*request.kind.name),
                 };
-                let items: Vec<_> = items.iter().map(|it| encode(it, metadata_only)).collect();
+                let items: Vec<_> = items.iter().map(|it| it.encode(metadata_only)).collect();
                 let items = items.join(",");
                 let head = format!(r#""kind":"{kind}List","apiVersion":"{api_version}""#);
                 json_response(
@@ -63,16 +61,4 @@ impl Answer {
             ),
         }
     }
-}
-
-pub(super) fn encode(object: &Object, metadata_only: bool) -> Cow<'_, str> {
-    if !metadata_only {
-        return object.text().into();
-    }
-    let partial = json!({
-        "kind": "PartialObjectMetadata",
-        "apiVersion": "meta.k8s.io/v1",
-        "metadata": object["metadata"],
-    });
-    partial.to_string().into()
 }

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::{
-    Result, Server,
     answer::Answer,
     object::Configurations,
-    rejection::Rejection,
+    rejection::{Rejection, Result},
     request::Request,
+    state::Server,
     write::{STALE, decode},
 };
 

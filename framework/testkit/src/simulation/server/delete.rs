@@ -5,12 +5,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Result, Server,
     answer::Answer,
     object::{Draft, Object},
     pods,
-    rejection::Rejection,
+    rejection::{Rejection, Result},
     request::Request,
+    state::Server,
 };
 
 /// The finalizers through which a delete gives work to the garbage collector.

@@ -6,8 +6,13 @@ use serde_json::json;
 use workload_sdk::Selector;
 
 use super::{
-    Result, Server, answer::Answer, delete::DeleteOptions, object::Object, pods::set_condition,
-    rejection::Rejection, request::Request,
+    answer::Answer,
+    delete::DeleteOptions,
+    object::Object,
+    pods::set_condition,
+    rejection::{Rejection, Result},
+    request::Request,
+    state::Server,
 };
 
 impl Server {

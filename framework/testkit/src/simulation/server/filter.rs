@@ -1,8 +1,13 @@
 //! Which objects a list or a watch is about.
 
+use serde_json::Value;
 use workload_sdk::Selector;
 
-use super::{Result, object::Object, rejection::Rejection, request::Request};
+use super::{
+    object::Object,
+    rejection::{Rejection, Result},
+    request::Request,
+};
 
 #[derive(Debug)]
 pub struct Filter {
@@ -42,11 +47,13 @@ impl Filter {
 
     pub fn selects(&self, object: &Object) -> bool {
         let holds = |term: &FieldTerm| {
-            let text = object
-                .json()
-                .pointer(&term.field)
-                .and_then(|it| it.as_str());
-            (text.unwrap_or_default() == term.value) == term.equal
+            let is_equal = match object.json().pointer(&term.field) {
+                Some(Value::String(text)) => *text == term.value,
+                Some(Value::Bool(flag)) => flag.to_string() == term.value,
+                _ if term.field == "/spec/unschedulable" => term.value == "false",
+                _ => term.value.is_empty(),
+            };
+            is_equal == term.equal
         };
         object.key().kind == self.kind
             && (self.namespace.is_empty() || self.namespace == object.namespace())
@@ -68,6 +75,7 @@ impl FieldTerm {
             }
             (_, "metadata.name" | "metadata.namespace")
             | ("Pod", "spec.nodeName" | "status.phase")
+            | ("Node", "spec.unschedulable")
             | ("Secret", "type") => {}
             _ => return Err(Rejection::unmodelled(format!("field selectors on {field}"))),
         }

@@ -1,7 +1,11 @@
 //! Lists. Every page of one list shows the same version.
 
 use super::{
-    Result, answer::Answer, filter::Filter, object::Key, rejection::Rejection, request::Request,
+    answer::Answer,
+    filter::Filter,
+    object::Key,
+    rejection::{Rejection, Result},
+    request::Request,
     store::Store,
 };
 

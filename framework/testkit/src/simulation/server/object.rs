@@ -1,6 +1,7 @@
 //! One stored version of an object, and the draft from which the next version is made.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     fmt,
     ops::Index,
@@ -226,7 +227,7 @@ impl Object {
         self.0.version
     }
 
-    pub(crate) fn text(&self) -> &str {
+    fn text(&self) -> &str {
         let serialize = || serde_json::to_string(&self.0.json).unwrap_or_default();
         self.0.text.get_or_init(serialize)
     }
@@ -255,6 +256,19 @@ impl Object {
         let conditions = self["status"]["conditions"].as_array();
         let mut conditions = conditions.into_iter().flatten();
         conditions.any(|it| it["type"] == name && it["status"] == "True")
+    }
+
+    /// The JSON to send: all of it, or a `PartialObjectMetadata`.
+    pub(super) fn encode(&self, metadata_only: bool) -> Cow<'_, str> {
+        if !metadata_only {
+            return self.text().into();
+        }
+        let partial = json!({
+            "kind": "PartialObjectMetadata",
+            "apiVersion": "meta.k8s.io/v1",
+            "metadata": self["metadata"],
+        });
+        partial.to_string().into()
     }
 }
 

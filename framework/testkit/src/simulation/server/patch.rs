@@ -4,8 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Result,
-    rejection::Rejection,
+    rejection::{Rejection, Result},
     request::{PatchType, Request},
 };
 

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use super::kinds::Kind;
 
+pub type Result<T> = std::result::Result<T, Rejection>;
+
 #[derive(Clone, Debug)]
 pub enum Rejection {
     /// What a real API server would answer.

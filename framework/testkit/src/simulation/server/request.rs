@@ -9,10 +9,9 @@ use http::{
 use serde_json::Value;
 
 use super::{
-    Result,
     kinds::{Kind, Kinds},
     object::Key,
-    rejection::Rejection,
+    rejection::{Rejection, Result},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 use workload_sdk::Selector;
 
 use super::{
-    Result, Server,
     answer::Answer,
     kinds::ScalePaths,
     object::Object,
     patch,
-    rejection::Rejection,
+    rejection::{Rejection, Result},
     request::{Request, Verb},
+    state::Server,
     write::decode,
 };
 

@@ -5,12 +5,10 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use serde_json::json;
 
 use super::{
-    Result,
-    answer::encode,
     filter::Filter,
     kinds::Kind,
     object::Object,
-    rejection::Rejection,
+    rejection::{Rejection, Result},
     request::Request,
     store::{Change, Store},
 };
@@ -77,7 +75,7 @@ impl Watch {
     /// The next line of the stream, if there is one yet.
     pub fn next_event(&mut self, store: &Store) -> Option<String> {
         if let Some(object) = self.initial.pop_front() {
-            return Some(line("ADDED", &encode(&object, self.metadata_only)));
+            return Some(line("ADDED", &object.encode(self.metadata_only)));
         }
         let (event, change) = self.next_change(store)?;
         self.position = change.after.version();
@@ -88,7 +86,7 @@ impl Watch {
             }
             _ => &change.after,
         };
-        Some(line(event, &encode(object, self.metadata_only)))
+        Some(line(event, &object.encode(self.metadata_only)))
     }
 
     pub fn bookmark(&mut self, store: &Store) -> Option<String> {

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    Result, Server,
     answer::Answer,
     kinds::Kind,
     object::{Draft, Object},
     patch, pods,
-    rejection::Rejection,
+    rejection::{Rejection, Result},
     request::{Request, Subresource},
-    schema, validation,
+    schema,
+    state::Server,
+    validation,
 };
 
 pub(super) const STALE: &str =
