@@ -2,40 +2,13 @@
 
 use std::fmt;
 
-pub(super) const MAX_SIZE: usize = 2 << 20;
-
-/// A selector that is malformed, too large, or has no equivalent in the form asked for.
+/// A selector that is malformed, or has no equivalent in the form asked for.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("invalid selector at {position}: {cause}")]
 pub struct SelectorError {
-    position: Position,
+    /// A column of the string form, or a field such as `matchExpressions[1].values[0]`.
+    position: String,
     cause: Cause,
-}
-
-impl SelectorError {
-    /// Where the fault is.
-    pub fn position(&self) -> &Position {
-        &self.position
-    }
-}
-
-/// A place in a selector.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Position {
-    /// A byte offset into the string form, from 0. It prints as a column, from 1.
-    Offset(usize),
-    /// A part of a structured form, such as `matchExpressions[1].values[0]`.
-    Field(String),
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Offset(offset) => write!(f, "column {}", offset + 1),
-            Self::Field(field) => f.write_str(field),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -55,23 +28,19 @@ pub(super) enum Cause {
     HasValues,
     #[error("`>` and `<` exist only in the string form")]
     StringFormOnly,
-    #[error("the selector is over the limit of {MAX_SIZE} bytes")]
-    TooLarge,
 }
 
 impl Cause {
-    pub fn at_offset(self, offset: usize) -> SelectorError {
+    pub fn at(self, position: impl fmt::Display) -> SelectorError {
         SelectorError {
-            position: Position::Offset(offset),
+            position: position.to_string(),
             cause: self,
         }
     }
 
-    pub fn at_field(self, field: impl fmt::Display) -> SelectorError {
-        SelectorError {
-            position: Position::Field(field.to_string()),
-            cause: self,
-        }
+    /// `offset` counts bytes from 0.
+    pub fn at_offset(self, offset: usize) -> SelectorError {
+        self.at(format_args!("column {}", offset + 1))
     }
 }
 

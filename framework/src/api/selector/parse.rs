@@ -21,9 +21,6 @@ impl FromStr for Selector {
     type Err = SelectorError;
 
     fn from_str(text: &str) -> Result<Self, SelectorError> {
-        if text.len() > Self::MAX_SIZE {
-            return Err(Cause::TooLarge.at_offset(Self::MAX_SIZE));
-        }
         let mut parser = Parser::new(text);
         if parser.token == END {
             return Ok(Self::everything());

@@ -5,6 +5,11 @@ use std::{
     fmt,
 };
 
+use super::{
+    error::{Cause, SelectorError, quoted},
+    syntax,
+};
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Requirement {
     pub key: String,
@@ -26,6 +31,16 @@ pub(super) enum Test {
 }
 
 impl Requirement {
+    /// One entry of `matchLabels`.
+    pub fn equals(key: &str, value: &str) -> Result<Self, SelectorError> {
+        let here = |cause: Cause| cause.at(format!("matchLabels[{}]", quoted(key)));
+        let value = syntax::value(value).map_err(here)?;
+        Ok(Self {
+            key: syntax::key(key).map_err(here)?,
+            test: Test::Equals([value].into()),
+        })
+    }
+
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         let label = labels.get(&self.key);
         let among = |values: &BTreeSet<String>| label.is_some_and(|label| values.contains(label));

@@ -1,10 +1,11 @@
 //! What Kubernetes allows in a label's key and value.
 
 use super::error::{Cause, quoted};
+use crate::api::object::check_name;
 
 pub(super) fn key(key: &str) -> Result<String, Cause> {
     let fault = match key.split_once('/') {
-        Some((prefix, _)) if !is_dns_subdomain(prefix) => {
+        Some((prefix, _)) if check_name("prefix", prefix, true).is_err() => {
             Some("must have a lower-case DNS name of at most 253 characters before '/'")
         }
         Some((_, name)) if name.contains('/') => Some("may hold only one '/'"),
@@ -43,15 +44,4 @@ fn name_fault(name: &str) -> Option<&'static str> {
     } else {
         None
     }
-}
-
-/// Unlike DNS, Kubernetes puts no limit on the length of each part.
-fn is_dns_subdomain(name: &str) -> bool {
-    let alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    name.len() <= 253
-        && name.split('.').all(|part| {
-            part.starts_with(alphanumeric)
-                && part.ends_with(alphanumeric)
-                && part.chars().all(|c| alphanumeric(c) || c == '-')
-        })
 }

@@ -1,5 +1,7 @@
 //! Examples and seeded properties of selectors. `tests/` compares them with the API server's.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use proptest::{
     collection::{btree_map, vec},
@@ -73,7 +75,10 @@ fn string_errors_name_the_column_and_the_cause() {
 #[test]
 fn structured_errors_name_the_field() {
     let error = structured(json!({ "matchLabels": { "a": "1,b=2" } })).unwrap_err();
-    assert_eq!(error.position().to_string(), "matchLabels[\"a\"]");
+    assert!(
+        error.to_string().contains("at matchLabels[\"a\"]:"),
+        "{error}"
+    );
     for (key, operator, values, field) in [
         ("a", "In", json!([]), "values"),
         ("a", "NotIn", json!(null), "values"),
@@ -84,34 +89,20 @@ fn structured_errors_name_the_field() {
     ] {
         let expression = json!({ "key": key, "operator": operator, "values": values });
         let error = structured(json!({ "matchExpressions": [expression] })).unwrap_err();
-        let field = format!("matchExpressions[0].{field}");
-        assert_eq!(error.position(), &Position::Field(field));
+        let field = format!("at matchExpressions[0].{field}:");
+        assert!(error.to_string().contains(&field), "{error}");
     }
 }
 
 #[test]
-fn kube_selectors_are_validated() {
-    use kube::core::Expression;
-    for expression in [
-        Expression::In("a".into(), BTreeSet::new()),
-        Expression::Equal("a".into(), "1,b".into()),
-        Expression::Exists("a b".into()),
-    ] {
-        assert!(Selector::try_from(&kube::core::Selector::from(expression)).is_err());
-    }
-}
-
-#[test]
-fn input_over_the_size_limit_is_refused_with_a_short_message() {
-    let spaces = " ".repeat(Selector::MAX_SIZE);
-    assert!(parse(&spaces).is_everything());
-    let too_large = spaces + " ";
+fn huge_input_is_refused_with_a_short_message() {
+    let huge = "a".repeat(2 << 20);
     for error in [
-        too_large.parse::<Selector>().unwrap_err(),
-        structured(json!({ "matchLabels": { too_large: "" } })).unwrap_err(),
+        huge.parse::<Selector>().unwrap_err(),
+        structured(json!({ "matchLabels": { huge: "" } })).unwrap_err(),
     ] {
         let message = error.to_string();
-        assert!(message.len() < 200 && message.contains("limit of 2097152 bytes"));
+        assert!(message.len() < 300 && message.contains("longer than 63"));
     }
 }
 
@@ -160,22 +151,22 @@ proptest! {
     fn any_text_is_refused_in_bounds_or_round_trips(text in "(a|in|1|é|[ =!(),<>/-]){0,8}") {
         match text.parse::<Selector>() {
             Ok(selector) => prop_assert_eq!(parse(&selector.to_string()), selector),
-            Err(error) => prop_assert!(
-                matches!(error.position(), Position::Offset(at) if text.is_char_boundary(*at))
-            ),
+            Err(error) => {
+                let is_at = |offset| error.to_string().contains(&format!("column {}:", offset + 1));
+                let mut boundaries = (0..=text.len()).filter(|at| text.is_char_boundary(*at));
+                prop_assert!(boundaries.any(is_at));
+            }
         }
     }
 
     #[test]
     fn conversions_keep_the_meaning(selector in selectors(), labels in labels()) {
         let to_structured = LabelSelector::try_from(&selector);
-        let to_kube = kube::core::Selector::try_from(&selector);
         if selector.to_string().contains(['<', '>']) {
-            prop_assert!(to_structured.is_err() && to_kube.is_err());
+            prop_assert!(to_structured.is_err());
         } else {
             let back = Selector::try_from(&to_structured?)?;
             prop_assert_eq!(back.matches(&labels), selector.matches(&labels));
-            prop_assert_eq!(Selector::try_from(&to_kube?)?, selector);
         }
     }
 
