@@ -14,7 +14,10 @@ use std::{
 
 use kube::core::Status;
 
-use crate::{BoxError, DecodeError, SelectorError};
+use crate::{DecodeError, SelectorError};
+
+/// Any error that an author's code returns to the framework.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// Something that a reconcile tried did not happen.
 ///
