@@ -49,7 +49,7 @@ pub use schemars;
 
 pub use api::{
     conditions::{Condition, Conditions},
-    error::Error,
+    error::{BoxError, Error},
     object::{Child, DataDigest, DecodeError, Meta, MetadataView, State, View},
     selector::{self, Filter, Selector, SelectorError},
 };
@@ -62,6 +62,3 @@ pub use ranker::DeletionRanker;
 pub use runtime::Cli;
 pub use runtime::{Addresses, Manager, Options, RunError};
 pub use telemetry::{LogFormat, Telemetry, TelemetryError};
-
-/// Any error that an author's code returns to the framework.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
