@@ -1,22 +1,23 @@
-//! The framework's imports point one way, between its folders and between the files inside them.
+//! The imports of the framework and the test kit point one way, between folders and between the files in them.
 //!
-//! An import counts as pointing at the file that defines the name. A `pub use` only gives a name
-//! its public path, so it is no import.
+//! An import points at the file that defines the name, and a `pub use` is an import like any other. So a
+//! `mod.rs` or `lib.rs` that re-exports from a file cannot also define something that this file needs.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
+    fmt, fs,
     path::Path,
 };
 
 use syn::{Attribute, Item, ItemUse, UseTree, Visibility, visit::Visit};
 
-/// Each of the framework's top-level modules may import only from those before it.
+/// Each of the framework's top-level modules may import only from those before it, and the crate's root from
+/// all. This says more than that there is no circle: it also keeps I/O out of the modules before `client`.
 const LAYERS: [&str; 19] = [
-    "telemetry",
     "clock",
     "delay",
     "api",
+    "telemetry",
     "manifests",
     "ownership",
     "ranker",
@@ -58,6 +59,9 @@ fn flatten(tree: &UseTree, before: &[String]) -> Vec<(String, Segments)> {
     let with = |last: &syn::Ident| [before, &[last.to_string()]].concat();
     match tree {
         UseTree::Path(it) => flatten(&it.tree, &with(&it.ident)),
+        UseTree::Name(it) if it.ident == "self" => {
+            Vec::from_iter(before.last().map(|name| (name.clone(), before.to_vec())))
+        }
         UseTree::Name(it) => vec![(it.ident.to_string(), with(&it.ident))],
         UseTree::Rename(it) => vec![(it.rename.to_string(), with(&it.ident))],
         UseTree::Glob(_) => vec![("*".into(), before.to_vec())],
@@ -76,9 +80,7 @@ impl Visit<'_> for Module {
 
     fn visit_item_use(&mut self, item: &ItemUse) {
         for (name, path) in flatten(&item.tree, &[]) {
-            if matches!(item.vis, Visibility::Inherited) {
-                self.mentions.push(path.clone());
-            }
+            self.mentions.push(path.clone());
             self.uses.insert(name, path);
         }
     }
@@ -115,6 +117,20 @@ impl Crate {
         modules
     }
 
+    /// The crate whose `src` folder is at this path from the workspace's root.
+    fn at(folder: &str) -> Self {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("..")
+            .join(folder);
+        Self::read(&|module| {
+            let module = if module.is_empty() { "lib" } else { module };
+            let read = |file: String| fs::read_to_string(root.join(file));
+            read(format!("{module}.rs"))
+                .or_else(|_| read(format!("{module}/mod.rs")))
+                .unwrap()
+        })
+    }
+
     /// The module that defines what `path` means in the module `from`. `None` for another crate.
     fn resolve(&self, from: &[String], path: &[String]) -> Option<Segments> {
         let mut at = from.to_vec();
@@ -135,79 +151,145 @@ impl Crate {
         Some(at)
     }
 
-    fn imports(&self, from: &Segments) -> BTreeSet<Segments> {
-        let mentions = self.0[from].mentions.iter();
-        let targets = mentions.filter_map(|path| self.resolve(from, path));
-        targets.filter(|target| target != from).collect()
-    }
-
-    fn violations(&self) -> Vec<String> {
-        let layer = |module: &Segments| {
-            let position = |top| LAYERS.iter().position(|it| it == top);
-            module
-                .first()
-                .map(|top| position(top).unwrap_or_else(|| panic!("add {top} to LAYERS")))
-        };
-        let imports: BTreeMap<_, _> = self.0.keys().map(|it| (it, self.imports(it))).collect();
-        let leads_back = |from: &Segments, to: &Segments| {
-            let (mut seen, mut next) = (BTreeSet::new(), vec![to]);
-            while let Some(module) = next.pop() {
-                let in_layer = imports[module].iter().filter(|it| layer(it) == layer(from));
-                next.extend(in_layer.filter(|it| seen.insert(*it)));
-            }
-            seen.contains(from)
-        };
-        let mut violations = Vec::new();
-        for (from, targets) in &imports {
-            for to in targets {
-                let import = format!("{} imports {}", from.join("::"), to.join("::"));
-                if layer(to) > layer(from) {
-                    violations.push(format!("{import}, which is in a higher layer"));
-                } else if layer(to) == layer(from) && leads_back(from, to) {
-                    violations.push(format!("{import}, which closes a circle"));
+    fn imports(&self) -> BTreeSet<Import> {
+        let mut imports = BTreeSet::new();
+        for (from, module) in &self.0 {
+            for path in &module.mentions {
+                if let Some(to) = self.resolve(from, path).filter(|to| to != from) {
+                    let from = from.clone();
+                    imports.insert(Import { from, to });
                 }
             }
         }
-        violations
+        imports
+    }
+
+    /// The imports that are part of a circle among the entries of one folder.
+    fn circles(&self) -> Vec<String> {
+        let imports = self.imports();
+        let edges: BTreeSet<_> = imports.iter().map(Import::between_entries).collect();
+        let is_in_circle = |import: &&Import| {
+            let (from, to) = import.between_entries();
+            let mut seen = BTreeSet::new();
+            let mut next = vec![to];
+            while let Some(entry) = next.pop() {
+                let targets = edges.iter().filter(|edge| edge.0 == entry);
+                next.extend(targets.map(|edge| edge.1).filter(|to| seen.insert(*to)));
+            }
+            seen.contains(&from)
+        };
+        let in_circles = imports.iter().filter(is_in_circle);
+        in_circles.map(Import::to_string).collect()
+    }
+
+    /// The imports from a top-level module that comes later in `layers`, or from the crate's root.
+    fn upward_imports(&self, layers: &[&str]) -> Vec<String> {
+        let layer = |module: &Segments| match module.first() {
+            Some(top) => {
+                let position = layers.iter().position(|layer| layer == top);
+                position.unwrap_or_else(|| panic!("add {top} to LAYERS"))
+            }
+            None => layers.len(),
+        };
+        let imports = self.imports();
+        let upward = imports.iter().filter(|it| layer(&it.to) > layer(&it.from));
+        upward.map(Import::to_string).collect()
     }
 }
 
-#[test]
-fn frameworks_imports_point_one_way() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../framework/src");
-    let framework = Crate::read(&|module| {
-        let module = if module.is_empty() { "lib" } else { module };
-        let read = |file: String| fs::read_to_string(root.join(file));
-        read(format!("{module}.rs"))
-            .or_else(|_| read(format!("{module}/mod.rs")))
-            .unwrap()
-    });
-    let violations = framework.violations();
-    assert!(violations.is_empty(), "{}", violations.join("\n"));
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Import {
+    from: Segments,
+    to: Segments,
+}
+
+/// A folder, and the name of a file or folder in it. Its own `mod.rs` or `lib.rs` has no name.
+type Entry<'a> = (&'a [String], Option<&'a String>);
+
+impl Import {
+    /// Both ends, as entries of the innermost folder that holds both. A circle between files is a circle
+    /// between such entries too.
+    fn between_entries(&self) -> (Entry<'_>, Entry<'_>) {
+        let pairs = self.from.iter().zip(&self.to);
+        let depth = pairs.take_while(|(from, to)| from == to).count();
+        let folder = &self.from[..depth];
+        ((folder, self.from.get(depth)), (folder, self.to.get(depth)))
+    }
+}
+
+impl fmt::Display for Import {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = |module: &Segments| match &module[..] {
+            [] => "the root".to_owned(),
+            segments => segments.join("::"),
+        };
+        write!(f, "{} imports {}", name(&self.from), name(&self.to))
+    }
+}
+
+#[track_caller]
+fn assert_none(imports: Vec<String>) {
+    assert!(imports.is_empty(), "\n{}", imports.join("\n"));
 }
 
 #[test]
-fn wrong_import_is_found_through_re_exports_and_written_out_paths() {
-    let sources = BTreeMap::from([
-        ("", "mod object; mod pod; pub use pod::PodView;"),
-        ("object", "use crate::{PodView as View};"),
+fn framework_imports_only_from_lower_layers() {
+    assert_none(Crate::at("framework/src").upward_imports(&LAYERS));
+}
+
+#[test]
+fn framework_has_no_circle_of_imports() {
+    assert_none(Crate::at("framework/src").circles());
+}
+
+#[test]
+fn test_kit_has_no_circle_of_imports() {
+    assert_none(Crate::at("framework/testkit/src").circles());
+}
+
+fn example<const N: usize>(sources: [(&str, &str); N]) -> Crate {
+    let sources = BTreeMap::from(sources);
+    Crate::read(&|module| sources[module].to_owned())
+}
+
+#[test]
+fn upward_import_is_found_through_re_exports_and_written_out_paths() {
+    let example = example([
         (
-            "pod",
-            "mod a; mod b; pub use a::PodView; #[cfg(test)] mod tests;",
+            "",
+            "mod object; mod pod; pub use pod::PodView; type Alias = u8;",
         ),
+        ("object", "use crate::{PodView as View};"),
+        ("pod", "mod a; pub use a::PodView; #[cfg(test)] mod tests;"),
         (
             "pod/a",
-            "pub struct PodView(super::b::Phase, crate::object::Meta);",
+            "pub struct PodView(crate::Alias, crate::object::Meta);",
         ),
-        ("pod/b", "use super::PodView; use std::fmt;"),
     ]);
-    let expected = [
-        "object imports pod::a, which is in a higher layer",
-        "pod::a imports pod::b, which closes a circle",
-        "pod::b imports pod::a, which closes a circle",
-    ];
-    assert_eq!(
-        Crate::read(&|it| sources[it].to_owned()).violations(),
-        expected
-    );
+    let expected = ["object imports pod::a", "pod::a imports the root"];
+    assert_eq!(example.upward_imports(&["object", "pod"]), expected);
+}
+
+#[test]
+fn re_export_closes_a_circle_only_with_a_name_that_its_own_file_defines() {
+    let example = example([
+        ("", "mod a; mod b; mod c; pub use {a::A, c::C}; struct Own;"),
+        ("a", "use super::Own; pub struct A;"),
+        ("b", "use super::C; use std::fmt;"),
+        ("c", "pub struct C;"),
+    ]);
+    let expected = ["the root imports a", "a imports the root"];
+    assert_eq!(example.circles(), expected);
+}
+
+#[test]
+fn circle_between_folders_is_found_when_no_file_is_in_one() {
+    let example = example([
+        ("", "mod a; mod b;"),
+        ("a", "mod high; mod low;"),
+        ("a/high", "use crate::b::{self}; struct High(b::B);"),
+        ("a/low", "pub struct Low;"),
+        ("b", "use crate::a::low::Low; pub struct B;"),
+    ]);
+    assert_eq!(example.circles(), ["a::high imports b", "b imports a::low"]);
 }
