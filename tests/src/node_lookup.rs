@@ -75,22 +75,18 @@ fn recording(config: Config) -> Result<(Client, Arc<Mutex<Vec<String>>>)> {
 }
 
 #[tokio::test]
-async fn spreading_leaves_one_pod_in_each_zone_and_reads_each_node_once() -> Result<()> {
+async fn spreading_leaves_one_pod_in_each_zone_with_one_list_for_each_rule() -> Result<()> {
     let (client, paths) = recording(CLUSTER.get().await?.config())?;
     let pods = pods_on(&["c1", "b1", "b1", "a1", "a2", "a2"], json!({}))?;
     let rules = json!([{"type": "CordonedFirst"}, {"type": "Spread", "topologyKey": ZONE}]);
     let victims = gone(&client, json!({"rules": rules}), &pods, 3).await?;
     assert_eq!(victims, "4 1 3");
-
-    let mut paths = paths.lock().unwrap().clone();
-    paths.sort();
-    let nodes = ["a1", "a2", "b1", "c1"];
-    assert_eq!(paths, nodes.map(|node| format!("/api/v1/nodes/{node}")));
+    assert_eq!(*paths.lock().unwrap(), ["/api/v1/nodes"; 2]);
     Ok(())
 }
 
 #[tokio::test]
-async fn many_nodes_are_listed_or_else_read_one_by_one_with_the_same_result() -> Result<()> {
+async fn many_nodes_take_no_more_requests_than_few() -> Result<()> {
     let cluster = CLUSTER.get().await?;
     let names: Vec<_> = (0..120).map(|number| format!("many-{number}")).collect();
     // The last Node does not exist. One is cordoned, and two share a zone.
@@ -110,22 +106,14 @@ async fn many_nodes_are_listed_or_else_read_one_by_one_with_the_same_result() ->
 
     let (client, paths) = recording(cluster.config())?;
     assert_eq!(gone(&client, policy.clone(), &pods, 2).await?, "50 70");
-    assert_eq!(*paths.lock().unwrap(), ["/api/v1/nodes"]);
-
-    let namespace = cluster.namespace("get-only").await?;
-    let account = cluster.service_account(&namespace, "ranker").await?;
-    allow_only_get_on_nodes(cluster, &namespace).await?;
-    let client = account.client()?;
-    eventually("the victims", || gone(&client, policy.clone(), &pods, 2))
-        .is("50 70")
-        .await?;
+    assert_eq!(*paths.lock().unwrap(), ["/api/v1/nodes"; 2]);
     Ok(())
 }
 
 /// For the service account `ranker` of this namespace.
-async fn allow_only_get_on_nodes(cluster: &Cluster, namespace: &str) -> Result<()> {
+async fn allow_only_list_on_nodes(cluster: &Cluster, namespace: &str) -> Result<()> {
     let account = format!("--serviceaccount={namespace}:ranker");
-    let role = ["clusterrole", namespace, "--verb=get", "--resource=nodes"];
+    let role = ["clusterrole", namespace, "--verb=list", "--resource=nodes"];
     let of_role = format!("--clusterrole={namespace}");
     for object in [role, ["clusterrolebinding", namespace, &of_role, &account]] {
         cluster
@@ -153,7 +141,7 @@ async fn cordoned_node_goes_first_and_names_of_no_node_are_harmless() -> Result<
 }
 
 #[tokio::test]
-async fn get_on_nodes_is_needed_only_when_a_node_must_be_read() -> Result<()> {
+async fn list_on_nodes_is_needed_only_when_a_node_must_be_read() -> Result<()> {
     let cluster = CLUSTER.get().await?;
     let namespace = cluster.namespace("no-rights").await?;
     let client = cluster
@@ -167,9 +155,12 @@ async fn get_on_nodes_is_needed_only_when_a_node_must_be_read() -> Result<()> {
     assert_eq!(gone(&client, json!({}), &bare, 1).await?, "0");
     assert_eq!(gone(&client, by_zone(), &labelled, 1).await?, "0");
     let error = gone(&client, by_zone(), &bare, 1).await.unwrap_err();
-    assert!(error.to_string().contains(r#""get" on "nodes""#), "{error}");
+    assert!(
+        error.to_string().contains(r#""list" on "nodes""#),
+        "{error}"
+    );
 
-    allow_only_get_on_nodes(cluster, &namespace).await?;
+    allow_only_list_on_nodes(cluster, &namespace).await?;
     eventually("the role takes effect", || async {
         gone(&client, by_zone(), &bare, 1).await
     })

@@ -15,7 +15,6 @@ pub use chain::Chain;
 pub(crate) use column::{Column, First, dense_ranks};
 pub use cost::{Cost, OnFailure};
 pub use ranker::{DeletionRanker, Fallback, RankError, Ranking, Timeout, Victim, choose};
-pub(crate) use request::Lookups;
 pub use request::Request;
 pub(crate) use rules::counted;
 pub use rules::{by_key, named_first, newest_first, oldest_first, pack_by, prepared, spread_by};

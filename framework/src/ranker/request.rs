@@ -1,21 +1,13 @@
 //! The question put to a ranker.
 
 use std::{
-    any::Any,
     fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::atomic::{AtomicU64, Ordering},
 };
 
 use k8s_openapi::jiff::Timestamp;
-use parking_lot::Mutex;
 
 use crate::{Child, clock};
-
-/// What the rules of one ranking have looked up, with one value of each type.
-pub(crate) type Lookups = Vec<Arc<dyn Any + Send + Sync>>;
 
 /// Asks which [`count`](Self::count) of an owner's [`candidates`](Self::candidates) should go.
 pub struct Request<'a, O, V> {
@@ -26,7 +18,6 @@ pub struct Request<'a, O, V> {
     cache: Option<&'a (dyn Fn() -> Vec<Child<V>> + Sync)>,
     now: Timestamp,
     failures: AtomicU64,
-    shared: Mutex<Lookups>,
 }
 
 impl<'a, O, V> Request<'a, O, V> {
@@ -40,7 +31,6 @@ impl<'a, O, V> Request<'a, O, V> {
             cache: None,
             now: clock::now(),
             failures: AtomicU64::new(0),
-            shared: Mutex::default(),
         }
     }
 
@@ -99,26 +89,6 @@ impl<'a, O, V> Request<'a, O, V> {
     /// How many failures were covered up, by a fallback ranker or a cost's failure policy.
     pub(crate) fn failures(&self) -> u64 {
         self.failures.load(Ordering::Relaxed)
-    }
-
-    /// This ranking's one value of type `T`, in which its rules share what they have looked up.
-    pub(crate) fn shared<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        let mut shared = self.shared.lock();
-        let known = shared.iter().find_map(|it| it.clone().downcast().ok());
-        known.unwrap_or_else(|| {
-            let new = Arc::<T>::default();
-            shared.push(new.clone());
-            new
-        })
-    }
-
-    pub(crate) fn with_lookups(self, lookups: Lookups) -> Self {
-        *self.shared.lock() = lookups;
-        self
-    }
-
-    pub(crate) fn lookups(&self) -> Lookups {
-        self.shared.lock().clone()
     }
 
     pub(super) fn count_failure(&self) {

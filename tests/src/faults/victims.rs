@@ -167,9 +167,9 @@ async fn child_that_does_not_decode_counts_and_is_never_a_victim() -> Result<()>
 }
 
 #[tokio::test]
-async fn ranking_that_timed_out_does_not_read_the_same_nodes_again() -> Result<()> {
-    let trial = Trial::new("resumed").await?;
-    for node in ["quick", "slow"] {
+async fn ranking_whose_list_of_nodes_hangs_deletes_nothing_and_is_tried_again() -> Result<()> {
+    let trial = Trial::new("hung-list").await?;
+    for node in ["one", "two"] {
         let mut pod = parked_pod(node, "web");
         pod["spec"]["nodeName"] = node.into();
         trial.create_pod(pod).await?;
@@ -177,30 +177,12 @@ async fn ranking_that_timed_out_does_not_read_the_same_nodes_again() -> Result<(
     let mut set = parked_set("web", 1);
     set["spec"]["scaleDownPolicy"] = json!({ "rules": [{ "type": "CordonedFirst" }] });
     trial.create_set(set).await?;
-    let _slow = trial
-        .proxy
-        .on(Verb::Get, "nodes")
-        .name("slow")
-        .once()
-        .stall();
-    let options = trial.options().request_timeout(Duration::from_secs(60));
-    let controller = trial.metered(options).await?;
-    trial.until_sent(2, Verb::Get, "nodes").await?;
-    eventually("the quick answer", || async {
-        anyhow::Ok(
-            controller
-                .running
-                .counter("rest_client_requests_total", &[("code", "404")]),
-        )
-    })
-    .is(1)
-    .await?;
+    let _slow = trial.proxy.on(Verb::List, "nodes").once().stall();
+    let _controller = trial.metered(trial.options()).await?;
+    trial.until_sent(1, Verb::List, "nodes").await?;
+    assert_eq!(trial.proxy.count(Verb::Delete, "pods"), 0);
     leap(Duration::from_secs(31)).await;
     trial.until_sent(1, Verb::Delete, "pods").await?;
-
-    let read = trial.sent(Verb::Get, "nodes").into_iter();
-    let mut read: Vec<_> = read.filter_map(|it| it.name).collect();
-    read.sort();
-    assert_eq!(read, ["quick", "slow", "slow"]);
+    assert_eq!(trial.proxy.count(Verb::List, "nodes"), 2);
     Ok(())
 }

@@ -24,6 +24,35 @@ fn pod_writes(run: &mut Run) -> Vec<String> {
     writes.map(Write::verb).map(str::to_owned).collect()
 }
 
+#[test]
+fn pod_on_a_cordoned_node_goes_first() -> Result<()> {
+    let mut web = set("web", 6);
+    web["spec"]["scaleDownPolicy"] = json!({ "rules": [{ "type": "CordonedFirst" }] });
+    let mut run = Simulation::new(myreplicaset::manager)
+        .apply(web.to_string())
+        .start()?;
+    let nodes_of_pods = |run: &mut Run| -> Vec<String> {
+        let pods = run.world().pods();
+        let nodes = pods
+            .iter()
+            .filter_map(|pod| pod["spec"]["nodeName"].as_str());
+        nodes.map(str::to_owned).collect()
+    };
+    run.settle()?;
+    let mut expected = nodes_of_pods(&mut run);
+    let cordoned = expected[0].clone();
+    expected.retain(|node| *node != cordoned);
+    assert!(!expected.is_empty());
+
+    let cordon = json!({ "spec": { "unschedulable": true } });
+    run.world().patch("Node", &cordoned, cordon)?;
+    let scale_down = json!({ "spec": { "replicas": expected.len() } });
+    run.world().patch("MyReplicaSet", "web", scale_down)?;
+    run.settle()?;
+    assert_eq!(nodes_of_pods(&mut run), expected);
+    Ok(())
+}
+
 #[tokio::test]
 async fn reconciler_is_unit_tested_from_within_another_runtime() -> Result<()> {
     let mut web = set("web", 2);

@@ -1,6 +1,5 @@
 //! The ranking rules that know what a Pod is. Authors find them in [`ranking`](crate::ranking).
 
-mod fetched_nodes;
 pub(crate) mod nodes;
 pub(crate) mod policy;
 pub(crate) mod stock;

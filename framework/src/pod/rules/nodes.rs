@@ -1,25 +1,26 @@
-//! Rules about where Pods run. Nodes are fetched at scale-down and never watched, so a controller
+//! Rules about where Pods run. Nodes are listed at scale-down and never watched, so a controller
 //! that does not use them needs no cluster-wide rights.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::Client;
 
-use super::fetched_nodes::FetchedNodes;
 use crate::{
-    Child, State,
+    BoxError, Child, Filter, MetadataView, State,
+    api::object::Entry,
+    informer::list_once,
     manifests::Permission,
     pod::PodFacts,
     ranker::{Chain, Column, First, Request, counted},
 };
 
-/// What [`spread`] and [`cordoned_first`] need: `get` and `list` on Nodes.
-///
-/// They list when the Pods are on more than 100 Nodes. With `get` alone they read each of those, which
-/// takes a second for every 100 at the default rate limit.
+/// What [`spread`] and [`cordoned_first`] need: `list` on Nodes.
 pub fn node_permission() -> Permission {
-    Permission::on::<Node>(&["get", "list"])
+    Permission::on::<Node>(&["list"])
 }
 
 /// Rule `spread`: takes from the value of `topology_key`, such as a zone, that has most of the
@@ -34,16 +35,20 @@ pub fn spread<O: Sync, V: PodFacts>(
     let key: Arc<str> = topology_key.into().into();
     Chain::<O, V>::of_async("spread", move |request| {
         let (client, key) = (client.clone(), key.clone());
-        let pods = request.candidates().iter().chain(request.siblings());
-        let unlabelled = pods.filter(|pod| pod.label(&key).is_none());
-        let names = unlabelled.filter_map(|pod| pod.node_name()).collect();
         Box::pin(async move {
-            let nodes = request.shared::<FetchedNodes>().get(&client, names).await?;
+            let mut pods = request.candidates().iter().chain(request.siblings());
+            let mut nodes = Vec::new();
+            if pods.any(|pod| pod.label(&key).is_none() && pod.node_name().is_some()) {
+                nodes = list_nodes(&client, Filter::default()).await?;
+            }
+            let value_by_node: HashMap<_, _> = nodes
+                .iter()
+                .map(Entry::meta)
+                .filter_map(|node| Some((node.name(), node.labels().get(&*key)?.as_str())))
+                .collect();
             Ok(vec![counted(First::Largest, request, |pod| {
-                pod.label(&key).or_else(|| {
-                    let labels = nodes.get(pod.node_name()?)?.labels.as_ref()?;
-                    labels.get(&*key).map(String::as_str)
-                })
+                pod.label(&key)
+                    .or_else(|| value_by_node.get(pod.node_name()?).copied())
             })])
         })
     })
@@ -54,15 +59,33 @@ pub fn spread<O: Sync, V: PodFacts>(
 pub fn cordoned_first<O: Sync, V: PodFacts>(client: Client) -> Chain<O, V> {
     Chain::<O, V>::of_async("cordoned", move |request| {
         let client = client.clone();
-        let pods = request.candidates();
-        let names = pods.iter().filter_map(|pod| pod.node_name()).collect();
         Box::pin(async move {
-            let nodes = request.shared::<FetchedNodes>().get(&client, names).await?;
-            let cordoned = |pod: &Child<V>| nodes.get(pod.node_name()?)?.unschedulable;
-            let keys = pods.iter().map(|pod| cordoned(pod) != Some(true));
-            Ok(vec![Column::ranks(keys)])
+            let pods = request.candidates();
+            let mut nodes = Vec::new();
+            if pods.iter().any(|pod| pod.node_name().is_some()) {
+                let filter = Filter::default().field("spec.unschedulable", "true");
+                nodes = list_nodes(&client, filter).await?;
+            }
+            let cordoned: HashSet<_> = nodes.iter().map(|node| node.meta().name()).collect();
+            let stays =
+                |pod: &Child<V>| pod.node_name().is_none_or(|node| !cordoned.contains(node));
+            Ok(vec![Column::ranks(pods.iter().map(stays))])
         })
     })
+}
+
+async fn list_nodes(
+    client: &Client,
+    filter: Filter,
+) -> Result<Vec<Entry<MetadataView<Node>>>, BoxError> {
+    match list_once(client, "", filter).await {
+        Ok(nodes) => Ok(nodes),
+        Err(error) if error.code() == Some(403) => {
+            let fix = "give the controller the verb \"list\" on \"nodes\" in a ClusterRole";
+            Err(format!("not allowed to read Nodes; {fix}").into())
+        }
+        Err(error) => Err(format!("cannot list Nodes: {error}").into()),
+    }
 }
 
 /// Rule `pack-nodes`: takes from the node with fewest of the owner's Pods, so that an autoscaler
