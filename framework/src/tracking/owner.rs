@@ -25,7 +25,6 @@ use crate::{
     api::object::{Digest, Entry, Key, Name, Uid},
     informer::{Source, Store},
     ownership::Claimant,
-    ranker::Lookups,
 };
 
 /// Puts the owner in the work queue, because this object has changed.
@@ -65,8 +64,6 @@ pub(crate) struct OwnerState<V> {
     /// For each dependent, by name.
     pub last_applied: HashMap<Name, LastApplied>,
     pub retiring: Retiring<V>,
-    /// For a ranking that ran out of time: when its first try began, and what it has looked up since.
-    pub unfinished_ranking: Option<(Instant, Lookups)>,
     pub rechecks: Rechecks,
     pub create_backoff: CreateBackoff,
     /// By the child's UID, or a dependent's name, and the verb that failed, such as `delete`.
@@ -92,7 +89,6 @@ impl<V> OwnerState<V> {
             maybe_hidden: BTreeSet::new(),
             last_applied: HashMap::new(),
             retiring: Retiring::default(),
-            unfinished_ranking: None,
             rechecks: Rechecks::default(),
             create_backoff: CreateBackoff::default(),
             write_pauses: Pauses::default(),

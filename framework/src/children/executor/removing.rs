@@ -16,12 +16,10 @@ use crate::{
         write::{EVICTION_BLOCKED, words_for},
     },
     plan::{Outcome, RankRequest, Role},
-    ranker::{Lookups, RankError, Request, Victim, choose},
+    ranker::{RankError, Request, Victim, choose},
 };
 
 const RANKER_TIMEOUT: Duration = Duration::from_secs(30);
-/// No victim is chosen by a lookup that is older than this, and one more try of the ranking.
-const LOOKUPS_LAST: Duration = Duration::from_secs(300);
 
 impl<O: Send + Sync, V: View> Executor<'_, '_, '_, O, V>
 where
@@ -58,35 +56,20 @@ where
             kind.cache
                 .with(|store, _| store.decoded(None).cloned().collect())
         };
-        let (first_try, lookups) = self.ranking_to_resume();
         let request = Request::new(&*self.children.owner, &wanted.candidates, count)
             .with_siblings(&wanted.siblings)
-            .with_cache(&cached)
-            .with_lookups(lookups);
+            .with_cache(&cached);
         let span = tracing::info_span!("rank", candidates = wanted.candidates.len(), count);
         let started = Instant::now();
         let ranking = tokio::time::timeout(RANKER_TIMEOUT, choose(ranker, &request));
         let ranking = ranking.instrument(span).await;
         let ranking = ranking.unwrap_or(Err(RankError::TimedOut(RANKER_TIMEOUT)));
-        if matches!(ranking, Err(RankError::TimedOut(_))) {
-            let unfinished = (first_try, request.lookups());
-            (self.children).tracked(|state| state.unfinished_ranking = Some(unfinished));
-        }
         let failures = request.failures() + u64::from(ranking.is_err());
         kind.metrics.ranker_failures.inc_by(failures);
         kind.metrics
             .ranker_time
             .observe(started.elapsed().as_secs_f64());
         ranking
-    }
-
-    /// A ranking that needs more requests than fit into its time goes on where the last one stopped.
-    fn ranking_to_resume(&self) -> (Instant, Lookups) {
-        let unfinished = self.children.tracked(|it| it.unfinished_ranking.take());
-        let recent = unfinished
-            .flatten()
-            .filter(|(first_try, _)| first_try.elapsed() < LOOKUPS_LAST);
-        recent.unwrap_or_else(|| (Instant::now(), Lookups::new()))
     }
 
     /// Returns the victims' names.
