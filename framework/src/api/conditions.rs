@@ -16,6 +16,9 @@ const MAX_MESSAGE_BYTES: usize = 4096;
 const RECONCILING: &str = "Reconciling";
 const STALLED: &str = "Stalled";
 
+const OBSERVED_GENERATION: &str = "observedGeneration";
+const LAST_UPDATE_TIME: &str = "lastUpdateTime";
+
 /// One observation about an object. Only its type and status are required, and whatever else
 /// another writer put in it is written back unchanged.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +39,49 @@ pub struct Condition {
 }
 
 impl Condition {
+    /// A condition for [`Conditions::insert`]. The status is `true`, `false` or, for `Unknown`, `None`. The
+    /// message is cut to 4,096 bytes.
+    pub fn new(
+        type_: &str,
+        status: impl Into<Option<bool>>,
+        reason: &str,
+        message: impl Into<String>,
+    ) -> Self {
+        let status = match status.into() {
+            Some(true) => "True",
+            Some(false) => "False",
+            None => "Unknown",
+        };
+        let mut message = message.into();
+        if message.len() > MAX_MESSAGE_BYTES {
+            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES - "...".len()));
+            message.push_str("...");
+        }
+        Self {
+            type_: type_.to_owned(),
+            status: status.to_owned(),
+            reason: Some(reason.to_owned()),
+            message: Some(message),
+            last_transition_time: None,
+            other: Map::new(),
+        }
+    }
+
+    /// The same condition, as the answer to this `metadata.generation`.
+    #[must_use]
+    pub fn with_observed_generation(mut self, generation: i64) -> Self {
+        self.other
+            .insert(OBSERVED_GENERATION.into(), generation.into());
+        self
+    }
+
+    /// The same condition with a `lastUpdateTime`, from which a rollout's deadline runs.
+    pub(crate) fn with_last_update_time(mut self, time: Timestamp) -> Self {
+        self.other
+            .insert(LAST_UPDATE_TIME.into(), format!("{time:.0}").into());
+        self
+    }
+
     /// What the condition is about, such as `ReplicaFailure`.
     pub fn type_(&self) -> &str {
         &self.type_
@@ -63,11 +109,11 @@ impl Condition {
 
     /// The `metadata.generation` that the condition answers, if its writer said so.
     pub fn observed_generation(&self) -> Option<i64> {
-        self.field("observedGeneration")?.as_i64()
+        self.other.get(OBSERVED_GENERATION)?.as_i64()
     }
 
-    pub(crate) fn field(&self, name: &str) -> Option<&Value> {
-        self.other.get(name)
+    pub(crate) fn last_update_time(&self) -> Option<Timestamp> {
+        self.other.get(LAST_UPDATE_TIME)?.as_str()?.parse().ok()
     }
 
     /// When the status last changed.
@@ -108,60 +154,36 @@ impl Conditions {
         self.0.iter()
     }
 
-    /// Adds or replaces the condition of this type. Its transition time moves only when the status
-    /// changes. The message is cut to 4,096 bytes.
-    pub fn set(&mut self, type_: &str, status: bool, reason: &str, message: impl Into<String>) {
-        let status = if status { "True" } else { "False" };
-        self.set_status(type_, status, reason, message.into());
-    }
-
-    /// Like [`set`](Self::set), with the status `Unknown`.
-    pub fn set_unknown(&mut self, type_: &str, reason: &str, message: impl Into<String>) {
-        self.set_status(type_, "Unknown", reason, message.into());
-    }
-
-    /// Says which `metadata.generation` the condition of this type answers, if there is such a
-    /// condition. Call it after [`set`](Self::set), which starts the condition afresh.
-    pub fn set_observed_generation(&mut self, type_: &str, generation: i64) {
-        self.set_field(type_, "observedGeneration", generation.into());
-    }
-
-    /// Sets a field that [`Condition`] has no member for.
-    pub(crate) fn set_field(&mut self, type_: &str, field: &str, value: Value) {
-        if let Some(condition) = self.0.iter_mut().find(|it| it.type_ == type_) {
-            condition.other.insert(field.to_owned(), value);
-        }
-    }
-
-    pub(crate) fn set_status(
+    /// Short for [inserting](Self::insert) a [new](Condition::new) condition.
+    pub fn set(
         &mut self,
         type_: &str,
-        status: &str,
+        status: impl Into<Option<bool>>,
         reason: &str,
-        mut message: String,
+        message: impl Into<String>,
     ) {
-        let since = self
-            .get(type_)
-            .filter(|old| old.status == status)
-            .and_then(|old| old.last_transition_time.clone())
-            .unwrap_or_else(|| format!("{:.0}", clock::now()));
-        if message.len() > MAX_MESSAGE_BYTES {
-            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES - "...".len()));
-            message.push_str("...");
-        }
-        let new = Condition {
-            type_: type_.to_owned(),
-            status: status.to_owned(),
-            reason: Some(reason.to_owned()),
-            message: Some(message),
-            last_transition_time: Some(since),
-            other: Map::new(),
-        };
-        let position = |type_| self.iter().position(|old| old.type_ == type_);
-        match (position(type_), position(RECONCILING)) {
+        self.insert(Condition::new(type_, status, reason, message));
+    }
+
+    /// Adds the condition, or replaces the one of its type. The transition time moves only when the
+    /// status changes.
+    ///
+    /// ```
+    /// # use workload_sdk::{Condition, Conditions};
+    /// # let (mut conditions, generation) = (Conditions::default(), 3);
+    /// let licensed = Condition::new("Licensed", None, "NotChecked", "the server is down");
+    /// conditions.insert(licensed.with_observed_generation(generation));
+    /// assert_eq!(conditions.get("Licensed").map(Condition::status), Some("Unknown"));
+    /// ```
+    pub fn insert(&mut self, mut new: Condition) {
+        let unchanged = self.get(&new.type_).filter(|old| old.status == new.status);
+        let since = unchanged.and_then(|old| old.last_transition_time.clone());
+        new.last_transition_time = Some(since.unwrap_or_else(|| format!("{:.0}", clock::now())));
+        let position = |type_: &str| self.iter().position(|old| old.type_ == type_);
+        match (position(&new.type_), position(RECONCILING)) {
             (Some(old), _) => self.0[old] = new,
             // kstatus goes by whichever of the two comes first, and a stall is the newer fact.
-            (None, Some(reconciling)) if type_ == STALLED => self.0.insert(reconciling, new),
+            (None, Some(reconciling)) if new.type_ == STALLED => self.0.insert(reconciling, new),
             (None, _) => self.0.push(new),
         }
     }

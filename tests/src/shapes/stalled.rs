@@ -94,7 +94,7 @@ async fn reconcilers_errors_are_events_and_a_terminal_one_stalls_until_its_cause
         TRIED.push(trouble.clone());
         // It builds its conditions afresh, and no two of its errors read alike.
         let mut conditions = Conditions::default();
-        conditions.set_unknown("Licensed", "NotChecked", "");
+        conditions.set("Licensed", None, "NotChecked", "");
         let status = myreplicaset::MyReplicaSetStatus {
             observed_generation: set.metadata.generation.unwrap_or_default(),
             conditions,
