@@ -2,11 +2,11 @@
 
 use std::{fmt, sync::Arc};
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::SignedDuration;
 
 use super::counts::KeyCounts;
 use crate::{
-    Conditions, Error,
+    Condition, Conditions, Error,
     api::status::RolloutStatus,
     children::{Pass, Scaled},
     clock,
@@ -16,8 +16,6 @@ const AVAILABLE: &str = "Available";
 const PROGRESSING: &str = "Progressing";
 const RECONCILING: &str = "Reconciling";
 const STALLED: &str = "Stalled";
-/// The field of `Progressing` that the deadline runs from.
-const LAST_UPDATE: &str = "lastUpdateTime";
 // These are a Deployment's reasons, because that is what tools look for.
 const COMPLETE: &str = "NewReplicaSetAvailable";
 const PAUSED: &str = "DeploymentPaused";
@@ -53,22 +51,18 @@ impl Rolled {
         let none = RolloutStatus::default();
         let previous = previous.unwrap_or(&none);
         let mut conditions = previous.conditions.clone();
-        if self.has_minimum_availability {
-            conditions.set(
-                AVAILABLE,
-                true,
-                "MinimumReplicasAvailable",
-                "enough replicas are available",
-            );
+        let (reason, message) = if self.has_minimum_availability {
+            ("MinimumReplicasAvailable", "enough replicas are available")
         } else {
-            conditions.set(
-                AVAILABLE,
-                false,
+            (
                 "MinimumReplicasUnavailable",
                 "too few replicas are available",
-            );
+            )
+        };
+        let available = Condition::new(AVAILABLE, self.has_minimum_availability, reason, message);
+        for condition in [available, self.progressing(previous)] {
+            conditions.insert(condition.with_observed_generation(self.counts.observed_generation));
         }
-        self.report_progress(previous, &mut conditions);
         conditions.report("ReplicaFailure", self.result.as_ref().err());
         if self.is_complete || self.is_paused {
             conditions.remove(RECONCILING);
@@ -81,9 +75,6 @@ impl Rolled {
             );
         }
         self.report_stall(&mut conditions);
-        for type_ in [AVAILABLE, PROGRESSING] {
-            conditions.set_observed_generation(type_, self.counts.observed_generation);
-        }
         RolloutStatus {
             conditions,
             ..self.counts.clone()
@@ -112,55 +103,69 @@ impl Rolled {
         }
     }
 
-    fn report_progress(&self, previous: &RolloutStatus, conditions: &mut Conditions) {
+    fn progressing(&self, previous: &RolloutStatus) -> Condition {
         let (counts, now) = (&self.counts, clock::now());
         let before = previous.conditions.get(PROGRESSING);
         let reason = before.map_or("", |it| it.reason());
         let is_new_revision =
             before.is_none() || counts.update_revision != previous.update_revision;
-        let mut set = |status, reason, message: &str| {
-            conditions.set_status(PROGRESSING, status, reason, message.to_owned());
-            conditions.set_field(PROGRESSING, LAST_UPDATE, format!("{now:.0}").into());
+        let new = |status: Option<bool>, reason, message: &str| {
+            Condition::new(PROGRESSING, status, reason, message).with_last_update_time(now)
         };
 
         if self.is_paused {
-            if reason != PAUSED && reason != TIMED_OUT {
-                set("Unknown", PAUSED, "the rollout is paused");
-            }
-            return;
+            let kept = before.filter(|_| reason == PAUSED || reason == TIMED_OUT);
+            return kept
+                .cloned()
+                .unwrap_or_else(|| new(None, PAUSED, "the rollout is paused"));
         }
         // Once a revision is rolled out, scaling it or losing a child starts no deadline.
         let stays_complete = reason == COMPLETE && !is_new_revision;
-        if stays_complete && (self.is_complete || counts.replicas == counts.updated_replicas) {
-            return;
+        if let Some(before) = before
+            && stays_complete
+            && (self.is_complete || counts.replicas == counts.updated_replicas)
+        {
+            return before.clone();
         }
         if self.is_complete {
-            return set("True", COMPLETE, "the rollout is complete");
+            return new(Some(true), COMPLETE, "the rollout is complete");
         }
 
-        let last_update =
-            before.and_then(|it| it.field(LAST_UPDATE)?.as_str()?.parse::<Timestamp>().ok());
-        let mut since = now;
-        if is_new_revision && counts.updated_replicas == 0 {
-            set("True", "NewReplicaSetCreated", "a rollout has begun");
-        } else if reason == PAUSED && !is_new_revision && !has_progressed(previous, counts) {
-            set("Unknown", "DeploymentResumed", "the rollout is resumed");
-        } else if let Some(time) = last_update
-            .filter(|_| !is_new_revision && !stays_complete && !has_progressed(previous, counts))
+        let stands_still = !is_new_revision && !stays_complete && !has_progressed(previous, counts);
+        let (condition, since) = if is_new_revision && counts.updated_replicas == 0 {
+            (
+                new(Some(true), "NewReplicaSetCreated", "a rollout has begun"),
+                now,
+            )
+        } else if stands_still && reason == PAUSED {
+            (
+                new(None, "DeploymentResumed", "the rollout is resumed"),
+                now,
+            )
+        } else if stands_still
+            && let Some(before) = before
+            && let Some(time) = before.last_update_time()
         {
-            since = time;
+            (before.clone(), time)
         } else {
-            set("True", "ReplicaSetUpdated", "the rollout is progressing");
-        }
-        let Some(deadline) = self.progress_deadline else {
-            return;
+            (
+                new(
+                    Some(true),
+                    "ReplicaSetUpdated",
+                    "the rollout is progressing",
+                ),
+                now,
+            )
         };
-        let left = deadline - now.duration_since(since);
-        if left.is_positive() {
-            self.pass.wake_after(left.unsigned_abs());
-        } else if reason != TIMED_OUT {
-            set("False", TIMED_OUT, NO_PROGRESS);
+        if let Some(deadline) = self.progress_deadline {
+            let left = deadline - now.duration_since(since);
+            if left.is_positive() {
+                self.pass.wake_after(left.unsigned_abs());
+            } else if reason != TIMED_OUT {
+                return new(Some(false), TIMED_OUT, NO_PROGRESS);
+            }
         }
+        condition
     }
 }
 
