@@ -9,10 +9,7 @@ use myreplicaset::MyReplicaSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use workload_sdk::{
-    Selector,
-    manifests::{self, rules},
-};
+use workload_sdk::{Manager, Selector, manifests::rules};
 use workload_sdk_testkit::{Cluster, Kubectl, eventually};
 
 use crate::support;
@@ -356,7 +353,9 @@ async fn status_is_validated_and_feeds_scale_and_field_selectors() -> Result<()>
 async fn crd_fits_client_side_apply_and_explains_its_fields() -> Result<()> {
     let namespace = Namespace::new().await?;
     // Under another group, so that it is created here and other tests keep theirs.
-    let crd = manifests::crd_yaml::<MyReplicaSet>()?
+    let crd = Manager::new("test")
+        .crd::<MyReplicaSet>()
+        .crd_yaml()?
         .replace("apps.example.com", "copy.example.com")
         .replace("myreplicaset", "copy")
         .replace("mrs", "cp");
@@ -384,7 +383,9 @@ struct ShelfSpec {
 #[tokio::test]
 async fn rules_serve_a_claim_template_and_an_optional_selector() -> Result<()> {
     let namespace = Namespace::new().await?;
-    namespace.apply(manifests::crd_yaml::<Shelf>()?).await?;
+    namespace
+        .apply(Manager::new("test").crd::<Shelf>().crd_yaml()?)
+        .await?;
     let shelf = |label: &str, readers: Value| {
         namespace.dry_run(json!({
             "apiVersion": "validation.example.com/v1",

@@ -22,7 +22,6 @@ rules:
   resources:
   - nodes
   verbs:
-  - get
   - list
 - apiGroups:
   - ""

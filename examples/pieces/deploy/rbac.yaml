@@ -14,6 +14,13 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - ""
+  resources:
   - pods
   verbs:
   - create
@@ -52,41 +59,37 @@ subjects:
   namespace: pieces-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: Role
 metadata:
-  labels:
-    rbac.authorization.k8s.io/aggregate-to-admin: "true"
-    rbac.authorization.k8s.io/aggregate-to-edit: "true"
-    rbac.authorization.k8s.io/aggregate-to-view: "true"
-  name: pieces-aggregate-to-view
+  name: pieces-leader-election
+  namespace: pieces-system
 rules:
 - apiGroups:
-  - apps.example.com
+  - coordination.k8s.io
   resources:
-  - crews
-  - crews/scale
-  - crews/status
-  verbs:
-  - get
-  - list
-  - watch
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  labels:
-    rbac.authorization.k8s.io/aggregate-to-admin: "true"
-    rbac.authorization.k8s.io/aggregate-to-edit: "true"
-  name: pieces-aggregate-to-edit
-rules:
-- apiGroups:
-  - apps.example.com
-  resources:
-  - crews
-  - crews/scale
+  - leases
   verbs:
   - create
-  - delete
-  - deletecollection
-  - patch
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - pieces
+  resources:
+  - leases
+  verbs:
+  - get
   - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pieces-leader-election
+  namespace: pieces-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pieces-leader-election
+subjects:
+- kind: ServiceAccount
+  name: pieces
+  namespace: pieces-system

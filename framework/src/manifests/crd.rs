@@ -5,10 +5,7 @@ use kube::CustomResourceExt;
 use schemars::JsonSchema;
 use serde_json::Value;
 
-use super::{
-    repair::repair_root,
-    yaml::{ManifestError, yaml},
-};
+use super::repair::repair_root;
 
 /// The CustomResourceDefinition of `K`, with these repairs to what kube derives:
 ///
@@ -52,11 +49,6 @@ fn is_workload(crd: &CustomResourceDefinition, named: &Value) -> bool {
     crd.spec.scope == "Namespaced" && (has_pods || subresources.any(|it| it.scale.is_some()))
 }
 
-/// [`crd`] as YAML, for `kubectl apply`.
-pub fn crd_yaml<K: CustomResourceExt + JsonSchema>() -> Result<String, ManifestError> {
-    yaml(&crd::<K>())
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
@@ -70,7 +62,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::manifests::repair::QUANTITY_PATTERN;
+    use crate::manifests::{repair::QUANTITY_PATTERN, yaml::documents};
 
     #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, KubeSchema)]
     #[kube(group = "example.com", version = "v1", kind = "Fleet", namespaced)]
@@ -126,14 +118,14 @@ mod tests {
     #[test]
     fn yaml_holds_the_same_crd() {
         let read: CustomResourceDefinition =
-            serde_saphyr::from_str(&crd_yaml::<Fleet>().unwrap()).unwrap();
+            serde_saphyr::from_str(&documents(&[crd::<Fleet>()]).unwrap()).unwrap();
         assert!(read == crd::<Fleet>());
     }
 
     #[test]
     fn strings_that_yaml_would_read_as_something_else_are_quoted() {
         for text in ["y", "N", "on", "1e3", "0x1F", "010", "1_000", "null", "~"] {
-            let written = yaml(&json!({ text: text })).unwrap();
+            let written = documents(&[json!({ text: text })]).unwrap();
             assert_eq!(written.trim(), format!("{text:?}: {text:?}"));
         }
     }

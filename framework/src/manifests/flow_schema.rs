@@ -3,16 +3,14 @@
 //! API Priority and Fairness gives its `leader-election` level only to the control plane and to
 //! service accounts in `kube-system`. Any other account's renewals wait with its creates.
 
-use serde_json::json;
-
-use super::yaml::{ManifestError, yaml};
+use serde_json::{Value, json};
 
 /// After the control plane's own elections (100), and before the schemas for other work.
 const PRECEDENCE: u32 = 200;
 
 /// Sends the Lease requests of the service account `name` to the `leader-election` level.
-pub(crate) fn lease_flow_schema(name: &str, namespace: &str) -> Result<String, ManifestError> {
-    yaml(&json!({
+pub(super) fn lease_flow_schema(name: &str, namespace: &str) -> Value {
+    json!({
         "apiVersion": "flowcontrol.apiserver.k8s.io/v1",
         "kind": "FlowSchema",
         "metadata": { "name": format!("{name}-leader-election.{namespace}") },
@@ -34,5 +32,5 @@ pub(crate) fn lease_flow_schema(name: &str, namespace: &str) -> Result<String, M
                 }],
             }],
         },
-    }))
+    })
 }

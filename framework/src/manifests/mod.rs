@@ -1,7 +1,11 @@
 //! What a controller needs installed: its CustomResourceDefinition and its permissions.
+//!
+//! [`Manager::crd_yaml`](crate::Manager::crd_yaml) and [`Manager::rbac_yaml`](crate::Manager::rbac_yaml) print them.
+//! A manager is only a declaration until it runs, so it serves a controller with a runtime of its own too.
 
 mod crd;
 mod flow_schema;
+mod permission;
 mod rbac;
 mod repair;
 pub mod rules;
@@ -9,10 +13,8 @@ mod user_roles;
 mod versions;
 mod yaml;
 
-pub use crd::{crd, crd_yaml};
-pub(crate) use flow_schema::lease_flow_schema;
-pub use rbac::{Permission, rbac_yaml};
-pub(crate) use rbac::{Watched, rbac};
-pub use user_roles::user_roles_yaml;
+pub use crd::crd;
+pub use permission::Permission;
+pub(crate) use rbac::Rbac;
 pub(crate) use versions::merged_crds_yaml;
 pub use yaml::ManifestError;

@@ -1,310 +1,110 @@
-//! The permissions that a controller declares, and the RBAC objects that grant exactly those.
+//! The service account of one installation, and the objects that grant it exactly what it needs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::rbac::v1::PolicyRule,
+    api::coordination::v1::Lease,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
-use kube::Resource;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
+    flow_schema::lease_flow_schema,
+    permission::{Permission, rules},
     user_roles::user_roles,
     yaml::{self, ManifestError},
 };
-use crate::api::object::is_namespaced;
 
-/// Verbs that a controller needs on one kind.
-///
-/// ```
-/// use workload_sdk::k8s_openapi::api::core::v1::{ConfigMap, Pod};
-/// use workload_sdk::manifests::Permission;
-///
-/// let evict = Permission::on::<Pod>(&["create"]).subresource("eviction");
-/// let read_settings = Permission::on::<ConfigMap>(&["get"]).named("settings");
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Permission {
-    group: String,
-    plural: String,
-    subresource: Option<String>,
-    name: Option<String>,
-    verbs: BTreeSet<String>,
-    cluster_scoped: bool,
-    /// Where it is needed, if that is not in the watched namespaces.
-    namespace: Option<String>,
+pub(crate) struct Rbac<'a> {
+    /// Names the ServiceAccount, and its Role in each watched namespace.
+    pub account: &'a str,
+    pub install_namespace: &'a str,
+    /// Names the objects that installations for different namespaces must not share, such as a ClusterRoleBinding.
+    pub installation: &'a str,
+    /// Empty for all namespaces.
+    pub watched: &'a [String],
+    pub permissions: &'a [Permission],
+    pub lease_namespace: &'a str,
+    pub lease_name: &'a str,
+    /// The kinds that users of the built-in roles get access to.
+    pub crds: &'a [CustomResourceDefinition],
 }
 
-impl Permission {
-    /// These verbs on every object of kind `K`.
-    pub fn on<K: Resource<DynamicType = ()> + 'static>(verbs: &[&str]) -> Self {
-        Self {
-            cluster_scoped: !is_namespaced::<K>(),
-            ..Self::new(&K::group(&()), &K::plural(&()), verbs)
-        }
-    }
-
-    /// These verbs on a namespaced kind. The core group is `""`.
-    pub(crate) fn new(group: &str, plural: &str, verbs: &[&str]) -> Self {
-        Self {
-            group: group.to_owned(),
-            plural: plural.to_owned(),
-            subresource: None,
-            name: None,
-            verbs: verbs.iter().map(|&verb| verb.to_owned()).collect(),
-            cluster_scoped: false,
-            namespace: None,
-        }
-    }
-
-    /// Applies the verbs to a subresource, such as `status`, in place of the object.
-    #[must_use]
-    pub fn subresource(mut self, subresource: impl Into<String>) -> Self {
-        self.subresource = Some(subresource.into());
-        self
-    }
-
-    /// Limits the verbs to the object with this name. RBAC cannot limit `create` in this way.
-    #[must_use]
-    pub fn named(mut self, name: impl Into<String>) -> Self {
-        self.name = Some(name.into());
-        self
-    }
-
-    /// Limits the verbs to this namespace, whichever the manager watches.
-    pub(crate) fn in_namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.namespace = Some(namespace.into()).filter(|_| !self.cluster_scoped);
-        self
-    }
-
-    fn resource(&self) -> String {
-        match &self.subresource {
-            Some(subresource) => format!("{}/{subresource}", self.plural),
-            None => self.plural.clone(),
-        }
-    }
-}
-
-/// A ServiceAccount `name` in `install_namespace`, with roles and bindings that give it just
-/// `permissions`, in the namespace `watched` or else in all.
-///
-/// This is for a controller with a runtime of its own. On the SDK's, use
-/// [`Manager::rbac_yaml`](crate::Manager::rbac_yaml).
-pub fn rbac_yaml(
-    name: &str,
-    install_namespace: &str,
-    watched: Option<&str>,
-    permissions: &[Permission],
-) -> Result<String, ManifestError> {
-    let watched = watched.map_or(Watched::All, Watched::One);
-    rbac(name, install_namespace, watched, permissions, &[], &[])
-}
-
-/// The namespaces that a manager works in.
-#[derive(Clone, Copy)]
-pub(crate) enum Watched<'a> {
-    All,
-    One(&'a str),
-    List(&'a [String]),
-}
-
-impl<'a> Watched<'a> {
-    /// Empty for all.
-    pub fn names(self) -> Vec<&'a str> {
-        match self {
-            Self::All => Vec::new(),
-            Self::One(name) => vec![name],
-            Self::List(names) => names.iter().map(String::as_str).collect(),
-        }
-    }
-}
-
-/// A ServiceAccount `name` in `install_namespace`, and the roles and bindings that give it
-/// `permissions` in the `watched` namespaces and `in_own_namespace` beside itself.
-/// After them come the roles that give users access to the kinds of `crds`.
-pub(crate) fn rbac(
-    name: &str,
-    install_namespace: &str,
-    watched: Watched<'_>,
-    permissions: &[Permission],
-    in_own_namespace: &[Permission],
-    crds: &[CustomResourceDefinition],
-) -> Result<String, ManifestError> {
-    let names = watched.names();
-    let mut cluster_wide = Vec::new();
-    let mut by_namespace = BTreeMap::<&str, Vec<_>>::new();
-    for permission in permissions {
-        let namespaces = match &permission.namespace {
-            Some(namespace) => &[namespace.as_str()][..],
-            None if names.is_empty() || permission.cluster_scoped => {
+impl Rbac<'_> {
+    pub fn yaml(&self) -> Result<String, ManifestError> {
+        let mut cluster_wide = Vec::new();
+        let mut by_namespace = BTreeMap::<&String, Vec<_>>::new();
+        for permission in self.permissions {
+            if let Some(namespace) = &permission.namespace {
+                by_namespace.entry(namespace).or_default().push(permission);
+            } else if self.watched.is_empty() || permission.cluster_scoped {
                 cluster_wide.push(permission);
-                continue;
+            } else {
+                for namespace in self.watched {
+                    by_namespace.entry(namespace).or_default().push(permission);
+                }
             }
-            None => &names,
-        };
-        for namespace in namespaces {
-            by_namespace.entry(namespace).or_default().push(permission);
         }
-    }
-    // Installations that watch different namespaces must not overwrite each other's bindings.
-    let installation = match watched {
-        Watched::All => name.to_owned(),
-        Watched::One(watched) => format!("{name}-{watched}"),
-        Watched::List(_) => format!("{name}-in-{install_namespace}"),
-    };
-    // Whoever may write only in the watched namespaces must still be able to apply all of this.
-    let for_users = if !names.is_empty() && cluster_wide.is_empty() {
-        Vec::new()
-    } else {
-        user_roles(&installation, crds)
-    };
-    let role_in = |namespace| match names.contains(&namespace) {
-        true => name.to_owned(),
-        false => format!("{installation}-extra"),
-    };
-    let namespaced = by_namespace.into_iter();
-    let namespaced = namespaced.map(|(namespace, all)| (role_in(namespace), Some(namespace), all));
-    let roles = namespaced.chain([
-        (installation.clone(), None, cluster_wide),
-        (
-            format!("{name}-leader-election"),
-            Some(install_namespace),
-            in_own_namespace.iter().collect(),
-        ),
-    ]);
 
-    let mut documents = vec![json!({
-        "apiVersion": "v1",
-        "kind": "ServiceAccount",
-        "metadata": { "name": name, "namespace": install_namespace },
-    })];
-    for (role, namespace, permissions) in roles {
-        let rules = rules(&permissions);
+        let mut objects = vec![json!({
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": { "name": self.account, "namespace": self.install_namespace },
+        })];
+        for (namespace, permissions) in by_namespace {
+            let role = if self.watched.contains(namespace) {
+                self.account.to_owned()
+            } else {
+                format!("{}-extra", self.installation)
+            };
+            objects.extend(self.grant(&role, Some(namespace), &permissions));
+        }
+        objects.extend(self.grant(self.installation, None, &cluster_wide));
+        let lease = [
+            &Permission::on::<Lease>(&["create"]),
+            &Permission::on::<Lease>(&["get", "update"]).named(self.lease_name),
+        ];
+        let role = format!("{}-leader-election", self.account);
+        objects.extend(self.grant(&role, Some(self.lease_namespace), &lease));
+
+        // The rest is cluster-scoped, so someone who may write only in the watched namespaces could not apply it.
+        if self.watched.is_empty() || !cluster_wide.is_empty() {
+            objects.extend(user_roles(self.installation, self.crds));
+        }
+        if self.watched.is_empty() {
+            objects.push(lease_flow_schema(self.account, self.install_namespace));
+        }
+        yaml::documents(&objects)
+    }
+
+    /// A role and its binding to the account, or nothing if there is no verb to grant.
+    fn grant(
+        &self,
+        role: &str,
+        namespace: Option<&str>,
+        permissions: &[&Permission],
+    ) -> Vec<Value> {
+        let rules = rules(permissions);
         if rules.is_empty() {
-            continue;
+            return Vec::new();
         }
         let (kind, metadata) = match namespace {
             Some(namespace) => ("Role", json!({ "name": role, "namespace": namespace })),
             None => ("ClusterRole", json!({ "name": role })),
         };
-        documents.push(json!({
-            "apiVersion": "rbac.authorization.k8s.io/v1",
-            "kind": kind,
-            "metadata": metadata,
-            "rules": rules,
-        }));
-        documents.push(json!({
+        let binding = json!({
             "apiVersion": "rbac.authorization.k8s.io/v1",
             "kind": format!("{kind}Binding"),
             "metadata": metadata,
             "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": role },
-            "subjects": [{ "kind": "ServiceAccount", "name": name, "namespace": install_namespace }],
-        }));
-    }
-    documents.extend(for_users);
-    yaml::documents(&documents)
-}
-
-/// One rule for each resource and object name, in order. A rule needs at least one verb.
-fn rules(permissions: &[&Permission]) -> Vec<PolicyRule> {
-    let mut merged = BTreeMap::<_, BTreeSet<_>>::new();
-    for permission in permissions {
-        for verb in &permission.verbs {
-            let target = (&permission.group, permission.resource(), &permission.name);
-            merged.entry(target).or_default().insert(verb.clone());
-        }
-    }
-    merged
-        .into_iter()
-        .map(|((group, resource, name), verbs)| PolicyRule {
-            api_groups: Some(vec![group.clone()]),
-            resources: Some(vec![resource]),
-            resource_names: name.clone().map(|name| vec![name]),
-            verbs: verbs.into_iter().collect(),
-            ..PolicyRule::default()
-        })
-        .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use k8s_openapi::api::{
-        coordination::v1::Lease,
-        core::v1::{Node, Pod},
-    };
-    use serde_json::Value;
-
-    use super::*;
-
-    fn documents(watched: Option<&str>) -> Vec<Value> {
-        let permissions = [
-            Permission::on::<Pod>(&["patch"]).subresource("status"),
-            Permission::on::<Pod>(&["list", "get"]),
-            Permission::on::<Node>(&["list"]),
-            Permission::new("", "pods", &["get", "delete"]),
-            Permission::new("", "secrets", &[]),
-        ];
-        let lease = [Permission::on::<Lease>(&["update"]).named("pool")];
-        let watched = watched.map_or(Watched::All, Watched::One);
-        let text = rbac("pool", "system", watched, &permissions, &lease, &[]).unwrap();
-        let parse = |document| serde_saphyr::from_str(document).unwrap();
-        text.split("---\n").map(parse).collect()
-    }
-
-    fn identities(documents: &[Value]) -> Vec<String> {
-        let identity = |document: &Value| {
-            let text = |path| document.pointer(path).and_then(Value::as_str);
-            let parts = ["/kind", "/metadata/namespace", "/metadata/name"].map(text);
-            parts.map(|part| part.unwrap_or("-")).join(" ")
-        };
-        documents.iter().map(identity).collect()
-    }
-
-    #[test]
-    fn rules_are_merged_and_sorted() {
-        assert_eq!(
-            documents(None)[1]["rules"],
-            json!([
-                { "apiGroups": [""], "resources": ["nodes"], "verbs": ["list"] },
-                { "apiGroups": [""], "resources": ["pods"], "verbs": ["delete", "get", "list"] },
-                { "apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"] },
-            ])
-        );
-    }
-
-    #[test]
-    fn lease_stays_in_a_role_when_the_rest_is_cluster_wide() {
-        let documents = documents(None);
-        assert_eq!(
-            identities(&documents),
-            [
-                "ServiceAccount system pool",
-                "ClusterRole - pool",
-                "ClusterRoleBinding - pool",
-                "Role system pool-leader-election",
-                "RoleBinding system pool-leader-election",
-            ]
-        );
-        assert_eq!(documents[3]["rules"][0]["resourceNames"], json!(["pool"]));
-    }
-
-    #[test]
-    fn one_namespace_needs_a_cluster_role_only_for_cluster_scoped_kinds() {
-        let documents = documents(Some("team"));
-        assert_eq!(
-            identities(&documents)[1..5],
-            [
-                "Role team pool",
-                "RoleBinding team pool",
-                "ClusterRole - pool-team",
-                "ClusterRoleBinding - pool-team",
-            ]
-        );
-        assert_eq!(documents[2]["subjects"][0]["namespace"], "system");
-        assert_eq!(
-            documents[3]["rules"],
-            json!([{ "apiGroups": [""], "resources": ["nodes"], "verbs": ["list"] }])
-        );
+            "subjects": [{ "kind": "ServiceAccount", "name": self.account, "namespace": self.install_namespace }],
+        });
+        let role = json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": kind,
+            "metadata": metadata,
+            "rules": rules,
+        });
+        vec![role, binding]
     }
 }

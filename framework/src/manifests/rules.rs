@@ -6,7 +6,7 @@
 //! use k8s_openapi::api::core::v1::PodTemplateSpec;
 //! use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 //! use serde::{Deserialize, Serialize};
-//! use workload_sdk::manifests::{self, rules};
+//! use workload_sdk::{Manager, manifests::rules};
 //!
 //! #[derive(kube::CustomResource, Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 //! #[kube(group = "example.com", version = "v1", kind = "Pool", namespaced)]
@@ -17,8 +17,8 @@
 //!     template: PodTemplateSpec,
 //! }
 //!
-//! print!("{}", manifests::crd_yaml::<Pool>()?);
-//! # Ok::<(), manifests::ManifestError>(())
+//! print!("{}", Manager::new("pool").crd::<Pool>().crd_yaml()?);
+//! # Ok::<(), workload_sdk::manifests::ManifestError>(())
 //! ```
 
 use schemars::{Schema, transform::Transform};

@@ -1,24 +1,14 @@
 //! ClusterRoles that add a custom resource to the built-in roles `view`, `edit` and `admin`.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::CustomResourceExt;
 use serde_json::{Map, Value, json};
-
-use super::yaml::{ManifestError, documents};
 
 const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &["create", "delete", "deletecollection", "patch", "update"];
 
 /// The ClusterRoles `NAME-aggregate-to-view` and `NAME-aggregate-to-edit`, which let users of the
-/// built-in roles `view`, `edit` and `admin` do with `K` what they may do with a ReplicaSet.
+/// built-in roles `view`, `edit` and `admin` do with these kinds what they may do with a ReplicaSet.
 /// A cluster-scoped kind gets none.
-///
-/// This is for a controller with a runtime of its own. On the SDK's,
-/// [`Manager::rbac_yaml`](crate::Manager::rbac_yaml) includes them.
-pub fn user_roles_yaml<K: CustomResourceExt>(name: &str) -> Result<String, ManifestError> {
-    documents(&user_roles(name, &[K::crd()]))
-}
-
 pub(super) fn user_roles(name: &str, crds: &[CustomResourceDefinition]) -> Vec<Value> {
     // As for the built-in workloads, no user may write the status.
     let roles = [

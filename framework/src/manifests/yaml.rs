@@ -18,13 +18,10 @@ pub enum ManifestError {
     },
 }
 
-/// Quotes what kubectl's YAML 1.1 would not read as a string, such as `y`, `on` and `1e3`.
-pub(super) fn yaml(manifest: &impl serde::Serialize) -> Result<String, ManifestError> {
-    serde_saphyr::to_string(manifest).map_err(|error| ManifestError::Yaml(error.into()))
-}
-
-/// One YAML document for each manifest.
+/// One YAML document for each manifest. It quotes what kubectl's YAML 1.1 would not read as a string, such as
+/// `y`, `on` and `1e3`.
 pub(super) fn documents(manifests: &[impl serde::Serialize]) -> Result<String, ManifestError> {
-    let documents: Result<Vec<_>, _> = manifests.iter().map(yaml).collect();
-    Ok(documents?.join("---\n"))
+    let documents: Result<Vec<_>, _> = manifests.iter().map(serde_saphyr::to_string).collect();
+    let documents = documents.map_err(|error| ManifestError::Yaml(error.into()))?;
+    Ok(documents.join("---\n"))
 }

@@ -8,14 +8,6 @@ use crate::{BoxError, client::ConnectError, controller::StartError};
 #[error(transparent)]
 pub struct RunError(Box<Failure>);
 
-impl RunError {
-    /// Whether this process was the leader and could not stay so. It has stopped writing, and
-    /// should exit and start again as a standby.
-    pub fn is_lease_lost(&self) -> bool {
-        matches!(*self.0, Failure::Lease(LeaseError::Lost { .. }))
-    }
-}
-
 impl From<Failure> for RunError {
     fn from(failure: Failure) -> Self {
         Self(Box::new(failure))

@@ -4,7 +4,11 @@
 //! all that the last one wrote. Stop: reconciles, events, the fence, and the Lease once no write
 //! can commit. Every task is owned by a guard here, so dropping the future aborts them all.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -87,11 +91,9 @@ async fn run(
 ) -> Result<(), Failure> {
     let mut shutdown = pin!(shutdown);
     options.check(&manager.name).map_err(Failure::Option)?;
-    let has_cluster_scoped_owner = manager
-        .controllers
-        .iter()
-        .any(|it| it.has_cluster_scoped_owner());
-    if has_cluster_scoped_owner && options.namespace.is_some() && options.owner_selector.is_none() {
+    let scope = &options.scope;
+    if manager.has_cluster_scoped_owner() && scope.home.is_some() && scope.owner_selector.is_none()
+    {
         let message = "with --namespace, each installation has a Lease of its own, but all would reconcile the same \
                        cluster-scoped owners; use --watch-namespaces, or add --owner-selector";
         return Err(Failure::Option(message.into()));
@@ -131,20 +133,15 @@ async fn run(
         client: clients.work.clone(),
         metrics: metrics.clone(),
         events: events.clone(),
-        namespaces: options
-            .watched()
-            .names()
-            .into_iter()
-            .map(Into::into)
-            .collect(),
-        owner_selector: options.owner_selector.clone(),
+        namespaces: scope.watched().to_vec(),
+        owner_selector: scope.owner_selector.clone(),
         workers: options.workers,
         reconcile_timeout: options.reconcile_timeout,
         clock: manager.clock,
         won_election: won_election.clone(),
     };
     let readiness = servers.ready.clone();
-    let ready = move |ready| readiness.set(ready);
+    let ready = move |ready| readiness.store(ready, Relaxed);
     let controllers = controller::run(manager.controllers, env, ready, stop.clone());
     let mut work = Tasks::new();
     work.spawn(async { Ok(controllers.await?) });
@@ -182,9 +179,10 @@ async fn run(
 
     tracing::info!("shutting down");
     let deadline = Instant::now() + options.shutdown_timeout;
-    let handover = match options.leader_elect {
-        true => (options.write_timeout() + TIME_FOR_RELEASE).min(options.shutdown_timeout / 2),
-        false => Duration::ZERO,
+    let handover = if options.leader_elect {
+        (options.write_timeout() + TIME_FOR_RELEASE).min(options.shutdown_timeout / 2)
+    } else {
+        Duration::ZERO
     };
     let events_by = deadline - handover;
     let work_by = events_by - TIME_FOR_EVENTS.min(options.shutdown_timeout / 4);

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
 use k8s_openapi::{
-    api::{coordination::v1::Lease, core::v1::Event},
+    api::core::v1::Event,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     jiff::Timestamp,
 };
@@ -22,7 +22,7 @@ use crate::{
     client::ExtraLayer,
     clock::Clock,
     controller::{Controller, Runnable},
-    manifests::{self, ManifestError, Permission, Watched},
+    manifests::{self, ManifestError, Permission, Rbac},
 };
 
 pub(super) type LeaderTask =
@@ -158,12 +158,10 @@ impl Manager {
         manifests::merged_crds_yaml(&self.crds())
     }
 
-    /// The name of the ServiceAccount and of the roles.
-    pub(super) fn account_name(&self, options: &Options) -> String {
-        match options.owner_selector {
-            Some(_) => options.lease_name_for(&self.name),
-            None => self.name.clone(),
-        }
+    pub(super) fn has_cluster_scoped_owner(&self) -> bool {
+        self.controllers
+            .iter()
+            .any(|it| it.has_cluster_scoped_owner())
     }
 
     pub(super) fn crds(&self) -> Vec<CustomResourceDefinition> {
@@ -173,7 +171,7 @@ impl Manager {
     /// A ServiceAccount in `install_namespace`, with the roles and bindings that it needs to run
     /// with these [namespaces](Options::namespaces) and this [Lease name](Options::lease_name).
     ///
-    /// The Lease is granted in its [default namespace](Options::lease_namespace), whether or not
+    /// The Lease is granted in [its namespace](Options::lease_namespace), whether or not
     /// `options` turns the election on. If all namespaces are watched, a FlowSchema follows, which
     /// gives requests for the Lease the priority that the control plane's own elections have.
     ///
@@ -184,43 +182,26 @@ impl Manager {
         install_namespace: &str,
         options: &Options,
     ) -> Result<String, ManifestError> {
+        let scope = &options.scope;
         let mut permissions = self.permissions.clone();
-        permissions.extend(self.controllers.iter().flat_map(|c| c.permissions()));
-        permissions.push(Permission::on::<Event>(&["create", "patch"]));
-        let watched = options.watched();
-        let is_everywhere = matches!(watched, Watched::All);
+        permissions.extend(self.controllers.iter().flat_map(|it| it.permissions()));
+        let events = Permission::on::<Event>(&["create", "patch"]);
         // The events of an object that has no namespace go there.
-        if !is_everywhere
-            && self
-                .controllers
-                .iter()
-                .any(|it| it.has_cluster_scoped_owner())
-        {
-            permissions.push(Permission::on::<Event>(&["create", "patch"]).in_namespace("default"));
+        if !scope.watched().is_empty() && self.has_cluster_scoped_owner() {
+            permissions.push(events.clone().in_namespace("default"));
         }
-        let lease_name = &options.lease_name_for(&self.name);
-        let name = &self.account_name(options);
-        let mut lease = vec![
-            Permission::on::<Lease>(&["create"]),
-            Permission::on::<Lease>(&["get", "update"]).named(lease_name),
-        ];
-        if matches!(watched, Watched::One(_)) {
-            permissions.append(&mut lease);
-        }
-        let mut yaml = manifests::rbac(
-            name,
+        permissions.push(events);
+        let rbac = Rbac {
+            account: &scope.account_name(&self.name),
             install_namespace,
-            watched,
-            &permissions,
-            &lease,
-            &self.crds(),
-        )?;
-        // A FlowSchema is cluster-scoped, so the tenant of one namespace could not apply it.
-        if is_everywhere {
-            yaml += "---\n";
-            yaml += &manifests::lease_flow_schema(name, install_namespace)?;
-        }
-        Ok(yaml)
+            installation: &scope.installation_name(&self.name, install_namespace),
+            watched: scope.watched(),
+            permissions: &permissions,
+            lease_namespace: scope.lease_namespace(install_namespace),
+            lease_name: &scope.lease_name(&self.name),
+            crds: &self.crds(),
+        };
+        rbac.yaml()
     }
 }
 
@@ -234,7 +215,9 @@ impl fmt::Debug for Manager {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
     use kube::Config;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -243,6 +226,52 @@ mod tests {
         let mut config = Config::new("https://127.0.0.1:1".parse().unwrap());
         config.root_cert = Some(Vec::new());
         config
+    }
+
+    fn rbac_objects(options: Options) -> Vec<Value> {
+        let manager = Manager::new("pool").permit(Permission::on::<Node>(&["list"]));
+        serde_saphyr::from_multiple(&manager.rbac_yaml("system", &options).unwrap()).unwrap()
+    }
+
+    /// Each role as `namespace/name`, which its binding must have too.
+    fn roles(options: Options) -> String {
+        let objects = rbac_objects(options);
+        let mut roles = Vec::new();
+        for [role, binding] in objects.array_windows() {
+            if binding["roleRef"].is_object() {
+                assert_eq!(role["metadata"], binding["metadata"]);
+                assert_eq!(binding["subjects"][0]["namespace"], "system");
+                let text = |field| role["metadata"][field].as_str().unwrap_or_default();
+                roles.push(format!("{}/{}", text("namespace"), text("name")));
+            }
+        }
+        roles.join(" ")
+    }
+
+    #[test]
+    fn each_scope_keeps_the_names_of_its_roles_and_the_place_of_its_lease() {
+        let all = Options::default;
+        assert_eq!(roles(all()), "/pool system/pool-leader-election");
+        assert_eq!(
+            roles(all().namespace("team")),
+            "team/pool /pool-team team/pool-leader-election"
+        );
+        assert_eq!(
+            roles(all().namespace("other").namespaces(["team"])),
+            "team/pool /pool-in-system system/pool-leader-election"
+        );
+        assert_eq!(
+            roles(all().namespaces(["b", "a"]).lease_namespace("a")),
+            "a/pool b/pool /pool-in-system a/pool-leader-election"
+        );
+    }
+
+    #[test]
+    fn confined_account_gets_only_cluster_scoped_kinds_everywhere_and_only_its_own_lease() {
+        let objects = rbac_objects(Options::default().namespace("team"));
+        let nodes = json!([{ "apiGroups": [""], "resources": ["nodes"], "verbs": ["list"] }]);
+        assert_eq!(objects[3]["rules"], nodes);
+        assert_eq!(objects[5]["rules"][1]["resourceNames"], json!(["pool"]));
     }
 
     #[test]

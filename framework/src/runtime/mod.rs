@@ -8,7 +8,7 @@ mod lifecycle;
 mod manager;
 mod options;
 mod probes;
-mod readiness;
+mod scope;
 
 #[cfg(feature = "cli")]
 pub use cli::Cli;

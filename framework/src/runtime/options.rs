@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use crate::{Selector, api::object::check_name, manifests::Watched, ownership::short_hash};
+use super::scope::Scope;
+use crate::{Selector, api::object::check_name};
 
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 /// The API server gives up on a write after this long, whatever `timeout` it carries.
@@ -19,9 +20,7 @@ const LONGEST_WRITE: Duration = Duration::from_secs(34);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
-    pub(super) namespace: Option<String>,
-    namespaces: Option<Vec<String>>,
-    pub(super) owner_selector: Option<Selector>,
+    pub(super) scope: Scope,
     pub(super) workers: usize,
     pub(super) qps: f64,
     pub(super) burst: u32,
@@ -32,8 +31,6 @@ pub struct Options {
     pub(super) probe_address: String,
     pub(super) per_object_metrics: bool,
     pub(super) leader_elect: bool,
-    pub(super) lease_namespace: Option<String>,
-    pub(super) lease_name: Option<String>,
     pub(super) lease_duration: Duration,
     pub(super) renew_deadline: Duration,
     pub(super) retry_period: Duration,
@@ -42,9 +39,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            namespace: None,
-            namespaces: None,
-            owner_selector: None,
+            scope: Scope::default(),
             workers: 8,
             qps: 100.0,
             burst: 200,
@@ -55,8 +50,6 @@ impl Default for Options {
             probe_address: "0".into(),
             per_object_metrics: false,
             leader_elect: false,
-            lease_namespace: None,
-            lease_name: None,
             lease_duration: Duration::from_secs(15),
             renew_deadline: Duration::from_secs(10),
             retry_period: Duration::from_secs(2),
@@ -65,10 +58,11 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Watches only this namespace, so that a Role is enough. By default, or if empty, all.
+    /// Watches only this namespace, so that a Role is enough, and keeps the Lease there. By default, or if
+    /// empty, all are watched.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.namespace = non_empty(namespace);
-        self.namespaces = None;
+        self.scope.home = non_empty(namespace);
+        self.scope.namespaces = self.scope.home.clone().map(|home| vec![home]);
         self
     }
 
@@ -77,9 +71,9 @@ impl Options {
     /// It replaces [`namespace`](Self::namespace), and so has the Lease in the process's own namespace. When you
     /// change over, keep the Lease where it was with [`lease_namespace`](Self::lease_namespace).
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.namespace = None;
         let names: BTreeSet<_> = namespaces.into_iter().filter_map(non_empty).collect();
-        self.namespaces = Some(Vec::from_iter(names));
+        self.scope.home = None;
+        self.scope.namespaces = Some(Vec::from_iter(names));
         self
     }
 
@@ -88,7 +82,7 @@ impl Options {
     /// The [Lease's name](Self::lease_name) then defaults to one that follows from the selector. No owner
     /// may match the selectors of two deployments.
     pub fn owner_selector(mut self, selector: Selector) -> Self {
-        self.owner_selector = Some(selector).filter(|it| !it.is_everything());
+        self.scope.owner_selector = Some(selector).filter(|it| !it.is_everything());
         self
     }
 
@@ -156,16 +150,16 @@ impl Options {
         self
     }
 
-    /// Where the Lease is. By default in the watched namespace if there is one, else in the
+    /// Where the Lease is. By default in the one given to [`namespace`](Self::namespace), else in the
     /// Pod's own or the kubeconfig context's.
     pub fn lease_namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.lease_namespace = non_empty(namespace);
+        self.scope.lease_namespace = non_empty(namespace);
         self
     }
 
     /// The Lease's name. By default the manager's, with a hash of any [owner selector](Self::owner_selector).
     pub fn lease_name(mut self, name: impl Into<String>) -> Self {
-        self.lease_name = non_empty(name);
+        self.scope.lease_name = non_empty(name);
         self
     }
 
@@ -194,22 +188,6 @@ impl Options {
         self
     }
 
-    pub(super) fn watched(&self) -> Watched<'_> {
-        match (&self.namespace, &self.namespaces) {
-            (Some(one), _) => Watched::One(one),
-            (None, None) => Watched::All,
-            (None, Some(list)) => Watched::List(list),
-        }
-    }
-
-    pub(super) fn lease_name_for(&self, manager: &str) -> String {
-        match (&self.lease_name, &self.owner_selector) {
-            (Some(name), _) => name.clone(),
-            (None, Some(selector)) => format!("{manager}-{}", short_hash(&selector.to_string())),
-            (None, None) => manager.to_owned(),
-        }
-    }
-
     /// The `timeout` that a write usually carries to the server.
     pub(super) fn write_timeout(&self) -> Duration {
         if !self.leader_elect {
@@ -227,27 +205,14 @@ impl Options {
 
     pub(super) fn check(&self, manager: &str) -> Result<(), String> {
         check_name("manager name", manager, true)?;
-        for (what, name, dots) in [
-            ("namespace", &self.namespace, false),
-            ("lease namespace", &self.lease_namespace, false),
-            ("lease name", &self.lease_name, true),
-        ] {
-            name.iter().try_for_each(|n| check_name(what, n, dots))?;
-        }
-        if self.namespaces.as_ref().is_some_and(Vec::is_empty) {
-            return Err(
-                "the list of namespaces to watch is empty; to watch all, give no list".into(),
-            );
-        }
-        (self.namespaces.iter().flatten())
-            .try_for_each(|name| check_name("namespace", name, false))?;
+        self.scope.check()?;
         if self.workers == 0 {
             return Err("the number of workers must be at least 1".into());
         }
         if self.qps.is_nan() || (self.qps > 0.0 && self.burst == 0) {
             return Err(
                 "the API rate limit needs a number for QPS and a burst of at least 1; \
-                        a QPS of 0 lifts it"
+                 a QPS of 0 lifts it"
                     .into(),
             );
         }

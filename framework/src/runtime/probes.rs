@@ -5,6 +5,10 @@ use std::{
     convert::Infallible,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -18,7 +22,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Options, error::Failure, readiness::Readiness};
+use super::{Options, error::Failure};
 use crate::telemetry::Metrics;
 
 const CONNECTIONS: usize = 128;
@@ -57,7 +61,8 @@ impl Addresses {
 /// Serves until dropped.
 pub(super) struct Servers {
     pub bound: Bound,
-    pub ready: Readiness,
+    /// What `/readyz` answers.
+    pub ready: Arc<AtomicBool>,
     _tasks: [Option<AbortOnDropHandle<()>>; 2],
 }
 
@@ -65,7 +70,7 @@ type Answer = (StatusCode, String);
 
 impl Servers {
     pub async fn start(options: &Options, metrics: Metrics) -> Result<Self, Failure> {
-        let ready = Readiness::default();
+        let ready = Arc::new(AtomicBool::new(false));
         let flag = ready.clone();
         let scrape = move |path: &str| {
             (path == "/metrics").then(|| match metrics.scrape() {
@@ -73,7 +78,7 @@ impl Servers {
                 Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
             })
         };
-        let probe = move |path: &str| match (path, flag.get()) {
+        let probe = move |path: &str| match (path, flag.load(Relaxed)) {
             ("/healthz", _) | ("/readyz", true) => Some((StatusCode::OK, "ok".into())),
             ("/readyz", false) => Some((StatusCode::SERVICE_UNAVAILABLE, "starting".into())),
             _ => None,
@@ -201,7 +206,7 @@ mod tests {
         }
         assert_eq!(status(&servers, "/healthz").await, "200");
         assert_eq!(status(&servers, "/readyz").await, "503");
-        servers.ready.set(true);
+        servers.ready.store(true, Relaxed);
         assert_eq!(status(&servers, "/readyz?verbose").await, "200");
         assert_eq!(status(&servers, "/metrics").await, "404");
     }

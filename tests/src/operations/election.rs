@@ -6,6 +6,7 @@
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::Api;
+use workload_sdk::Manager;
 use workload_sdk_testkit::{
     Signal, eventually,
     proxy::{Proxy, Request, Rule, Verb},
@@ -228,5 +229,36 @@ async fn lease_is_renewed_and_restored_while_creates_wait_for_the_rate_limit() -
     eventually("the Lease is back", || lease(&scene))
         .satisfies(|lease| lease.holder_identity == holder)
         .await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn lease_in_a_terminating_namespace_is_not_blamed_on_the_roles() -> Result<()> {
+    let scene = Scene::new("terminating").await?;
+    scene.kubectl("create configmap stays").await?;
+    let finalizer = r#"{"metadata":{"finalizers":["example.com/stay"]}}"#;
+    scene
+        .kubectl(&format!("patch configmap stays -p {finalizer}"))
+        .await?;
+    scene
+        .kubectl(&format!(
+            "delete namespace {} --wait=false",
+            scene.namespace
+        ))
+        .await?;
+    let create = || async {
+        anyhow::Ok(
+            scene
+                .kubectl("create configmap probe --dry-run=server")
+                .await
+                .is_err(),
+        )
+    };
+    eventually("creates are refused", create).is(true).await?;
+
+    let options = scene.options().leader_elect(true);
+    let run = Manager::new("late").run(scene.proxy.config(), options, std::future::pending());
+    let error = run.await.unwrap_err().to_string();
+    assert!(error.contains("Choose an existing namespace"), "{error}");
     Ok(())
 }

@@ -20,7 +20,7 @@ pub(super) enum Command {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Scope {
+pub(super) struct ScopeFlags {
     /// Watch only this namespace [default: all]
     #[arg(long, short)]
     namespace: Vec<String>,
@@ -41,7 +41,7 @@ pub(super) struct Rbac {
     #[arg(long, value_name = "NAMESPACE")]
     pub install_namespace: Option<String>,
     #[command(flatten)]
-    pub scope: Scope,
+    pub scope: ScopeFlags,
 }
 
 #[derive(Debug, Args)]
@@ -53,7 +53,7 @@ pub(super) struct Manifests {
     #[arg(long, value_name = "NAMESPACE")]
     pub install_namespace: Option<String>,
     #[command(flatten)]
-    pub scope: Scope,
+    pub scope: ScopeFlags,
     /// Add a ServiceMonitor, alerts and a Grafana dashboard, which need the Prometheus Operator
     #[arg(long)]
     pub monitoring: bool,
@@ -109,7 +109,7 @@ pub(super) struct Run {
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = duration)]
     shutdown_timeout: Duration,
     #[command(flatten)]
-    pub scope: Scope,
+    pub scope: ScopeFlags,
     /// Work only while holding a Lease, so that several replicas can run
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value_t, default_missing_value = "true")]
     leader_elect: bool,
@@ -127,7 +127,7 @@ pub(super) struct Run {
     leader_elect_retry_period: Duration,
 }
 
-impl Scope {
+impl ScopeFlags {
     /// The last `--namespace` wins, which is rarely what someone who gives several expects.
     pub fn repeated_namespace(&self) -> Option<&'static str> {
         let advice =

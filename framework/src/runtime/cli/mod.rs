@@ -80,7 +80,7 @@ impl Cli {
 
 fn rbac(manager: &Manager, flags: flags::Rbac) -> Result<String, BoxError> {
     let options = flags.scope.checked_options(&manager.name)?;
-    let install = flags.install_namespace.or(options.namespace.clone());
+    let install = flags.install_namespace.or(options.scope.home.clone());
     let install = install.as_deref().unwrap_or("default");
     check_name("install namespace", install, false)?;
     Ok(manager.rbac_yaml(install, &options)?)

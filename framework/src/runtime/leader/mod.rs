@@ -7,14 +7,20 @@
 
 mod record;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client, api::PostParams};
 use prometheus::{IntCounter, IntGauge};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Options, readiness::Readiness};
+use super::Options;
 use crate::{client::Fence, telemetry::Metrics};
 use record::{Observer, held, holder, released};
 
@@ -62,10 +68,8 @@ impl Elector {
         fence: Arc<Fence>,
         metrics: &Metrics,
     ) -> Self {
-        let name = &*options.lease_name_for(manager);
-        let namespace = (options.lease_namespace.as_deref())
-            .or(options.namespace.as_deref())
-            .unwrap_or(client.default_namespace());
+        let name = &*options.scope.lease_name(manager);
+        let namespace = options.scope.lease_namespace(client.default_namespace());
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| manager.into());
         Self {
             api: Api::namespaced(client.clone(), namespace),
@@ -86,7 +90,7 @@ impl Elector {
 
     /// Stands by until the Lease is ours. Fails only on what looks like a mistake in the set-up:
     /// once the Lease has been read, an outage is ridden out.
-    pub async fn acquire(&mut self, ready: &Readiness) -> Result<(), LeaseError> {
+    pub async fn acquire(&mut self, ready: &AtomicBool) -> Result<(), LeaseError> {
         tracing::info!(lease = self.key, identity = self.identity, "standing by");
         let mut observer = Observer::new(self.retry_period * 3 / 2);
         let (mut reached, mut failing) = (false, false);
@@ -116,7 +120,7 @@ impl Elector {
                     } else {
                         // Else a rolling update would wait for ever on the new replica.
                         if lease.is_some() {
-                            ready.set(true);
+                            ready.store(true, Relaxed);
                         }
                         pause = pause.min(wait);
                         None
@@ -133,7 +137,7 @@ impl Elector {
             failing = failure.is_some();
             sleep(pause).await;
         }
-        ready.set(false);
+        ready.store(false, Relaxed);
         self.leading.set(1);
         tracing::info!(lease = self.key, "became the leader");
         Ok(())
@@ -240,7 +244,7 @@ impl Elector {
     fn explain(&self, verb: &'static str, error: &kube::Error) -> LeaseError {
         let (lease, cause) = (self.key.clone(), brief(error));
         let fix = match code(error) {
-            Some(403) if !cause.contains("being terminated") => {
+            Some(403) if !is_namespace_terminating(error) => {
                 return LeaseError::Denied { verb, lease };
             }
             Some(401) => "Check the kubeconfig's credentials",
@@ -262,6 +266,14 @@ fn code(error: &kube::Error) -> Option<u16> {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
     }
+}
+
+fn is_namespace_terminating(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else {
+        return false;
+    };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.any(|cause| cause.reason == "NamespaceTerminating")
 }
 
 fn brief(error: &kube::Error) -> String {

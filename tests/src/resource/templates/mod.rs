@@ -10,7 +10,7 @@ use kube::{CustomResource, KubeSchema};
 use myreplicaset::MyReplicaSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use workload_sdk::manifests;
+use workload_sdk::Manager;
 
 use super::{apply, as_replicaset, kubectl};
 use crate::support::{self, Scene, set};
@@ -207,7 +207,7 @@ fn forbid_empty_annotations(template: &mut schemars::Schema) {
 #[tokio::test]
 async fn crd_with_the_authors_own_list_keys_and_bounds_installs() -> Result<()> {
     let scene = Scene::new("strict").await?;
-    apply(&scene, manifests::crd_yaml::<Strict>()?).await?;
+    apply(&scene, Manager::new("strict").crd::<Strict>().crd_yaml()?).await?;
     let stored = kubectl(&scene, "get crd stricts.templates.example.com -o json").await?;
     let stored: Value = serde_json::from_str(&stored)?;
     let root = &stored["spec"]["versions"][0]["schema"]["openAPIV3Schema"];

@@ -37,19 +37,16 @@ pub(super) fn generate(manager: &Manager, flags: &Manifests) -> Result<String, B
         let why = "must be a name without spaces, such as registry.example.com/pool:1.0";
         return Err(format!("the image {:?} {why}", flags.image).into());
     }
-    let namespace = match (
-        &flags.helm,
-        flags
+    let namespace = if flags.helm.is_some() {
+        RELEASE_NAMESPACE.to_owned()
+    } else {
+        let given = flags
             .install_namespace
-            .as_ref()
-            .or(options.namespace.as_ref()),
-    ) {
-        (Some(_), _) => RELEASE_NAMESPACE.to_owned(),
-        (None, given) => {
-            let namespace = given.cloned().unwrap_or_else(|| own_namespace(manager));
-            check_name("install namespace", &namespace, false)?;
-            namespace
-        }
+            .clone()
+            .or(options.scope.home.clone());
+        let namespace = given.unwrap_or_else(|| own_namespace(manager));
+        check_name("install namespace", &namespace, false)?;
+        namespace
     };
     let installation = Installation {
         parts: Parts::new(manager, &options, &namespace)?,

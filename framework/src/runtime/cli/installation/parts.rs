@@ -74,7 +74,7 @@ impl<'a> Parts<'a> {
         options: &'a Options,
         namespace: &str,
     ) -> Result<Self, BoxError> {
-        let name = manager.account_name(options).replace('.', "-");
+        let name = options.scope.account_name(&manager.name).replace('.', "-");
         let names = [&name, &manager.name];
         if let Some(name) = names
             .into_iter()
@@ -114,14 +114,17 @@ impl<'a> Parts<'a> {
         let names = [
             ("NAME", self.name.clone()),
             ("NAMESPACE", self.namespace.clone()),
-            ("ACCOUNT", self.manager.account_name(self.options)),
+            (
+                "ACCOUNT",
+                self.options.scope.account_name(&self.manager.name),
+            ),
         ];
         fill(template, &[&names, more].concat())
     }
 
     /// `None` for a namespace that others may use, since removing the installation would remove it too.
     pub fn namespace(&self) -> Option<String> {
-        let is_watched = self.options.watched().names().contains(&&*self.namespace);
+        let is_watched = self.options.scope.watched().contains(&self.namespace);
         let is_own = self.namespace == own_namespace(self.manager) && !is_watched;
         is_own.then(|| self.fill(include_str!("templates/namespace.yaml"), &[]))
     }
