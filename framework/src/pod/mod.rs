@@ -4,15 +4,14 @@
 mod budget;
 mod children;
 mod counts;
-mod decode;
 mod facts;
 mod placement;
-mod protobuf;
 pub(crate) mod rules;
 #[cfg(test)]
 mod tests;
 mod view;
 mod whole;
+mod wire;
 
 pub use budget::disruption_budget;
 pub use children::{eviction_permission, from_template};

@@ -86,12 +86,14 @@ impl Placement {
         });
         let tolerations = pod.tolerations.clone().unwrap_or_default();
         tolerations.iter().try_for_each(check_toleration)?;
-        let required = (pod.affinity.as_ref())
-            .and_then(|it| it.node_affinity.as_ref())
-            .and_then(|it| {
-                it.required_during_scheduling_ignored_during_execution
-                    .as_ref()
-            });
+        let node_affinity = pod
+            .affinity
+            .as_ref()
+            .and_then(|it| it.node_affinity.as_ref());
+        let required = node_affinity.and_then(|it| {
+            it.required_during_scheduling_ignored_during_execution
+                .as_ref()
+        });
         let terms = required.map(|it| match &it.node_selector_terms[..] {
             [] => Err(invalid("node affinity", "it needs at least one term")),
             terms => terms.iter().map(Term::new).collect(),
@@ -108,12 +110,16 @@ impl Placement {
     pub fn fit(&self, node: &Child<NodeView>) -> Fit {
         let has_untolerated = |effect: &str| {
             let taints = node.spec.iter().flat_map(|it| it.taints.iter().flatten());
-            (taints.filter(|it| it.effect == effect))
+            taints
+                .filter(|it| it.effect == effect)
                 .any(|taint| !self.tolerations.iter().any(|it| tolerates(it, taint)))
         };
         let is_selected = self.node_name.as_ref().is_none_or(|it| it == node.name())
             && self.selector.matches(node.labels())
-            && (self.terms.as_ref()).is_none_or(|terms| terms.iter().any(|it| it.matches(node)));
+            && self
+                .terms
+                .as_ref()
+                .is_none_or(|terms| terms.iter().any(|it| it.matches(node)));
         if !is_selected || has_untolerated("NoExecute") {
             Fit::Excluded
         } else if has_untolerated("NoSchedule") {

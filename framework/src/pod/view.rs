@@ -2,28 +2,37 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use serde::Deserialize;
 
-use super::{Phase, PodFacts};
+use super::{
+    facts::{Phase, PodFacts, parse_deletion_cost},
+    wire,
+};
+use crate::{
+    State, View,
+    api::object::{FromProtobuf, protobuf::text},
+};
 
 /// What counting and ranking read of a Pod, in under 100 bytes plus the node's name.
 ///
 /// Name, labels and owners are on the [`Child`](crate::Child) that holds the view. A change to any
-/// other field of the Pod wakes no reconciler. To read more, use [`Pod`](k8s_openapi::api::core::v1::Pod) as the view, or implement
-/// [`View`](crate::View) and [`PodFacts`] for a type of your own.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// other field of the Pod wakes no reconciler. To read more, use [`Pod`] as the view, or implement
+/// [`View`] and [`PodFacts`] for a type of your own.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "wire::Pod")]
 pub struct PodView {
     /// The node that it is bound to, or else the one that it is pinned to.
-    pub(super) target_node: Option<Box<str>>,
-    pub(super) is_bound: bool,
-    pub(super) phase: Phase,
-    pub(super) ready: bool,
+    target_node: Option<Box<str>>,
+    is_bound: bool,
+    phase: Phase,
+    ready: bool,
     /// When the `Ready` condition last changed, whether to true or from it.
-    pub(super) ready_changed: Option<Timestamp>,
-    pub(super) restarts: i32,
-    pub(super) sidecar_restarts: i32,
-    pub(super) deletion_cost: i32,
-    pub(super) ip: Option<IpAddr>,
+    ready_changed: Option<Timestamp>,
+    restarts: i32,
+    sidecar_restarts: i32,
+    deletion_cost: i32,
+    ip: Option<IpAddr>,
 }
 
 impl PodView {
@@ -71,6 +80,69 @@ impl PodView {
     /// `status.podIP`.
     pub fn ip(&self) -> Option<IpAddr> {
         self.ip
+    }
+}
+
+impl From<wire::Pod> for PodView {
+    fn from(pod: wire::Pod) -> Self {
+        let deletion_cost = pod.deletion_cost().map(|it| parse_deletion_cost(&text(it)));
+        let spec = pod.spec.unwrap_or_default();
+        let status = pod.status.unwrap_or_default();
+        let bound_to = Some(&spec.node_name).filter(|name| !name.is_empty());
+        let ready = status.conditions.iter().find(|it| it.kind == "Ready");
+        let init_statuses = status.init_container_statuses.iter();
+        Self {
+            is_bound: bound_to.is_some(),
+            target_node: bound_to
+                .or_else(|| spec.pinned_to())
+                .map(|it| text(it).into()),
+            phase: Phase::from_name(&text(&status.phase)),
+            ready: ready.is_some_and(|it| it.status == "True"),
+            ready_changed: ready.and_then(wire::Condition::changed),
+            restarts: most_restarts(status.container_statuses.iter()),
+            sidecar_restarts: most_restarts(init_statuses.filter(|it| spec.has_sidecar(&it.name))),
+            deletion_cost: deletion_cost.unwrap_or(0),
+            ip: text(&status.pod_ip).parse().ok(),
+        }
+    }
+}
+
+fn most_restarts<'a>(statuses: impl Iterator<Item = &'a wire::ContainerStatus>) -> i32 {
+    statuses.filter_map(|it| it.restart_count).fold(0, i32::max)
+}
+
+impl View for PodView {
+    type Resource = Pod;
+
+    const FROM_PROTOBUF: FromProtobuf<Self> =
+        Some(|message| message.decode::<wire::Pod>().map(Self::from));
+
+    fn counts_as_ready(&self) -> bool {
+        self.is_ready()
+    }
+
+    fn counts_as_ready_since(&self) -> Option<Timestamp> {
+        self.ready_since()
+    }
+
+    fn counts_as_unready_since(&self) -> Option<Timestamp> {
+        self.ready_changed.filter(|_| !self.ready)
+    }
+
+    fn same_as(&self, earlier: &Self) -> bool {
+        if self.ready || self.ready_changed.is_none() || earlier.ready_changed.is_some() {
+            return self == earlier;
+        }
+        // A starting Pod that gets its `Ready` condition, as false, is no news to any reconciler.
+        let at_the_earlier_time = Self {
+            ready_changed: earlier.ready_changed,
+            ..self.clone()
+        };
+        at_the_earlier_time == *earlier
+    }
+
+    fn state(&self) -> State {
+        self.phase.state()
     }
 }
 

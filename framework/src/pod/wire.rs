@@ -1,0 +1,210 @@
+//! The fields of a Pod that [`PodView`](super::PodView) reads, declared once for both protobuf and JSON.
+//!
+//! Text is bytes, which protobuf's decoder does not copy. In JSON, any field may be absent or null.
+
+use bytes::Bytes;
+use k8s_openapi::jiff::Timestamp;
+use prost::Message;
+use serde::{Deserialize, Deserializer};
+
+use super::facts::DELETION_COST;
+use crate::api::object::protobuf::MapEntry;
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+pub(super) struct Pod {
+    #[prost(message, optional, tag = "1")]
+    metadata: Option<Metadata>,
+    #[prost(message, optional, tag = "2")]
+    pub spec: Option<Spec>,
+    #[prost(message, optional, tag = "3")]
+    pub status: Option<Status>,
+}
+
+impl Pod {
+    pub fn deletion_cost(&self) -> Option<&Bytes> {
+        let mut annotations = self.metadata.as_ref()?.annotations.iter();
+        Some(&annotations.find(|it| it.key == DELETION_COST)?.value)
+    }
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    #[prost(message, repeated, tag = "12")]
+    #[serde(deserialize_with = "only_deletion_cost")]
+    annotations: Vec<MapEntry>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    #[prost(bytes = "bytes", tag = "10")]
+    #[serde(deserialize_with = "text")]
+    pub node_name: Bytes,
+    #[prost(message, optional, tag = "18")]
+    affinity: Option<Affinity>,
+    #[prost(message, repeated, tag = "20")]
+    #[serde(deserialize_with = "list")]
+    init_containers: Vec<Container>,
+}
+
+impl Spec {
+    /// The API server allows no field here but the node's name, and only one value for it.
+    pub fn pinned_to(&self) -> Option<&Bytes> {
+        let node_affinity = self.affinity.as_ref()?.node_affinity.as_ref()?;
+        let terms = &node_affinity.required.as_ref()?.node_selector_terms;
+        let mut fields = terms.iter().flat_map(|term| &term.match_fields);
+        fields.find(|it| it.operator == "In")?.values.last()
+    }
+
+    pub fn has_sidecar(&self, name: &Bytes) -> bool {
+        let mut containers = self.init_containers.iter();
+        containers.any(|it| it.name == name && it.restart_policy == "Always")
+    }
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    #[prost(bytes = "bytes", tag = "1")]
+    #[serde(deserialize_with = "text")]
+    name: Bytes,
+    #[prost(bytes = "bytes", tag = "24")]
+    #[serde(deserialize_with = "text")]
+    restart_policy: Bytes,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Affinity {
+    #[prost(message, optional, tag = "1")]
+    node_affinity: Option<NodeAffinity>,
+}
+
+#[derive(Message, Deserialize)]
+struct NodeAffinity {
+    #[prost(message, optional, tag = "1")]
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Option<NodeSelector>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeSelector {
+    #[prost(message, repeated, tag = "1")]
+    #[serde(deserialize_with = "list")]
+    node_selector_terms: Vec<NodeSelectorTerm>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeSelectorTerm {
+    #[prost(message, repeated, tag = "2")]
+    #[serde(deserialize_with = "list")]
+    match_fields: Vec<FieldRequirement>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct FieldRequirement {
+    #[prost(bytes = "bytes", tag = "2")]
+    #[serde(deserialize_with = "text")]
+    operator: Bytes,
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    #[serde(deserialize_with = "texts")]
+    values: Vec<Bytes>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Status {
+    #[prost(bytes = "bytes", tag = "1")]
+    #[serde(deserialize_with = "text")]
+    pub phase: Bytes,
+    #[prost(message, repeated, tag = "2")]
+    #[serde(deserialize_with = "list")]
+    pub conditions: Vec<Condition>,
+    #[prost(bytes = "bytes", tag = "6")]
+    #[serde(rename = "podIP", deserialize_with = "text")]
+    pub pod_ip: Bytes,
+    #[prost(message, repeated, tag = "8")]
+    #[serde(deserialize_with = "list")]
+    pub container_statuses: Vec<ContainerStatus>,
+    #[prost(message, repeated, tag = "10")]
+    #[serde(deserialize_with = "list")]
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Condition {
+    #[prost(bytes = "bytes", tag = "1")]
+    #[serde(rename = "type", deserialize_with = "text")]
+    pub kind: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    #[serde(deserialize_with = "text")]
+    pub status: Bytes,
+    #[prost(message, optional, tag = "4")]
+    last_transition_time: Option<Time>,
+}
+
+impl Condition {
+    pub fn changed(&self) -> Option<Timestamp> {
+        Timestamp::from_second(self.last_transition_time.as_ref()?.seconds?).ok()
+    }
+}
+
+#[derive(Message, Deserialize)]
+#[serde(from = "String")]
+struct Time {
+    /// Absent in a time that is not set, or that does not parse.
+    #[prost(int64, optional, tag = "1")]
+    seconds: Option<i64>,
+}
+
+impl From<String> for Time {
+    fn from(text: String) -> Self {
+        let seconds = text.parse().ok().map(Timestamp::as_second);
+        Self { seconds }
+    }
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ContainerStatus {
+    #[prost(bytes = "bytes", tag = "1")]
+    #[serde(deserialize_with = "text")]
+    pub name: Bytes,
+    #[prost(int32, optional, tag = "5")]
+    pub restart_count: Option<i32>,
+}
+
+fn text<'de, D: Deserializer<'de>>(json: D) -> Result<Bytes, D::Error> {
+    Ok(Option::<String>::deserialize(json)?
+        .unwrap_or_default()
+        .into())
+}
+
+fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(json: D) -> Result<Vec<T>, D::Error> {
+    Ok(Option::deserialize(json)?.unwrap_or_default())
+}
+
+fn texts<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<Bytes>, D::Error> {
+    let texts: Vec<String> = list(json)?;
+    Ok(texts.into_iter().map(Bytes::from).collect())
+}
+
+/// The other annotations can be large, so they are skipped.
+fn only_deletion_cost<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<MapEntry>, D::Error> {
+    #[derive(Deserialize)]
+    struct Annotations {
+        #[serde(rename = "controller.kubernetes.io/pod-deletion-cost")]
+        cost: Option<String>,
+    }
+    let cost = Option::<Annotations>::deserialize(json)?.and_then(|all| all.cost);
+    Ok(Vec::from_iter(cost.map(|cost| MapEntry {
+        key: DELETION_COST.into(),
+        value: cost.into(),
+    })))
+}
