@@ -159,7 +159,9 @@ pub async fn choose<O, V>(
             .downcast::<RankError>()
             .map_or_else(RankError::Failed, |ours| *ours)
     })?;
-    let mut on_offer: HashMap<_, _> = (request.candidates().iter())
+    let mut on_offer: HashMap<_, _> = request
+        .candidates()
+        .iter()
         .map(|child| ((child.uid(), child.name()), Some(child)))
         .collect();
     let mut victims = Vec::with_capacity(answer.len());

@@ -118,7 +118,9 @@ impl Tournament {
     /// Builds the subtree over `seats`, which agree in the first `settled` groupings.
     fn build(&mut self, seats: &[u32], settled: usize) -> u32 {
         let (first, last) = (seats[0] as usize, seats[seats.len() - 1] as usize);
-        let agreed = (self.groupings.iter())
+        let agreed = self
+            .groupings
+            .iter()
             .take_while(|by| by.groups[first] == by.groups[last])
             .count();
         let root = if let [only] = seats {
@@ -164,7 +166,9 @@ impl Tournament {
     fn play(&self, sides: [u32; 2]) -> Option<u32> {
         match sides.map(|side| self.nodes[side as usize].winner) {
             [Some(a), Some(b)] => {
-                let order = (self.columns.iter())
+                let order = self
+                    .columns
+                    .iter()
                     .map(|(_, column)| column.compare(a as usize, b as usize))
                     .find(|order| order.is_ne())
                     .unwrap_or(a.cmp(&b));
@@ -184,7 +188,9 @@ impl Tournament {
             column.resize(victim, -1);
         }
         // The victim won every subtree it is in, and replaying its own matches covers those.
-        let elsewhere: Vec<u32> = (self.groupings.iter())
+        let elsewhere: Vec<u32> = self
+            .groupings
+            .iter()
             .filter_map(|by| by.subtrees.get(by.groups[victim] as usize))
             .flatten()
             .copied()

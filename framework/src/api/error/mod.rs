@@ -75,9 +75,7 @@ impl Error {
     /// Wraps an error that no retry can cure. The owner waits for its next change, and has the
     /// condition `Stalled` until a reconcile ends well.
     pub fn terminal(error: impl Into<BoxError>) -> Self {
-        let mut inner = Inner::caused("TerminalError", "", error.into());
-        inner.mark(Retry::Never);
-        Self(Arc::new(inner))
+        Inner::caused("TerminalError", "", error.into()).retried(Some(Retry::Never))
     }
 
     /// One word in CamelCase for a condition or an event, such as `FailedCreate`.
@@ -139,10 +137,7 @@ impl Error {
             None => Inner::plain("ReconcileError", described),
         };
         inner.reported = ours.is_some_and(|it| !it.take_unreported()).into();
-        if let Some(retry) = retry {
-            inner.mark(retry);
-        }
-        Self(Arc::new(inner))
+        inner.retried(retry)
     }
 
     /// The same error, no longer retried, with `advice` at its end.
@@ -150,18 +145,14 @@ impl Error {
         let mut inner = Inner::plain(self.reason(), format!("{}{advice}", self.message()));
         inner.summary = format!("{}{advice}", self.0.summary);
         inner.status = self.0.status.clone();
-        inner.mark(Retry::Never);
-        Self(Arc::new(inner))
+        inner.retried(Some(Retry::Never))
     }
 
     /// The same error, with only what is safe to log as its message.
     pub(crate) fn without_quotes(&self) -> Self {
         let mut inner = Inner::plain(self.reason(), self.0.summary.clone());
         inner.status = self.0.status.clone();
-        if let Some(retry) = Retry::of(self) {
-            inner.mark(retry);
-        }
-        Self(Arc::new(inner))
+        inner.retried(Retry::of(self))
     }
 
     /// An error that is retried with back-off.
@@ -171,15 +162,11 @@ impl Error {
 
     /// An error that no retry can cure.
     pub(crate) fn invalid(reason: &'static str, message: impl Into<String>) -> Self {
-        let mut inner = Inner::plain(reason, message.into());
-        inner.mark(Retry::Never);
-        Self(Arc::new(inner))
+        Inner::plain(reason, message.into()).retried(Some(Retry::Never))
     }
 
     pub(crate) fn conflict(message: impl Into<String>) -> Self {
-        let mut inner = Inner::plain("Conflict", message.into());
-        inner.mark(Retry::OnFreshData);
-        Self(Arc::new(inner))
+        Inner::plain("Conflict", message.into()).retried(Some(Retry::OnFreshData))
     }
 
     pub(crate) fn caused(reason: &'static str, prefix: &str, source: BoxError) -> Self {
@@ -225,9 +212,13 @@ impl Inner {
         }
     }
 
-    fn mark(&mut self, retry: Retry) {
-        let source = self.source.take();
-        self.source = Some(Box::new(RetryMarker { retry, source }));
+    /// The finished error. With `None`, its source decides how it is retried.
+    fn retried(mut self, retry: Option<Retry>) -> Error {
+        if let Some(retry) = retry {
+            let source = self.source.take();
+            self.source = Some(Box::new(RetryMarker { retry, source }));
+        }
+        Error(Arc::new(self))
     }
 }
 
@@ -263,9 +254,7 @@ impl From<kube::Error> for Error {
 
 impl From<SelectorError> for Error {
     fn from(error: SelectorError) -> Self {
-        let mut inner = Inner::caused("InvalidSelector", "", error.into());
-        inner.mark(Retry::Never);
-        Self(Arc::new(inner))
+        Inner::caused("InvalidSelector", "", error.into()).retried(Some(Retry::Never))
     }
 }
 

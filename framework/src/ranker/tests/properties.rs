@@ -74,9 +74,12 @@ fn first_steps(pod: &Sketch, left: &[Sketch]) -> impl Ord + use<> {
 
 /// Kubernetes' comparison, pair by pair, with nodes counted over the Pods that are left.
 fn kubernetes(a: &Sketch, b: &Sketch, left: &[Sketch]) -> Ordering {
-    let by_age = |ours, theirs| match ours == theirs {
-        true => Ordering::Equal,
-        false => (bucket(ours), &a.name).cmp(&(bucket(theirs), &b.name)),
+    let by_age = |ours, theirs| {
+        if ours == theirs {
+            Ordering::Equal
+        } else {
+            (bucket(ours), &a.name).cmp(&(bucket(theirs), &b.name))
+        }
     };
     (first_steps(a, left).cmp(&first_steps(b, left)))
         .then(by_age(ready_for(a), ready_for(b)))
@@ -96,7 +99,9 @@ fn stock_takes_the_pod_that_kubernetes_puts_before_all_others() {
         let mut left = random_pods(&mut rng, [2, 5, 1000][seed as usize % 3]);
         for name in order(&stock(), &left, &[], left.len()) {
             let goes_before = |a, b| kubernetes(a, b, &left).then(a.name.cmp(&b.name));
-            let first = (left.iter()).find(|a| left.iter().all(|b| goes_before(*a, b).is_le()));
+            let first = left
+                .iter()
+                .find(|a| left.iter().all(|b| goes_before(*a, b).is_le()));
             match first {
                 Some(first) => {
                     assert_eq!(name, first.name, "seed {seed}");

@@ -4,9 +4,10 @@ use crate::simulation::server::{Change, DeleteOptions, Key, Object, Server};
 
 pub fn affected(change: &Change, server: &Server) -> Vec<Key> {
     let object = &change.after;
-    let name = match object.definition().is("Namespace") {
-        true => object.name(),
-        false => object.namespace(),
+    let name = if object.definition().is("Namespace") {
+        object.name()
+    } else {
+        object.namespace()
     };
     let terminating = server
         .find("Namespace", "", name)

@@ -42,9 +42,10 @@ impl Answer {
                 if let Some(next) = next {
                     metadata["continue"] = json!(next);
                 }
-                let (api_version, kind) = match metadata_only {
-                    true => ("meta.k8s.io/v1", "PartialObjectMetadata"),
-                    false => (&*request.kind.api_version, &*request.kind.name),
+                let (api_version, kind) = if metadata_only {
+                    ("meta.k8s.io/v1", "PartialObjectMetadata")
+                } else {
+                    (&*request.kind.api_version, &*request.kind.name)
                 };
                 let items: Vec<_> = items.iter().map(|it| it.encode(metadata_only)).collect();
                 let items = items.join(",");

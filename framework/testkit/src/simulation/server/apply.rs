@@ -88,9 +88,9 @@ fn is_same_item(a: &Value, b: &Value) -> bool {
 /// Whether `wanted` would change a value that the manager did not put there.
 fn conflicts(live: &Value, earlier: &Value, wanted: &Value, field: &str) -> bool {
     match wanted {
-        Value::Object(fields) => {
-            (fields.iter()).any(|(name, it)| conflicts(&live[name], &earlier[name], it, name))
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(name, it)| conflicts(&live[name], &earlier[name], it, name)),
         _ => !merges_by_item(field) && !live.is_null() && live != wanted && live != earlier,
     }
 }

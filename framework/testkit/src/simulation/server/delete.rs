@@ -129,9 +129,10 @@ impl Server {
         options.check_preconditions(&old)?;
         options.check_dropped_finalizer(&old)?;
         let after = self.delete(&old, &options);
-        Ok(match after.is_gone() && !request.kind.returns_deleted {
-            true => Answer::success(200),
-            false => Answer::Object(200, after),
+        Ok(if after.is_gone() && !request.kind.returns_deleted {
+            Answer::success(200)
+        } else {
+            Answer::Object(200, after)
         })
     }
 

@@ -121,9 +121,10 @@ impl Store {
     fn commit(&mut self, kind: &Arc<Kind>, draft: Draft, gone: bool) -> Object {
         self.version += 1;
         let after = Object::new(kind, draft, self.version, self.now, gone);
-        let before = match gone {
-            true => self.objects.remove(after.key()),
-            false => self.objects.insert(after.key().clone(), after.clone()),
+        let before = if gone {
+            self.objects.remove(after.key())
+        } else {
+            self.objects.insert(after.key().clone(), after.clone())
         };
         let histories = self.histories.entry(kind.id).or_default();
         let history = histories.entry(after.uid().into()).or_default();
