@@ -4,7 +4,7 @@
 mod chain;
 mod column;
 mod cost;
-mod ranker;
+mod deletion_ranker;
 mod request;
 mod rules;
 #[cfg(test)]
@@ -14,7 +14,7 @@ mod tournament;
 pub use chain::Chain;
 pub(crate) use column::{Column, First, dense_ranks};
 pub use cost::{Cost, OnFailure};
-pub use ranker::{DeletionRanker, Fallback, RankError, Ranking, Timeout, Victim, choose};
+pub use deletion_ranker::{DeletionRanker, Fallback, RankError, Ranking, Timeout, Victim, choose};
 pub use request::Request;
 pub(crate) use rules::counted;
 pub use rules::{by_key, named_first, newest_first, oldest_first, pack_by, prepared, spread_by};
