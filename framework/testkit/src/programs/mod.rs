@@ -1,6 +1,5 @@
 //! Where the real programs come from: the user's folder, or else pinned versions in a cache.
 
-mod digests;
 mod install;
 mod package;
 #[cfg(test)]
@@ -51,9 +50,8 @@ impl Program {
     /// The executable's path.
     ///
     /// It is in the folder that `WORKLOAD_TESTKIT_BIN` names, if that is set. Otherwise a pinned
-    /// version is installed on first use, with `micromamba`, `mamba` or `conda` if one is on `PATH`,
-    /// or else from the project's official release, verified against a pinned digest or else its
-    /// published checksum.
+    /// version is installed from conda-forge on first use, which needs `micromamba`, `mamba` or
+    /// `conda` on `PATH`.
     pub async fn path(self) -> Result<PathBuf> {
         self.path_for(None).await
     }
@@ -72,9 +70,8 @@ impl Program {
             return self.find_in(&folder);
         }
         let kubernetes = kubernetes.unwrap_or(KUBERNETES);
-        let package = Package::providing(self, kubernetes, std::env::consts::ARCH)?;
-        let folder = Installer::from_environment()?.provide(&package).await?;
-        Ok(folder.join(self.name()))
+        let package = Package::providing(self, kubernetes);
+        Installer::from_environment()?.provide(&package, self).await
     }
 
     fn is_part_of_kubernetes(self) -> bool {
@@ -97,7 +94,7 @@ impl Program {
     }
 }
 
-/// The version becomes part of a URL and of a folder's name, so only three numbers will do.
+/// The version becomes part of a package's and of a folder's name, so only three numbers will do.
 fn checked_version(version: &str) -> Result<&str> {
     let is_number = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
     if version.split('.').count() != 3 || !version.split('.').all(is_number) {
