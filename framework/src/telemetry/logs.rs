@@ -3,15 +3,12 @@
 use std::fmt;
 
 use serde_json::{Map, Value};
-use tracing::{
-    Event, Level, Subscriber,
-    field::{Field, Visit},
-};
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::{
     EnvFilter, Layer,
     filter::{FilterExt, filter_fn},
     fmt::{
-        FmtContext, FormatEvent, FormattedFields, MakeWriter,
+        FmtContext, FormatEvent, FormatFields, FormattedFields, MakeWriter,
         format::{DefaultFields, Format, JsonFields, Writer},
     },
     registry::LookupSpan,
@@ -71,13 +68,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, DefaultFields> for T
         let mut line = String::new();
         Format::default().format_event(cx, Writer::new(&mut line), event)?;
         // Text from an object must not be able to start a line of its own.
-        for c in line.trim_end().chars() {
-            if c.is_control() {
-                write!(out, "{}", c.escape_default())?;
-            } else {
-                out.write_char(c)?;
-            }
-        }
+        out.write_str(&line.trim_end().replace(char::is_control, " "))?;
         if let Some(id) = trace_id() {
             write!(out, " trace_id={id}")?;
         }
@@ -94,55 +85,27 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Json
         mut out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        let mut line = Line(Map::new());
-        for span in cx.event_scope().into_iter().flat_map(|s| s.from_root()) {
+        let mut line = Map::new();
+        let mut add = |fields: &str| {
+            line.extend(serde_json::from_str::<Map<_, _>>(fields).unwrap_or_default())
+        };
+        for span in cx.event_scope().into_iter().flat_map(|it| it.from_root()) {
             if let Some(fields) = span.extensions().get::<FormattedFields<JsonFields>>() {
-                let fields: Map<_, _> = serde_json::from_str(fields).unwrap_or_default();
-                line.0.extend(fields);
+                add(fields);
             }
         }
-        event.record(&mut line);
-        line.set("timestamp", k8s_openapi::jiff::Timestamp::now().to_string());
-        line.set("level", event.metadata().level().as_str());
-        line.set("target", event.metadata().target());
+        let mut fields = String::new();
+        cx.format_fields(Writer::new(&mut fields), event)?;
+        add(&fields);
+
+        let mut line = Value::Object(line);
+        line["timestamp"] = k8s_openapi::jiff::Timestamp::now().to_string().into();
+        line["level"] = event.metadata().level().as_str().into();
+        line["target"] = event.metadata().target().into();
         if let Some(id) = trace_id() {
-            line.set("trace_id", id);
+            line["trace_id"] = id.into();
         }
-        writeln!(out, "{}", Value::Object(line.0))
-    }
-}
-
-struct Line(Map<String, Value>);
-
-impl Line {
-    fn set(&mut self, key: &str, value: impl Into<Value>) {
-        self.0.insert(key.into(), value.into());
-    }
-}
-
-impl Visit for Line {
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        self.set(field.name(), format!("{value:?}"));
-    }
-
-    fn record_str(&mut self, field: &Field, value: &str) {
-        self.set(field.name(), value);
-    }
-
-    fn record_i64(&mut self, field: &Field, value: i64) {
-        self.set(field.name(), value);
-    }
-
-    fn record_u64(&mut self, field: &Field, value: u64) {
-        self.set(field.name(), value);
-    }
-
-    fn record_f64(&mut self, field: &Field, value: f64) {
-        self.set(field.name(), value);
-    }
-
-    fn record_bool(&mut self, field: &Field, value: bool) {
-        self.set(field.name(), value);
+        writeln!(out, "{line}")
     }
 }
 
@@ -200,7 +163,7 @@ mod tests {
     fn a_warning_is_one_line_that_names_its_object() {
         let text = logged(LogFormat::Text, "warn");
         assert_eq!(text.lines().count(), 1, "{text}");
-        assert!(text.contains("ns/a") && text.contains(r"first\nsecond"));
+        assert!(text.contains("ns/a") && text.contains("first second"));
 
         let line: Value = serde_json::from_str(&logged(LogFormat::Json, "warn")).unwrap();
         assert_eq!(line["object"], "ns/a");

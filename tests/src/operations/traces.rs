@@ -84,7 +84,15 @@ async fn traces_are_off_when_unset_disabled_or_misconfigured() -> Result<()> {
     for (env, complains) in [
         (&[][..], false),
         (&[endpoint, ("OTEL_SDK_DISABLED", "true")], false),
+        (&[(ENDPOINT, "")], false),
+        (&[endpoint, ("OTEL_TRACES_EXPORTER", "none")], false),
         (&[endpoint, grpc], true),
+        (&[(ENDPOINT, "collector:4318")], true),
+        (&[endpoint, ("OTEL_EXPORTER_OTLP_TIMEOUT", "1s")], true),
+        (
+            &[endpoint, ("OTEL_EXPORTER_OTLP_CERTIFICATE", "absent")],
+            true,
+        ),
     ] {
         let scene = Scene::new("no-traces").await?;
         let replica = start(&scene, env)?;

@@ -54,7 +54,7 @@ pub(crate) struct Events(Arc<Shared>);
 struct Shared {
     queue: Mutex<Queue>,
     wake: Notify,
-    dropped: Option<IntCounter>,
+    dropped: IntCounter,
 }
 
 struct Queue {
@@ -67,16 +67,6 @@ struct Queue {
 impl Events {
     /// Nothing is sent until [`Events::deliver`] runs.
     pub fn new(dropped: IntCounter) -> Self {
-        Self::counting(Some(dropped))
-    }
-
-    /// Events that go nowhere.
-    #[cfg(test)]
-    pub fn detached() -> Self {
-        Self::counting(None)
-    }
-
-    fn counting(dropped: Option<IntCounter>) -> Self {
         Self(Arc::new(Shared {
             queue: Mutex::new(Queue {
                 order: VecDeque::new(),
@@ -86,6 +76,12 @@ impl Events {
             wake: Notify::new(),
             dropped,
         }))
+    }
+
+    /// Events that go nowhere.
+    #[cfg(test)]
+    pub fn detached() -> Self {
+        Self::new(IntCounter::new("dropped", "help").unwrap())
     }
 
     /// Queues an event, or counts it as dropped. Never waits.
@@ -130,9 +126,7 @@ impl Events {
     }
 
     pub(super) fn count_dropped(&self, count: i32) {
-        if let Some(dropped) = &self.0.dropped {
-            dropped.inc_by(count.unsigned_abs().into());
-        }
+        self.0.dropped.inc_by(count.unsigned_abs().into());
     }
 }
 

@@ -140,11 +140,8 @@ impl Sender {
     async fn send(&self, mut request: http::Request<Vec<u8>>) -> Result<StatusCode, BoxError> {
         let accept = HeaderValue::from_static(METADATA_ONLY);
         request.headers_mut().insert(ACCEPT, accept);
-        let (head, body) = self
-            .client
-            .send(request.map(Into::into))
-            .await?
-            .into_parts();
+        let reply = self.client.send(request.map(Into::into)).await?;
+        let (head, body) = reply.into_parts();
         // A connection is reused only once its reply has been read.
         body.collect().await?;
         Ok(head.status)
