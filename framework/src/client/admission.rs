@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::limiter::Limiter;
 use crate::BoxError;
 
-/// Each needs a connection of its own. More cost handshakes and make the API server no faster.
+/// More make the API server no faster.
 pub(super) const SHARED_SLOTS: usize = 24;
 
 /// What one reconcile has to itself.

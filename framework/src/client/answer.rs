@@ -4,10 +4,9 @@ use std::fmt;
 
 use bytes::Bytes;
 use http::Response;
-use http_body_util::BodyExt;
 use kube::{Client, client::Body, core::Status};
 
-use super::format::status_in;
+use super::{format::status_in, transport::collected};
 use crate::{
     DecodeError, Error,
     api::error::{describe, safe_cause, status},
@@ -19,22 +18,23 @@ type Request = http::Request<Vec<u8>>;
 #[derive(Clone, Copy)]
 pub(super) struct Resent;
 
-/// The whole body of a successful reply.
+/// The body of a successful reply to a request that asks for nothing but JSON.
 pub(crate) async fn fetch(client: &Client, request: Request) -> Result<Bytes, ApiError> {
-    Ok(open(client, request).await?.collect().await?.to_bytes())
+    Ok(collected(open(client, request).await?).await?.into_body())
 }
 
 /// A successful reply. Unlike kube's own helpers, this never logs a body.
 pub(crate) async fn open(client: &Client, request: Request) -> Result<Response<Body>, ApiError> {
-    let (head, body) = client.send(request.map(Body::from)).await?.into_parts();
-    if head.status.is_success() {
-        return Ok(Response::from_parts(head, body));
+    let reply = client.send(request.map(Body::from)).await?;
+    if reply.status().is_success() {
+        return Ok(reply);
     }
+    let reply = collected(reply).await?;
     // A proxy's error page is no `Status`. It gets no reason, so it never proves an absence.
-    let status = status_in(&body.collect().await?.to_bytes()).unwrap_or_default();
+    let status = status_in(&reply).unwrap_or_default();
     Err(ApiError::Status {
-        status: status.with_code(head.status.as_u16()).boxed(),
-        was_resent: head.extensions.get::<Resent>().is_some(),
+        status: status.with_code(reply.status().as_u16()).boxed(),
+        was_resent: reply.extensions().get::<Resent>().is_some(),
     })
 }
 
@@ -78,10 +78,6 @@ impl ApiError {
         Some(&causes.find(|cause| cause.reason == reason)?.message)
     }
 
-    fn says(&self, code: u16, words: &str) -> bool {
-        matches!(self, Self::Status { status, .. } if status.code == code && status.message.contains(words))
-    }
-
     /// Whether a PodDisruptionBudget refused an eviction.
     pub fn is_blocked_by_budget(&self) -> bool {
         self.budget_cause().is_some()
@@ -93,20 +89,22 @@ impl ApiError {
             .filter(|_| self.code() == Some(429))
     }
 
-    /// Whether an eviction was refused because more than one budget covers the Pod.
-    pub fn is_under_several_budgets(&self) -> bool {
-        self.says(500, "more than one PodDisruptionBudget")
-    }
-
-    /// Whether this is the server's own conflict over a precondition, and not a webhook's or the budget's.
+    /// Whether this is the server's own conflict over a Pod's precondition, and not a webhook's or a budget's.
     pub fn is_failed_precondition(&self) -> bool {
-        self.says(409, "precondition") && !self.says(409, "admission webhook")
+        let Self::Status { status, .. } = self else {
+            return false;
+        };
+        // The server names the kind or the resource, depending on where it finds the conflict.
+        let kind = status.details.as_ref().map(|details| &*details.kind);
+        status.code == 409
+            && matches!(kind, Some("Pod" | "pods"))
+            && !status::is_from_webhook(status)
     }
 
     /// Whether the write may have committed, or may yet.
     pub fn may_have_committed(&self) -> bool {
         match self {
-            _ if self.is_blocked_by_budget() || self.is_under_several_budgets() => false,
+            _ if self.is_blocked_by_budget() => false,
             Self::Status { status, was_resent } => {
                 *was_resent || matches!(status.code, 408 | 429 | 499..)
             }

@@ -73,7 +73,10 @@ impl<'a> Call<'a> {
 impl fmt::Display for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.method, self.resource)?;
-        self.subresource.map_or(Ok(()), |sub| write!(f, "/{sub}"))
+        if let Some(subresource) = self.subresource {
+            write!(f, "/{subresource}")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,11 +1,8 @@
-//! Why a connection could not be built or used, in words that are safe to log and name the fix.
+//! Why a connection could not be built or used, in words that are safe to log.
 
-use std::{error::Error, io};
+use std::error::Error;
 
-use kube::client::{AuthError, RustlsTlsError};
-use rustls::{AlertDescription, CertificateError};
-
-use super::tls::IdentityError;
+use kube::{client::AuthError, config::KubeconfigError};
 
 /// The root cause of `error`. kube's own text for some of these quotes a plugin's output.
 pub(crate) fn cause(mut error: &(dyn Error + 'static)) -> String {
@@ -13,17 +10,17 @@ pub(crate) fn cause(mut error: &(dyn Error + 'static)) -> String {
         if let Some(error) = error.downcast_ref() {
             return of_credentials(error);
         }
-        if let Some(error) = error.downcast_ref() {
-            return of_handshake(error);
+        // The causes beneath these two do not say which file or setting they are about.
+        if let Some(error) = error.downcast_ref::<KubeconfigError>() {
+            return error.to_string();
         }
-        if let Some(kube::Error::RustlsTls(error)) = error.downcast_ref() {
-            return of_settings(error);
+        if let Some(kube::Error::OpensslTls(error)) = error.downcast_ref() {
+            return error.to_string();
         }
-        // The `source` of an I/O error skips the error that it wraps.
-        let wrapped = error.downcast_ref().and_then(io::Error::get_ref);
-        match wrapped.map(|it| it as _).or_else(|| error.source()) {
-            Some(source) => error = source,
-            None => return error.to_string(),
+        // Only the error around a failed handshake says which check the certificate has failed.
+        match error.source() {
+            Some(source) if !source.is::<openssl::ssl::Error>() => error = source,
+            _ => return error.to_string(),
         }
     }
 }
@@ -38,48 +35,6 @@ fn of_credentials(error: &AuthError) -> String {
             "the credential plugin did not print a valid ExecCredential".into()
         }
         AuthError::AuthExec(_) => "the auth provider gave no token".into(),
-        other => other.to_string(),
-    }
-}
-
-/// kube loads only the certificates that come from a plugin.
-fn of_settings(error: &RustlsTlsError) -> String {
-    match error {
-        RustlsTlsError::InvalidPrivateKey(rustls::Error::InvalidCertificate(_)) => {
-            "the credential plugin's certificate is not in X.509 v3. Have it issued as v3, or give \
-             it as client-certificate, which may be v1"
-                .into()
-        }
-        RustlsTlsError::InvalidPrivateKey(rustls::Error::General(_)) => {
-            IdentityError::UnsupportedKey.to_string()
-        }
-        RustlsTlsError::InvalidIdentityPem(_) => {
-            "the credential plugin's certificate or key is not valid PEM".into()
-        }
-        other => other.to_string(),
-    }
-}
-
-fn of_handshake(error: &rustls::Error) -> String {
-    match error {
-        rustls::Error::AlertReceived(AlertDescription::HandshakeFailure) => {
-            "the server refused the TLS handshake, as it does if its key is P-521, which the TLS \
-             library lacks. Give it a P-256, P-384 or RSA key, or connect through `kubectl proxy`"
-                .into()
-        }
-        rustls::Error::InvalidCertificate(
-            CertificateError::UnsupportedSignatureAlgorithmContext { .. }
-            | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
-        ) => "the TLS library cannot check the signature on the server's certificate, as when the \
-              authority's key is P-521. Give the server's own certificate as certificate-authority"
-            .into(),
-        rustls::Error::InvalidCertificate(CertificateError::Other(reason)) => format!(
-            "the server's certificate is refused ({reason}). If it is self-signed, give that very \
-             certificate as the kubeconfig's certificate-authority"
-        ),
-        rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
-            "the server's certificate is not signed by a trusted authority (UnknownIssuer)".into()
-        }
         other => other.to_string(),
     }
 }

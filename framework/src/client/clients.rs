@@ -1,4 +1,4 @@
-//! The manager's `kube::Client`s: three lanes over one connection pool, so that neither the
+//! The manager's `kube::Client`s: three lanes to one server, so that neither the
 //! Lease nor events ever queue with the writes of reconcilers.
 
 use std::{sync::Arc, time::Duration};

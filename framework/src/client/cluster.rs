@@ -1,19 +1,17 @@
-//! The way to a real API server: credentials and a connection pool, which can be replaced.
+//! The way to a real API server: credentials and connection pools, which can be replaced.
 
 use std::{sync::Arc, time::Duration};
 
 use kube::{Config, client::ConfigExt};
 use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::Instant};
-use tokio_util::sync::CancellationToken;
-use tower::Layer;
+use tower::{Layer, ServiceExt, service_fn};
 
 use super::{
     address,
     cause::cause,
     credentials::{self, Authorization},
-    pool::{self, NewPool},
-    silence, tls,
+    pool::Pools,
     transport::Transport,
 };
 use crate::BoxError;
@@ -24,16 +22,14 @@ const RELOAD_PAUSE: Duration = Duration::from_secs(1);
 pub(super) struct Cluster {
     config: Config,
     session: Mutex<Session>,
-    /// Cancelled when a connection is found dead, and replaced by the next request.
-    silence_found: Mutex<CancellationToken>,
     /// When the last reload ended. The lock is held for the length of one.
     last_reload: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
 /// One reading of the credentials, and the connections that use it.
 struct Session {
-    pool: Transport,
-    new_pool: NewPool,
+    transport: Transport,
+    pools: Arc<Pools>,
     loaded_at: Instant,
 }
 
@@ -41,11 +37,18 @@ impl Cluster {
     /// Loads credentials, but sends nothing.
     pub async fn new(mut config: Config) -> Result<Arc<Self>, BoxError> {
         address::complete(&mut config)?;
+        credentials::tidy(&mut config.auth_info);
+        if config.cluster_url.scheme_str() == Some("https")
+            && credentials::are_absent(&config.auth_info)
+        {
+            tracing::warn!(
+                "no credentials are sent; check that the kubeconfig's user exists and has some"
+            );
+        }
         let load = move || {
             Ok(Arc::new(Self {
                 session: Mutex::new(Session::load(&config)?),
                 config,
-                silence_found: Mutex::default(),
                 last_reload: Arc::default(),
             }))
         };
@@ -54,21 +57,14 @@ impl Cluster {
 
     /// Sends each request with the latest credentials.
     pub fn transport(self: Arc<Self>) -> Transport {
-        Transport::new(tower::service_fn(move |request| {
-            let mut found = self.silence_found.lock();
-            if found.is_cancelled() {
-                *found = CancellationToken::new();
-                self.reconnect();
-            }
-            let pool = self.session.lock().pool.clone();
-            silence::send(pool, found.clone(), request)
+        Transport::new(service_fn(move |request| {
+            self.session.lock().transport.clone().oneshot(request)
         }))
     }
 
     /// Makes later requests open new connections. Those under way keep theirs.
     pub fn reconnect(&self) {
-        let mut session = self.session.lock();
-        session.pool = (session.new_pool)();
+        self.session.lock().pools.reconnect();
     }
 
     /// Loads the credentials again, after a request that was sent at `sent` got a 401. Returns
@@ -109,15 +105,19 @@ impl Session {
     /// Blocks while a credential plugin runs.
     fn load(config: &Config) -> Result<Self, BoxError> {
         let authorization = Authorization::load(config)?;
-        // A plugin that gave no token may have a certificate.
-        let tls = tls::settings(config, matches!(authorization, Authorization::None))?;
-        let bare_pool = pool::factory(config, tls)?;
+        let mut config = config.clone();
+        if !matches!(authorization, Authorization::None) {
+            // kube would run the plugin a second time, to see whether it has a certificate.
+            config.auth_info.exec = None;
+            config.auth_info.auth_provider = None;
+        }
+        let pools = Arc::new(Pools::new(&config)?);
+        let sender = pools.clone();
+        let send = service_fn(move |request| sender.send(request));
         let layers = (config.base_uri_layer(), config.extra_headers_layer()?);
-        let new_pool: NewPool =
-            Box::new(move || authorization.wrap(Transport::new(layers.layer(bare_pool()))));
         Ok(Self {
-            pool: new_pool(),
-            new_pool,
+            transport: authorization.wrap(Transport::new(layers.layer(send))),
+            pools,
             loaded_at: Instant::now(),
         })
     }

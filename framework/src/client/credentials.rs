@@ -1,7 +1,7 @@
 //! The `Authorization` header: from the kubeconfig, a token file or a credential plugin.
 //!
-//! kube runs the plugins. Tokens are read here, because kube does not trim them, and panics on
-//! one that cannot be a header.
+//! kube's layer does the work, except for a token file, which it does not trim. Other tokens are
+//! checked first, because kube panics on one that cannot be a header.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -34,9 +34,7 @@ enum TokenError {
 
 pub(super) enum Authorization {
     None,
-    Token(HeaderValue),
     File(Arc<TokenFile>),
-    /// A password, or the token of a plugin or an auth provider.
     Kube(AuthLayer),
 }
 
@@ -44,41 +42,53 @@ impl Authorization {
     /// Blocks while a credential plugin runs. The order of precedence is kube's.
     pub fn load(config: &Config) -> Result<Self, BoxError> {
         let user = &config.auth_info;
-        let has_password = user.username.is_some() && user.password.is_some();
-        if user.auth_provider.is_none() && !has_password {
-            // As for kubectl, an empty field is an absent one.
-            let token = user.token.as_ref().map(|it| it.expose_secret().trim());
-            if let Some(token) = token.filter(|token| !token.is_empty()) {
-                return Ok(Self::Token(bearer(token).ok_or(TokenError::BadToken)?));
-            }
-            if let Some(path) = user.token_file.as_ref().filter(|path| !path.is_empty()) {
-                return Ok(Self::File(Arc::new(TokenFile::open(path)?)));
-            }
-        }
         let provider = user.auth_provider.as_ref();
-        if let Some(token) = provider.and_then(|it| it.config.get("id-token")) {
+        let id_token = provider.and_then(|it| it.config.get("id-token"));
+        let token = user.token.as_ref().map(|it| it.expose_secret());
+        if let Some(token) = id_token.map(String::as_str).or(token) {
             bearer(token).ok_or(TokenError::BadToken)?;
         }
-        let mut config = config.clone();
-        (config.auth_info.token, config.auth_info.token_file) = (None, None);
-        Ok(config.auth_layer()?.map_or(Self::None, Self::Kube))
+        let has_password = user.username.is_some() && user.password.is_some();
+        let is_outranked = provider.is_some() || has_password || token.is_some();
+        match &user.token_file {
+            Some(path) if !is_outranked => Ok(Self::File(Arc::new(TokenFile::open(path)?))),
+            _ => Ok(config.auth_layer()?.map_or(Self::None, Self::Kube)),
+        }
     }
 
     /// Adds the header to each request.
-    pub fn wrap(&self, inner: Transport) -> Transport {
+    pub fn wrap(self, inner: Transport) -> Transport {
         match self {
             Self::None => inner,
-            Self::Token(header) => {
-                let header = header.clone();
-                with_header(inner, move || header.clone())
-            }
             Self::File(file) => {
-                let file = file.clone();
-                with_header(inner, move || file.header())
+                Transport::new(inner.map_request(move |mut request: Request<Body>| {
+                    request.headers_mut().insert(AUTHORIZATION, file.header());
+                    request
+                }))
             }
             Self::Kube(layer) => Transport::new(layer.layer(inner)),
         }
     }
+}
+
+/// As for kubectl, an empty field is an absent one, and space around a token and line breaks in base64
+/// mean nothing.
+pub(super) fn tidy(user: &mut AuthInfo) {
+    let unwrapped = |base64: &str| base64.replace(['\r', '\n'], "");
+    user.token = user.token.take().map(|it| it.expose_secret().trim().into());
+    user.client_key_data = user
+        .client_key_data
+        .take()
+        .map(|it| unwrapped(it.expose_secret()).into());
+    user.client_certificate_data = user.client_certificate_data.as_deref().map(unwrapped);
+
+    user.token.take_if(|it| it.expose_secret().is_empty());
+    user.token_file.take_if(|it| it.is_empty());
+    user.client_key_data
+        .take_if(|it| it.expose_secret().is_empty());
+    user.client_key.take_if(|it| it.is_empty());
+    user.client_certificate_data.take_if(|it| it.is_empty());
+    user.client_certificate.take_if(|it| it.is_empty());
 }
 
 /// Whether loading `user`'s credentials again could give different ones.
@@ -89,14 +99,11 @@ pub(super) fn can_change(user: &AuthInfo) -> bool {
         || user.auth_provider.is_some()
 }
 
-fn with_header(
-    inner: Transport,
-    header: impl Fn() -> HeaderValue + Clone + Send + Sync + 'static,
-) -> Transport {
-    Transport::new(inner.map_request(move |mut request: Request<Body>| {
-        request.headers_mut().insert(AUTHORIZATION, header());
-        request
-    }))
+pub(super) fn are_absent(user: &AuthInfo) -> bool {
+    !can_change(user)
+        && user.token.is_none()
+        && user.password.is_none()
+        && user.client_certificate_data.is_none()
 }
 
 fn bearer(token: &str) -> Option<HeaderValue> {

@@ -159,9 +159,10 @@ pub(super) struct Write<'a> {
 impl Write<'_> {
     /// The `timeout` that the write must carry to the server.
     pub fn timeout(&self) -> Duration {
-        match self.is_long {
-            true => self.fence.longest_timeout(),
-            false => self.fence.usual_timeout,
+        if self.is_long {
+            self.fence.longest_timeout()
+        } else {
+            self.fence.usual_timeout
         }
     }
 

@@ -1,9 +1,7 @@
 //! JSON or protobuf: which of them a request asks for, and the replies that are no view in either.
-//!
-//! The server may answer in JSON whatever it was asked for, so each reply is read as what it is.
 
 use bytes::Bytes;
-use http::{HeaderValue, header::ACCEPT};
+use http::{HeaderValue, Response, header::ACCEPT};
 use kube::core::{
     Status,
     response::{StatusCause, StatusDetails, StatusSummary},
@@ -14,7 +12,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use crate::{
     DecodeError, View,
     api::object::{
-        Encoded,
+        Encoded, Format,
         protobuf::{Time, text},
     },
 };
@@ -24,7 +22,8 @@ use crate::{
 pub(crate) fn for_view<V: View>(mut request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
     if V::FROM_PROTOBUF.is_some() && !V::METADATA_ONLY {
         let formats = "application/vnd.kubernetes.protobuf, application/json";
-        (request.headers_mut()).insert(ACCEPT, HeaderValue::from_static(formats));
+        let formats = HeaderValue::from_static(formats);
+        request.headers_mut().insert(ACCEPT, formats);
     }
     request
 }
@@ -59,9 +58,14 @@ pub(crate) fn status(object: &Encoded<'_>) -> Result<Status, DecodeError> {
     }
 }
 
-/// `None` if `body` is no `Status`, such as a proxy's error page.
-pub(super) fn status_in(body: &Bytes) -> Option<Status> {
-    status(&Encoded::of(body).ok()?).ok()
+/// The object that is the whole of `reply`.
+pub(super) fn object_in(reply: &Response<Bytes>) -> Result<Encoded<'_>, DecodeError> {
+    Encoded::of(Format::of(reply.headers()), reply.body())
+}
+
+/// `None` if `reply` holds no `Status`, such as a proxy's error page.
+pub(super) fn status_in(reply: &Response<Bytes>) -> Option<Status> {
+    status(&object_in(reply).ok()?).ok()
 }
 
 #[derive(Message)]

@@ -9,7 +9,7 @@ use http::{
     header::{RETRY_AFTER, USER_AGENT},
     request::Parts,
 };
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use kube::client::Body;
 use tokio::time::{Instant, sleep, timeout_at};
 use tower::ServiceExt;
@@ -24,7 +24,8 @@ use super::{
     cluster::Cluster,
     limiter::Limiter,
     out_of_time,
-    transport::{Reply, Transport},
+    pool::ForLease,
+    transport::{Reply, Transport, boxed, collected},
     warnings::Warnings,
 };
 use crate::{BoxError, telemetry::Metrics};
@@ -119,6 +120,9 @@ impl Lane {
     ) -> Result<Reply, BoxError> {
         let user_agent = head.headers.entry(USER_AGENT);
         user_agent.or_insert_with(|| self.server.user_agent.clone());
+        if self.traffic == Traffic::Lease {
+            head.extensions.insert(ForLease);
+        }
         let body = body.collect_bytes().await?;
 
         let mut resends = 0;
@@ -241,9 +245,7 @@ impl Lane {
         if is_streamed && reply.status().as_u16() < 400 {
             return Ok(reply);
         }
-        let (head, body) = reply.into_parts();
-        let body = body.collect().await?.map_err(BoxError::from);
-        Ok(Response::from_parts(head, body.boxed_unsync()))
+        Ok(boxed(collected(reply).await?.map(Full::new)))
     }
 }
 
@@ -258,8 +260,8 @@ struct Deadline {
 impl Deadline {
     async fn wait<F: Future>(&self, part: F) -> Result<F::Output, SendError> {
         timeout_at(self.due, part).await.map_err(|_| {
-            // The idle connections may be as dead as this one, and the Lease has no time to
-            // try each of them.
+            // The connection may be dead. The Lease has no time to wait for a ping to show that,
+            // and HTTP/1.1 has none.
             if let Some(cluster) = &self.server.cluster {
                 cluster.reconnect();
             }

@@ -1,6 +1,7 @@
 //! Reads and preconditioned writes of single objects, decoded to a view.
 
 use bytes::Bytes;
+use http::Response;
 use kube::{
     Client, Resource,
     api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions},
@@ -8,8 +9,10 @@ use kube::{
 use parking_lot::Mutex;
 
 use super::{
-    ApiError, dry_run, fetch,
-    format::{for_view, lingers},
+    ApiError, dry_run,
+    format::{for_view, lingers, object_in},
+    open,
+    transport::collected,
 };
 use crate::{
     DecodeError, Filter, Meta, View,
@@ -66,18 +69,19 @@ impl<V: View> Objects<V> {
         self.decoder.lock().meta(object)
     }
 
-    fn decode(&self, reply: &Bytes) -> Result<Entry<V>, ApiError> {
-        let object = Encoded::of(reply)?;
-        let (mut meta, filter) = (self.decode_meta(&object)?, &self.filter);
-        meta.hidden = (filter.labels.as_ref()).is_some_and(|it| !it.matches(meta.labels()));
-        if filter.has_fields() {
-            let whole = serde_json::from_slice(reply).map_err(DecodeError::from)?;
-            meta.hidden |= !filter.matches_fields(&whole);
+    fn decode(&self, reply: &Response<Bytes>) -> Result<Entry<V>, ApiError> {
+        let object = object_in(reply)?;
+        let mut meta = self.decode_meta(&object)?;
+        let selector = self.filter.labels.as_ref();
+        meta.hidden = selector.is_some_and(|selector| !selector.matches(meta.labels()));
+        if self.filter.has_fields() {
+            let whole = serde_json::from_slice(reply.body()).map_err(DecodeError::from)?;
+            meta.hidden |= !self.filter.matches_fields(&whole);
         }
         Ok(Entry::new(meta, &object))
     }
 
-    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<Bytes, ApiError> {
+    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<Response<Bytes>, ApiError> {
         // Only in JSON can any field be looked up by its path.
         let needs_json = self.filter.has_fields();
         let request = if needs_json {
@@ -85,7 +89,7 @@ impl<V: View> Objects<V> {
         } else {
             for_view::<V>(request)
         };
-        fetch(&self.client, request).await
+        Ok(collected(open(&self.client, request).await?).await?)
     }
 
     fn collection(key: &Key) -> kube::core::Request {
@@ -167,7 +171,7 @@ impl<V: View> Objects<V> {
         });
         let request = Self::collection(&target.key).delete(target.name(), &params)?;
         match self.send(request).await {
-            Ok(reply) if lingers(&Encoded::of(&reply)?)? => {
+            Ok(reply) if lingers(&object_in(&reply)?)? => {
                 Ok(Attempt::Applied(Some(self.decode(&reply)?)))
             }
             Ok(_) => Ok(Attempt::Applied(None)),
@@ -181,11 +185,11 @@ impl<V: View> Objects<V> {
         key: &Key,
     ) -> Result<Option<(Entry<V>, serde_json::Value)>, ApiError> {
         let request = Self::collection(key).get(&key.name, &GetParams::default())?;
-        let reply = match fetch(&self.client, request).await {
+        let reply = match open(&self.client, request).await {
             Err(error) if error.has_reason("NotFound") => return Ok(None),
-            reply => reply?,
+            reply => collected(reply?).await?,
         };
-        let json = serde_json::from_slice(&reply).map_err(DecodeError::from)?;
+        let json = serde_json::from_slice(reply.body()).map_err(DecodeError::from)?;
         Ok(Some((self.decode(&reply)?, json)))
     }
 

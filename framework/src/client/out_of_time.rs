@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use http::{
-    HeaderValue, Response,
+    HeaderValue,
     header::{CONTENT_LENGTH, CONTENT_TYPE},
 };
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 
 use super::{
     format::status_in,
-    transport::{Reply, boxed},
+    transport::{Reply, boxed, collected},
 };
 use crate::BoxError;
 
@@ -30,13 +30,13 @@ pub(super) fn advice(given: Duration, longest: Duration, request_timeout: Durati
 
 /// Adds `advice` to the message of the `Status` in `reply`, which conditions and events show.
 pub(super) async fn append(reply: Reply, advice: &str) -> Result<Reply, BoxError> {
-    let (mut head, body) = reply.into_parts();
-    let mut body = body.collect().await?.to_bytes();
-    if let Some(mut status) = status_in(&body) {
+    let mut reply = collected(reply).await?;
+    if let Some(mut status) = status_in(&reply) {
         status.message = format!("{} ({advice})", status.message);
-        body = serde_json::to_vec(&status)?.into();
-        head.headers.remove(CONTENT_LENGTH);
-        (head.headers).insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        *reply.body_mut() = serde_json::to_vec(&status)?.into();
+        let headers = reply.headers_mut();
+        headers.remove(CONTENT_LENGTH);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     }
-    Ok(boxed(Response::from_parts(head, Full::new(body))))
+    Ok(boxed(reply.map(Full::new)))
 }

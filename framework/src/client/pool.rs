@@ -1,94 +1,152 @@
-//! Pools of HTTP/1.1 connections to the API server, direct or through a proxy.
+//! hyper's connection pools to the API server, direct or through a proxy.
+//!
+//! This is not kube's `ClientBuilder`, which speaks only HTTP/1.1. That has no ping, so it cannot find a
+//! connection that has gone silent behind a load balancer, which still answers TCP keepalives.
 
 use std::time::Duration;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use http::{HeaderValue, Uri};
-use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use http::{Request, header::UPGRADE};
 use hyper_util::{
-    client::legacy::{
-        self,
-        connect::{
-            Connect, HttpConnector,
-            proxy::{SocksV5, Tunnel},
+    client::{
+        legacy::{
+            self,
+            connect::{
+                Connect, HttpConnector,
+                proxy::{SocksV5, Tunnel},
+            },
         },
+        proxy::matcher::{Intercept, Matcher},
     },
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{Config, client::Body};
-use percent_encoding::percent_decode_str;
-use rustls::{ClientConfig, pki_types::ServerName};
-use tower::ServiceExt;
+use parking_lot::Mutex;
+use tower::{ServiceExt, util::Oneshot};
 
-use super::transport::{Transport, boxed};
+use super::{
+    call::Call,
+    tls::{HTTP1, HTTP2_OR_HTTP1, Protocols, Tls},
+    transport::{Transport, boxed},
+};
 use crate::BoxError;
 
-const KEEPALIVE: Duration = Duration::from_secs(15);
-/// A connection keeps its buffer, which would otherwise grow to 400 KB with its first list.
+/// A connection that has been quiet for this long is pinged, and has as long again to answer.
+const PING: Duration = Duration::from_secs(10);
+const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
+/// An HTTP/1.1 connection keeps its buffer, which would otherwise grow to 400 KB with its first list.
 const LARGEST_BUFFER: usize = 64 << 10;
+/// How far an HTTP/2 reply may run ahead of its reader.
+const STREAM_WINDOW: u32 = 512 << 10;
 
-/// Each call gives a new, empty pool.
-pub(super) type NewPool = Box<dyn Fn() -> Transport + Send + Sync>;
+/// As an extension of a request, it selects the connection that carries nothing but the Lease.
+#[derive(Clone, Copy)]
+pub(super) struct ForLease;
 
-pub(super) fn factory(config: &Config, tls: ClientConfig) -> Result<NewPool, BoxError> {
-    let name = config.tls_server_name.clone().filter(|it| !it.is_empty());
-    let name = name.map(ServerName::try_from).transpose();
-    let tls = Tls {
-        settings: tls,
-        name: name.map_err(|_| "tls-server-name must be a host name or an IP address")?,
-    };
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(config.connect_timeout);
-    tcp.set_keepalive(Some(KEEPALIVE));
-    tcp.set_keepalive_interval(Some(KEEPALIVE));
-    tcp.set_keepalive_retries(Some(3));
+pub(super) struct Pools {
+    connector: Connector,
+    shared: Mutex<Transport>,
+    lease: Mutex<Transport>,
+}
 
-    let Some(proxy) = &config.proxy_url else {
-        return Ok(pools_of(tls.over(tcp)));
-    };
-    match proxy.scheme_str() {
-        Some("http" | "https") => Ok(pools_of(tls.over(tunnel(proxy, tls.over(tcp))?))),
-        Some("socks5" | "socks5h") => Ok(pools_of(tls.over(SocksV5::new(proxy.clone(), tcp)))),
-        _ => Err("the proxy URL must start with http://, https:// or socks5://".into()),
+impl Pools {
+    pub fn new(config: &Config) -> Result<Self, BoxError> {
+        let connector = Connector::new(config)?;
+        Ok(Self {
+            shared: Mutex::new(connector.pool(HTTP2_OR_HTTP1)),
+            lease: Mutex::new(connector.pool(HTTP2_OR_HTTP1)),
+            connector,
+        })
     }
-}
 
-struct Tls {
-    settings: ClientConfig,
-    name: Option<ServerName<'static>>,
-}
-
-impl Tls {
-    /// An `http` URL passes through unencrypted.
-    fn over<C>(&self, connector: C) -> HttpsConnector<C> {
-        let mut builder = HttpsConnectorBuilder::new()
-            .with_tls_config(self.settings.clone())
-            .https_or_http();
-        if let Some(name) = &self.name {
-            builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
+    /// Makes later requests open new connections. Those under way keep theirs.
+    pub fn reconnect(&self) {
+        for pool in [&self.shared, &self.lease] {
+            *pool.lock() = self.connector.pool(HTTP2_OR_HTTP1);
         }
-        builder.enable_http1().wrap_connector(connector)
+    }
+
+    /// A pool has one HTTP/2 connection, and queues the requests beyond the server's limit of streams, which
+    /// is 100 by default. So the Lease, and each request that has no end, gets a connection of its own.
+    pub fn send(&self, request: Request<Body>) -> Oneshot<Transport, Request<Body>> {
+        let (head, body) = request.into_parts();
+        let pool = if head.headers.contains_key(UPGRADE) {
+            self.connector.pool(HTTP1)
+        } else if Call::of(&head).kind.is_endless() {
+            self.connector.pool(HTTP2_OR_HTTP1)
+        } else if head.extensions.get::<ForLease>().is_some() {
+            self.lease.lock().clone()
+        } else {
+            self.shared.lock().clone()
+        };
+        pool.oneshot(Request::from_parts(head, body))
     }
 }
 
-fn tunnel<C>(proxy: &Uri, connector: C) -> Result<Tunnel<C>, BoxError> {
-    let tunnel = Tunnel::new(proxy.clone(), connector);
-    let authority = proxy.authority().map_or("", |it| it.as_str());
-    let Some((user, _)) = authority.rsplit_once('@') else {
-        return Ok(tunnel);
-    };
-    let user = STANDARD.encode(Vec::from_iter(percent_decode_str(user)));
-    Ok(tunnel.with_auth(HeaderValue::try_from(format!("Basic {user}"))?))
+struct Connector {
+    tcp: HttpConnector,
+    proxy: Option<Intercept>,
+    tls: Tls,
 }
 
-fn pools_of(connector: impl Connect + Clone + Send + Sync + 'static) -> NewPool {
-    Box::new(move || {
-        let pool: legacy::Client<_, Body> = legacy::Builder::new(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .http1_max_buf_size(LARGEST_BUFFER)
-            .build(connector.clone());
-        Transport::new(pool.map_response(boxed).map_err(BoxError::from))
-    })
+impl Connector {
+    fn new(config: &Config) -> Result<Self, BoxError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(config.connect_timeout);
+        tcp.set_keepalive(Some(TCP_KEEPALIVE));
+        tcp.set_keepalive_interval(Some(TCP_KEEPALIVE));
+        tcp.set_keepalive_retries(Some(3));
+        Ok(Self {
+            tcp,
+            proxy: proxy(config)?,
+            tls: Tls::new(config)?,
+        })
+    }
+
+    /// A new, empty pool.
+    fn pool(&self, protocols: Protocols) -> Transport {
+        let tcp = self.tcp.clone();
+        let Some(proxy) = &self.proxy else {
+            return pool_over(self.tls.over(tcp, protocols));
+        };
+        let url = proxy.uri().clone();
+        if matches!(url.scheme_str(), Some("socks5" | "socks5h")) {
+            return pool_over(self.tls.over(SocksV5::new(url, tcp), protocols));
+        }
+        let mut tunnel = Tunnel::new(url, self.tls.over(tcp, HTTP1));
+        if let Some(password) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(password.clone());
+        }
+        pool_over(self.tls.over(tunnel, protocols))
+    }
+}
+
+fn proxy(config: &Config) -> Result<Option<Intercept>, &'static str> {
+    const UNUSABLE: &str = "the proxy URL must start with http://, https:// or socks5://";
+    let Some(url) = &config.proxy_url else {
+        return Ok(None);
+    };
+    if !matches!(
+        url.scheme_str(),
+        Some("http" | "https" | "socks5" | "socks5h")
+    ) {
+        return Err(UNUSABLE);
+    }
+    let matcher = Matcher::builder().all(url.to_string()).build();
+    let proxy = matcher.intercept(&config.cluster_url).ok_or(UNUSABLE)?;
+    Ok(Some(proxy))
+}
+
+fn pool_over(connector: impl Connect + Clone + Send + Sync + 'static) -> Transport {
+    let pool: legacy::Client<_, Body> = legacy::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .pool_timer(TokioTimer::new())
+        .http1_max_buf_size(LARGEST_BUFFER)
+        .http2_initial_stream_window_size(STREAM_WINDOW)
+        .http2_keep_alive_interval(PING)
+        .http2_keep_alive_timeout(PING)
+        .http2_keep_alive_while_idle(true)
+        .build(connector);
+    Transport::new(pool.map_response(boxed).map_err(BoxError::from))
 }

@@ -13,9 +13,9 @@ const SHORTEST_SECRET: usize = 4;
 pub(super) struct Secrets(Vec<String>);
 
 impl Secrets {
-    pub fn in_bodies(bodies: &[&Bytes]) -> Self {
+    pub fn of<'a>(objects: impl IntoIterator<Item = Encoded<'a>>) -> Self {
         let mut secrets = Vec::new();
-        for object in bodies.iter().filter_map(|body| Encoded::of(body).ok()) {
+        for object in objects {
             match object {
                 Encoded::Json(json) => find_in_json(
                     &serde_json::from_str(json).unwrap_or_default(),
@@ -34,7 +34,8 @@ impl Secrets {
     }
 
     pub fn mask(&self, text: String) -> String {
-        (self.0.iter()).fold(text, |text, secret| text.replace(secret, "***"))
+        let hide = |text: String, secret| text.replace(secret, "***");
+        self.0.iter().fold(text, hide)
     }
 }
 
@@ -103,7 +104,10 @@ mod tests {
         let env = json!([{ "value": "hunter" }, { "value": "hunter22" }, { "value": "a" }]);
         let pod = json!({ "spec": { "containers": [{ "env": env }] } });
         let secret = json!({ "stringData": { "key": "swordfish" } });
-        let secrets = Secrets::in_bodies(&[&pod.to_string().into(), &secret.to_string().into()]);
+        let secrets = Secrets::of([
+            Encoded::Json(&pod.to_string()),
+            Encoded::Json(&secret.to_string()),
+        ]);
         let text = "a Pod has hunter22 and swordfish".into();
         assert_eq!(secrets.mask(text), "a Pod has *** and ***");
     }

@@ -19,6 +19,14 @@ pub(super) fn through(client: kube::Client) -> Transport {
     }))
 }
 
+/// Waits for the whole body.
+pub(super) async fn collected<B: hyper::body::Body>(
+    reply: Response<B>,
+) -> Result<Response<Bytes>, B::Error> {
+    let (head, body) = reply.into_parts();
+    Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+}
+
 pub(super) fn boxed<B>(response: Response<B>) -> Reply
 where
     B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,

@@ -5,15 +5,16 @@
 use std::{cell::RefCell, collections::BTreeSet};
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, header::WARNING};
-use http_body_util::{BodyExt, Full};
+use http::{HeaderValue, header::WARNING};
+use http_body_util::Full;
 use parking_lot::Mutex;
 
 use super::{
+    format::object_in,
     secrets::Secrets,
-    transport::{Reply, boxed},
+    transport::{Reply, boxed, collected},
 };
-use crate::BoxError;
+use crate::{BoxError, api::object::Encoded};
 
 /// A warning can name an object, so there is no end to the different ones.
 const REMEMBERED: usize = 1024;
@@ -58,14 +59,14 @@ impl Warnings {
         if texts.is_empty() {
             return Ok(reply);
         }
+        let sent = Encoded::json(sent).ok();
         if !has_end {
-            log(texts, &[sent]);
+            log(texts, sent);
             return Ok(reply);
         }
-        let (head, body) = reply.into_parts();
-        let received = body.collect().await?.to_bytes();
-        log(texts, &[sent, &received]);
-        Ok(boxed(Response::from_parts(head, Full::new(received))))
+        let reply = collected(reply).await?;
+        log(texts, sent.into_iter().chain(object_in(&reply).ok()));
+        Ok(boxed(reply.map(Full::new)))
     }
 
     fn is_new(&self, text: &str) -> bool {
@@ -98,8 +99,8 @@ fn parse(header: &HeaderValue) -> Vec<String> {
     texts
 }
 
-fn log(texts: Vec<String>, bodies: &[&Bytes]) {
-    let secrets = Secrets::in_bodies(bodies);
+fn log<'a>(texts: Vec<String>, objects: impl IntoIterator<Item = Encoded<'a>>) {
+    let secrets = Secrets::of(objects);
     for text in texts {
         let warning = secrets.mask(text);
         tracing::warn!(warning, "the API server sent a warning");

@@ -1,6 +1,6 @@
 //! The failures of a first list that only the operator can mend.
 
-use crate::client::ApiError;
+use crate::{api::error::status::in_full, client::ApiError};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FirstListError {
@@ -9,14 +9,12 @@ pub(crate) enum FirstListError {
          piped to `kubectl apply -f -`"
     )]
     NotServed(String),
-    #[error("cannot list {resource}: {cause}")]
+    #[error("cannot list {resource}: {cause}; grant what the `rbac` command prints")]
     Denied { resource: String, cause: String },
     #[error("cannot list {resource}: {cause}; check the filter of its cache")]
     BadFilter { resource: String, cause: String },
     #[error("the API server did not accept the credentials; check the kubeconfig's user")]
     Unauthorized,
-    #[error("no credentials were sent; check that the kubeconfig's user exists and has some")]
-    Anonymous,
     #[error(
         "cannot list {resource}: {cause}; check the kubeconfig's server and \
          certificate-authority, and that the server is up"
@@ -27,17 +25,17 @@ pub(crate) enum FirstListError {
 impl FirstListError {
     /// `None` for a server that is only busy, which is worth waiting for.
     pub(super) fn of(resource: &str, error: &ApiError) -> Option<Self> {
-        let (resource, cause) = (resource.to_owned(), error.to_string());
-        if let ApiError::Status { status, .. } = error
-            && status.code == 400
-            && status.message.contains("field")
-        {
-            let cause = status.message.clone();
-            return Some(Self::BadFilter { resource, cause });
-        }
+        let resource = resource.to_owned();
+        // A list passes no admission, so its refusal quotes no object.
+        let cause = match error {
+            ApiError::Status { status, .. } => in_full(status),
+            other => other.to_string(),
+        };
         match error.code() {
+            Some(400) if error.has_reason("BadRequest") => {
+                Some(Self::BadFilter { resource, cause })
+            }
             Some(401) => Some(Self::Unauthorized),
-            Some(403) if cause.contains("User \"system:anonymous\"") => Some(Self::Anonymous),
             Some(403) => Some(Self::Denied { resource, cause }),
             Some(404) => Some(Self::NotServed(resource)),
             Some(410 | 429 | 500..) => None,

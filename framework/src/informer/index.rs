@@ -89,7 +89,8 @@ impl Index {
     }
 
     fn names_under(&self, owner: &Key) -> Option<&Names> {
-        (self.controlled).get(&(owner.name.clone(), owner.namespace.clone()))
+        let key = (owner.name.clone(), owner.namespace.clone());
+        self.controlled.get(&key)
     }
 
     /// This name, in each namespace where some object's controller has it.

@@ -12,7 +12,7 @@ use super::wire::{Frame, LONGEST_MESSAGE};
 use crate::{
     DecodeError,
     api::object::{
-        parse_version,
+        Format, parse_version,
         protobuf::{PREFIX, text},
     },
 };
@@ -44,13 +44,13 @@ struct ListMetaMessage {
 }
 
 /// What the unread bytes begin with.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Position {
-    #[default]
-    Start,
+    JsonStart,
     JsonKey,
     JsonValue(JsonField),
     JsonItem,
+    ProtobufPrefix,
     /// A field of the protobuf envelope, before the one that holds the list.
     Envelope,
     /// A field of the protobuf list, of which so many bytes are left.
@@ -75,7 +75,6 @@ enum Read {
     NeedsMore,
 }
 
-#[derive(Default)]
 pub(super) struct Page {
     unread: BytesMut,
     position: Position,
@@ -85,6 +84,18 @@ pub(super) struct Page {
 }
 
 impl Page {
+    pub fn new(format: Format) -> Self {
+        Self {
+            unread: BytesMut::new(),
+            position: match format {
+                Format::Json => Position::JsonStart,
+                Format::Protobuf => Position::ProtobufPrefix,
+            },
+            metadata: None,
+            wanted: 0,
+        }
+    }
+
     /// `None` stands for the end of the body.
     pub fn push(&mut self, received: Option<&[u8]>) {
         match received {
@@ -99,10 +110,11 @@ impl Page {
         loop {
             let read = match self.position {
                 Position::End => Read::NeedsMore,
-                Position::Start if self.unread.len() < PREFIX.len() => Read::NeedsMore,
-                Position::Start if self.unread.starts_with(PREFIX) => {
-                    self.skip(PREFIX.len(), Position::Envelope)
-                }
+                Position::ProtobufPrefix => match self.unread.get(..PREFIX.len()) {
+                    None => Read::NeedsMore,
+                    Some(PREFIX) => self.skip(PREFIX.len(), Position::Envelope),
+                    Some(_) => return Err(DecodeError::new("the reply is not a list")),
+                },
                 Position::Envelope | Position::List(_) => self.read_protobuf()?,
                 _ => self.read_json()?,
             };
@@ -133,7 +145,7 @@ impl Page {
         };
         let after_punctuation = match (self.position, first) {
             (same, b' ' | b'\t' | b'\r' | b'\n' | b',' | b':') => Some(same),
-            (Start, b'{') | (JsonItem, b']') => Some(JsonKey),
+            (JsonStart, b'{') | (JsonItem, b']') => Some(JsonKey),
             (JsonValue(Items), b'[') => Some(JsonItem),
             (JsonKey, b'}') => Some(End),
             _ => None,

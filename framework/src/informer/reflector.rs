@@ -257,7 +257,7 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
             self.watch_works();
             next = events.next().await?;
         }
-        if started.elapsed().as_secs() < events.seconds.into() {
+        if started.elapsed().as_secs() < seconds.into() {
             return Err(ApiError::NoAnswer("the server ended it early".into()));
         }
         if self.repair == Repair::CompareVersions {

@@ -5,7 +5,6 @@
 
 use std::{marker::PhantomData, time::Duration};
 
-use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use kube::{
     Client, Resource,
@@ -20,13 +19,13 @@ use super::{
 };
 use crate::{
     DecodeError, Filter, View,
-    api::object::{Encoded, Entry},
-    client::{ApiError, Objects, Streamed, WatchLimit, format::for_many, open},
+    api::object::{Encoded, Entry, Format},
+    client::{ApiError, Objects, Streamed, format::for_many, open},
 };
 
 const PAGE_SIZE: u32 = 500;
 /// The server sends a bookmark about once a minute, so this much silence is a dead connection.
-/// On a real cluster, the connection finds that out sooner by itself.
+/// Over HTTP/2, a ping finds that out sooner.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 /// What the API server has in `namespace`, or in all if that is empty. It goes into no store.
@@ -89,10 +88,9 @@ impl<V: View> Collection<V> {
         mut take: impl FnMut(&Encoded<'_>) -> Result<(), DecodeError>,
     ) -> Result<ListMeta, ApiError> {
         request.extensions_mut().insert(Streamed);
-        let (mut body, mut page) = (
-            open(&self.client, request).await?.into_body(),
-            Page::default(),
-        );
+        let reply = open(&self.client, request).await?;
+        let mut page = Page::new(Format::of(reply.headers()));
+        let mut body = reply.into_body();
         loop {
             let received = body.frame().await.transpose()?;
             let received = received.map(|it| it.into_data().unwrap_or_default());
@@ -117,8 +115,7 @@ impl<V: View> Collection<V> {
         Ok(self.read_page(request, |_| Ok(())).await?.version()?)
     }
 
-    /// Opens a watch that the server is to end after `seconds`, or sooner if the connection
-    /// wants that: see [`Events::seconds`].
+    /// Opens a watch that the server is to end after `seconds`.
     pub async fn watch(&self, version: u64, seconds: u32) -> Result<Events, ApiError> {
         let params = WatchParams {
             label_selector: self.label_selector.clone(),
@@ -126,25 +123,17 @@ impl<V: View> Collection<V> {
             ..WatchParams::default().timeout(seconds)
         };
         let request = self.requests.watch(&params, &version.to_string())?;
-        let mut request = for_many::<V>(request, "PartialObjectMetadata");
-        let limit = WatchLimit::new(seconds);
-        request.extensions_mut().insert(limit.clone());
+        let request = for_many::<V>(request, "PartialObjectMetadata");
         let reply = unless_silent(open(&self.client, request)).await??;
-        let format = reply.headers().get(CONTENT_TYPE).map(|it| it.as_bytes());
-        let is_protobuf =
-            format.is_some_and(|it| it.starts_with(b"application/vnd.kubernetes.protobuf"));
         Ok(Events {
-            seconds: limit.seconds(),
+            frames: Frames::new(Format::of(reply.headers())),
             body: reply.into_body(),
-            frames: Frames::new(is_protobuf),
         })
     }
 }
 
 /// The body of a watch.
 pub(super) struct Events {
-    /// The time limit that the server was given.
-    pub seconds: u32,
     body: Body,
     frames: Frames,
 }

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::{
     DecodeError,
     api::object::{
-        Encoded, parse_version,
+        Encoded, Format, parse_version,
         protobuf::{Protobuf, text},
     },
     client::format::status,
@@ -28,7 +28,7 @@ impl Frame {
     /// For an item of a list.
     pub fn object(&self) -> Result<Encoded<'_>, DecodeError> {
         match self {
-            Self::Json(json) => Encoded::of(json),
+            Self::Json(json) => Encoded::json(json),
             Self::Protobuf(message) => Ok(Encoded::Protobuf(Protobuf(message.clone()))),
         }
     }
@@ -37,16 +37,16 @@ impl Frame {
 /// Cuts the body of a watch into events. In JSON each is a line, and in protobuf each follows its
 /// length.
 pub(super) struct Frames {
-    is_protobuf: bool,
+    format: Format,
     unread: BytesMut,
     /// How much of `unread` is known to hold no line break.
     searched: usize,
 }
 
 impl Frames {
-    pub fn new(is_protobuf: bool) -> Self {
+    pub fn new(format: Format) -> Self {
         Self {
-            is_protobuf,
+            format,
             unread: BytesMut::new(),
             searched: 0,
         }
@@ -58,7 +58,7 @@ impl Frames {
 
     /// `None` until a whole event has been pushed.
     pub fn pop(&mut self) -> Result<Option<Frame>, DecodeError> {
-        if self.is_protobuf {
+        if self.format == Format::Protobuf {
             return Ok(self.pop_message()?.map(Frame::Protobuf));
         }
         let Some(end) = memchr::memchr(b'\n', &self.unread[self.searched..]) else {

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     DecodeError, PodView,
-    api::object::{Decoder, Encoded, Entry},
+    api::object::{Decoder, Encoded, Entry, Format},
 };
 
 fn field(number: u32, parts: &[&[u8]]) -> Vec<u8> {
@@ -47,7 +47,7 @@ fn entry(object: &Encoded<'_>) -> Result<Entry<PodView>, DecodeError> {
 }
 
 fn read_watch(bytes: &[u8], at_a_time: usize) -> Result<Vec<Entry<PodView>>, DecodeError> {
-    let (mut frames, mut pods) = (Frames::new(true), Vec::new());
+    let (mut frames, mut pods) = (Frames::new(Format::Protobuf), Vec::new());
     for received in bytes.chunks(at_a_time) {
         frames.push(received);
         while let Some(frame) = frames.pop()? {
@@ -60,10 +60,11 @@ fn read_watch(bytes: &[u8], at_a_time: usize) -> Result<Vec<Entry<PodView>>, Dec
 }
 
 fn read_list_in_parts(
+    format: Format,
     bytes: &[u8],
     at_a_time: usize,
 ) -> Result<(Vec<Entry<PodView>>, u64), DecodeError> {
-    let (mut page, mut pods) = (Page::default(), Vec::new());
+    let (mut page, mut pods) = (Page::new(format), Vec::new());
     for received in bytes.chunks(at_a_time).map(Some).chain([None]) {
         page.push(received);
         while let Some(item) = page.pop()? {
@@ -73,8 +74,8 @@ fn read_list_in_parts(
     Ok((pods, page.finish()?.version()?))
 }
 
-fn read_list(bytes: Vec<u8>) -> Result<Vec<Entry<PodView>>, DecodeError> {
-    Ok(read_list_in_parts(&bytes, 64)?.0)
+fn read_list(format: Format, bytes: Vec<u8>) -> Result<Vec<Entry<PodView>>, DecodeError> {
+    Ok(read_list_in_parts(format, &bytes, 64)?.0)
 }
 
 /// As for a custom resource, its metadata comes last.
@@ -84,12 +85,12 @@ const JSON_LIST: &str = r#"{"apiVersion":"v1", "count": -1.5e+3, "items": [
 
 #[test]
 fn page_is_the_same_however_it_is_cut_and_fails_if_it_is_cut_short() {
-    for bytes in [list(), JSON_LIST.into()] {
+    for (format, bytes) in [(Format::Protobuf, list()), (Format::Json, JSON_LIST.into())] {
         for length in 1..=bytes.len() {
-            let (pods, version) = read_list_in_parts(&bytes, length).unwrap();
+            let (pods, version) = read_list_in_parts(format, &bytes, length).unwrap();
             assert_eq!((pods.len(), pods[0].meta().name(), version), (1, "p", 9));
             assert!(
-                read_list_in_parts(&bytes[..length - 1], 7).is_err(),
+                read_list_in_parts(format, &bytes[..length - 1], 7).is_err(),
                 "{length}"
             );
         }
@@ -99,7 +100,11 @@ fn page_is_the_same_however_it_is_cut_and_fails_if_it_is_cut_short() {
 #[test]
 fn only_null_stands_for_no_items() {
     let page = |items| format!(r#"{{"metadata":{{"resourceVersion":"9"}},"items":{items}}}"#);
-    let length = |items| read_list(page(items).into()).map(|it| it.len()).ok();
+    let length = |items| {
+        read_list(Format::Json, page(items).into())
+            .map(|it| it.len())
+            .ok()
+    };
     assert_eq!(
         ["null", "[]", "{}", "7"].map(length),
         [Some(0), Some(0), None, None]
@@ -138,15 +143,19 @@ fn damaged_lists_and_events_cause_no_panic() {
         }
         bytes
     };
-    assert_eq!(read_list(list()).unwrap().len(), 1);
+    assert_eq!(read_list(Format::Protobuf, list()).unwrap().len(), 1);
     assert!(
         (0..10_000)
-            .filter(|_| read_list(damage(JSON_LIST.into())).is_err())
+            .filter(|_| read_list(Format::Json, damage(JSON_LIST.into())).is_err())
             .count()
             > 5_000
     );
-    let outcomes =
-        (0..10_000).flat_map(|_| [read_list(damage(list())), read_watch(&damage(watch()), 64)]);
+    let outcomes = (0..10_000).flat_map(|_| {
+        [
+            read_list(Format::Protobuf, damage(list())),
+            read_watch(&damage(watch()), 64),
+        ]
+    });
     let refused = outcomes.filter(Result::is_err).count();
     // Both kinds of outcome must be common, or the damage does not reach the inner messages.
     assert!((5_000..19_500).contains(&refused), "{refused}");

@@ -57,6 +57,24 @@ async fn server_that_is_no_web_address_is_refused() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn ipv6_address_is_checked_against_the_certificates_addresses() -> Result<()> {
+    let scene = Scene::new("ipv6").await?;
+    // This is 127.0.0.1, but the certificate does not have it in this form.
+    let port = scene
+        .cluster
+        .config()
+        .cluster_url
+        .port_u16()
+        .context("no port")?;
+    let server = format!("https://[::ffff:127.0.0.1]:{port}");
+    let kubeconfig = Kubeconfig::new(&scene)?.cluster("server", server);
+    kubeconfig
+        .fails_saying(&["IP address mismatch"])
+        .await
+        .map(drop)
+}
+
 /// Serves one `CONNECT` for the user `me` with the password `p@ss`, always to `server`.
 async fn tunnel(client: TcpStream, server: String) -> Result<()> {
     let (mut client, mut head) = (BufReader::new(client), String::new());

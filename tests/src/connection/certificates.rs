@@ -6,14 +6,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, api::core::v1::Pod};
+use kube::Api;
 use myreplicaset::MyReplicaSet;
 use serde_json::{Value, json};
 use workload_sdk::manifests;
 use workload_sdk_testkit::{Cluster, SharedCluster};
 
 use super::{
-    fixture,
+    client_of_manager, fixture,
     kubeconfig::{Kubeconfig, plugin, replace},
     tokens::recovers,
 };
@@ -61,6 +62,12 @@ fn plugin_status(certificate: &str, key: &str) -> String {
     json!({ "clientCertificateData": text(certificate), "clientKeyData": text(key) }).to_string()
 }
 
+fn from_plugin(scene: &Scene, certificate: &str, key: &str) -> Result<Value> {
+    let status = scene.cluster.temp_dir()?.join("status");
+    replace(&status, plugin_status(certificate, key))?;
+    Ok(plugin(&status))
+}
+
 async fn scene(name: &str) -> Result<Scene> {
     Scene::on(CLUSTER.get().await?, name).await
 }
@@ -71,13 +78,24 @@ fn trusting<'a>(scene: &'a Scene, authority: &str, name: &str) -> Result<Kubecon
 }
 
 #[tokio::test]
-async fn version_1_client_certificate_works() -> Result<()> {
+async fn version_1_and_p521_client_certificates_work() -> Result<()> {
     let scene = scene("v1").await?;
     let base64 = |name| ByteString(text(name).into());
     let inline = json!({
         "client-certificate-data": base64("client-v1.crt"), "client-key-data": base64("rsa.key"),
     });
-    for user in [inline, files("client-v1.crt", "rsa.key")] {
+    let mut wrapped = inline.clone();
+    for field in ["client-certificate-data", "client-key-data"] {
+        let data = inline[field].as_str().context("not base64")?;
+        wrapped[field] = json!(format!("{}\n{}\n", &data[..76], &data[76..]));
+    }
+    for user in [
+        inline,
+        wrapped,
+        files("client-v1.crt", "rsa.key"),
+        files("client-p521.crt", "p521.key"),
+        from_plugin(&scene, "client-v1.crt", "rsa.key")?,
+    ] {
         Kubeconfig::new(&scene)?.user(user).works().await?;
     }
     Ok(())
@@ -86,19 +104,11 @@ async fn version_1_client_certificate_works() -> Result<()> {
 #[tokio::test]
 async fn unusable_client_certificate_is_explained() -> Result<()> {
     let scene = scene("bad-client").await?;
-    let from_plugin = |certificate, key| {
-        let status = scene.cluster.temp_dir()?.join("status");
-        replace(&status, plugin_status(certificate, key))?;
-        anyhow::Ok(plugin(&status))
-    };
-    let p521 = &["P-521", "Use a token, or a key of type P-256"][..];
     for (user, words) in [
-        (files("client-p521.crt", "p521.key"), p521),
-        (from_plugin("client-p521.crt", "p521.key")?, p521),
-        (from_plugin("client-v1.crt", "rsa.key")?, &["X.509 v3"]),
         (files("client-v1.crt", "p256.key"), &["is not the key of"]),
-        (files("client.crt", "client.crt"), &["no unencrypted"]),
-        (files("rsa.key", "rsa.key"), &["holds no certificate"]),
+        (files("client.crt", "p521.key"), &["key values mismatch"]),
+        (files("client.crt", "client.crt"), &["private key"]),
+        (files("rsa.key", "rsa.key"), &["certificate chain is empty"]),
         (files("client.crt", "absent.key"), &["absent.key"]),
     ] {
         let kubeconfig = Kubeconfig::new(&scene)?.user(user);
@@ -127,19 +137,56 @@ async fn servers_own_certificate_serves_as_its_authority() -> Result<()> {
 }
 
 #[tokio::test]
+async fn server_or_authority_with_a_p521_key_works() -> Result<()> {
+    let scene = scene("p521").await?;
+    for (authority, name) in [("ca.crt", "p521-key"), ("p521-ca.crt", "p521-issuer")] {
+        trusting(&scene, authority, name)?.works().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn any_server_certificate_works_if_verification_is_off() -> Result<()> {
+    let scene = scene("insecure").await?;
+    let kubeconfig = trusting(&scene, "ca.crt", "expired")?;
+    let kubeconfig = kubeconfig.cluster("insecure-skip-tls-verify", true);
+    kubeconfig.works().await.map(drop)
+}
+
+/// In a Pod, the authority is a file that the kubelet replaces.
+#[tokio::test]
+async fn authority_file_is_read_for_each_connection() -> Result<()> {
+    let scene = scene("pod-authority").await?;
+    let file = scene.cluster.temp_dir()?.join("ca.crt");
+    replace(&file, text("self-signed.crt"))?;
+    let mut config = scene.cluster.config();
+    config.root_cert_file = Some(file.clone());
+    config.tls_server_name = Some("self-signed.test".into());
+    let (client, _manager) = client_of_manager(&scene, config).await?;
+
+    let pods = Api::<Pod>::namespaced(client, &scene.namespace);
+    let connect = async || pods.watch(&Default::default(), "0").await.map(drop);
+    connect().await?;
+    // Another authority would not show, since a resumed TLS session is not verified again.
+    replace(&file, "no certificate")?;
+    let error = connect().await.unwrap_err().to_string();
+    assert!(error.contains("no certificate or crl found"), "{error}");
+    replace(&file, text("self-signed.crt"))?;
+    Ok(connect().await?)
+}
+
+#[tokio::test]
 async fn server_certificate_that_cannot_be_trusted_is_explained() -> Result<()> {
     let scene = scene("bad-server").await?;
     for (authority, name, words) in [
-        ("self-signed.crt", "other-name", &["not valid for name"][..]),
-        ("expired.crt", "expired", &["certificate expired"]),
-        ("ca.crt", "self-signed", &["certificate-authority"]),
+        ("self-signed.crt", "other-name", &["hostname mismatch"]),
+        ("expired.crt", "expired", &["certificate has expired"]),
+        ("ca.crt", "self-signed", &["self-signed certificate"]),
         (
             "self-signed.crt",
             "p521-issuer",
-            &["not signed by a trusted"],
+            &["unable to get local issuer"],
         ),
-        ("ca.crt", "p521-key", &["P-521", "kubectl proxy"]),
-        ("p521-ca.crt", "p521-issuer", &["P-521", "server's own"]),
     ] {
         let kubeconfig = trusting(&scene, authority, name)?;
         kubeconfig.fails_saying(words).await?;

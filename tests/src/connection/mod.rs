@@ -16,15 +16,30 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use kube::Api;
+use kube::{Api, Client, Config};
+use tokio::sync::mpsc;
+use workload_sdk::{Action, Controller, Error, Manager};
 use workload_sdk_testkit::eventually;
 
-use crate::support::Scene;
+use crate::support::{Cx, Running, Scene, Set, parked_set};
 
 /// A key or certificate that `generate.sh` beside it has made.
 fn fixture(name: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/tls");
     folder.join(name)
+}
+
+/// The client that a reconciler gets from a manager that runs on `config`.
+async fn client_of_manager(scene: &Scene, config: Config) -> Result<(Client, Running)> {
+    let (sender, mut receiver) = mpsc::unbounded_channel();
+    let controller = Controller::new(move |_: Set, cx: Cx| {
+        _ = sender.send(cx.client().clone());
+        async { Ok::<_, Error>(Action::await_change()) }
+    });
+    let manager = Manager::new("lender").controller(controller);
+    let running = Running::start(manager, config, scene.options());
+    scene.create_set(parked_set("lender", 0)).await?;
+    Ok((receiver.recv().await.context("no reconcile")?, running))
 }
 
 async fn lease(scene: &Scene) -> Result<LeaseSpec> {

@@ -3,14 +3,17 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
+use http::{Request, Version, header::UPGRADE};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, api::WatchParams, client::Body};
 use tokio::{
     io::copy_bidirectional,
     net::{TcpListener, TcpStream},
     sync::watch,
 };
-use workload_sdk_testkit::{eventually, proxy::Verb};
+use workload_sdk_testkit::eventually;
 
-use super::{kubeconfig::Kubeconfig, renewed};
+use super::{client_of_manager, kubeconfig::Kubeconfig, renewed};
 use crate::support::{Scene, set};
 
 /// Passes TCP on to the API server, as a load balancer does. Serves until the test's runtime ends.
@@ -61,7 +64,6 @@ async fn lose_pods_in_silence(flags: &[&str], times: usize) -> Result<()> {
     let replica = Kubeconfig::new(&scene)?
         .cluster("server", server)
         .start(flags)?;
-    // Enough creates at once to leave several idle connections in the pool.
     scene.create_set(set("web", 15)).await?;
     for _ in 0..times {
         let lost = scene.ready("web", 15).await?.remove(0);
@@ -76,11 +78,10 @@ async fn lose_pods_in_silence(flags: &[&str], times: usize) -> Result<()> {
         renewed(&scene, 1).await?;
     }
     let log = replica.stop().await?;
-    assert!(log.contains("gone silent"), "{log}");
+    assert!(log.contains("a watch or list ended; retrying"), "{log}");
     Ok(())
 }
 
-/// How soon the silence is noticed is a unit test on paused time, in `client::silence`.
 #[tokio::test]
 async fn lost_pod_is_replaced_and_the_lease_is_kept() -> Result<()> {
     // A renewal that is lost takes half of the deadline. The default would leave a busy machine 3 s for the next.
@@ -93,18 +94,29 @@ async fn lost_pod_is_replaced_and_the_lease_is_kept() -> Result<()> {
     tokio::try_join!(leader, lose_pods_in_silence(&[], 2)).map(drop)
 }
 
+/// One HTTP/2 connection to the API server carries only 100 requests at a time.
 #[tokio::test]
-async fn short_watch_is_resumed_without_a_list() -> Result<()> {
-    let scene = Scene::new("short-watch").await?;
-    let _controller = scene.start();
-    let count = |verb| scene.proxy.count(verb, "pods");
-    eventually("a second watch", || async {
-        anyhow::Ok(count(Verb::Watch))
-    })
-    .is(2)
-    .await?;
-    scene.create_set(set("web", 1)).await?;
-    scene.ready("web", 1).await?;
-    assert_eq!(count(Verb::List), 1);
+async fn many_watches_hold_up_no_other_request() -> Result<()> {
+    let scene = Scene::new("many-watches").await?;
+    let (client, _manager) = client_of_manager(&scene, scene.cluster.config()).await?;
+    let pods = Api::<Pod>::namespaced(client, &scene.namespace);
+    let (params, mut watches) = (WatchParams::default(), Vec::new());
+    for _ in 0..110 {
+        watches.push(pods.watch(&params, "0").await?);
+    }
+    assert!(pods.get_opt("absent").await?.is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_an_upgrade_goes_without_http2() -> Result<()> {
+    let scene = Scene::new("versions").await?;
+    let (client, _manager) = client_of_manager(&scene, scene.cluster.config()).await?;
+    let plain = Request::get("/version");
+    let upgrade = Request::get("/version").header(UPGRADE, "websocket");
+    for (request, version) in [(plain, Version::HTTP_2), (upgrade, Version::HTTP_11)] {
+        let reply = client.send(request.body(Body::empty())?).await?;
+        assert_eq!(reply.version(), version);
+    }
     Ok(())
 }

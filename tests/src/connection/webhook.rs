@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -13,18 +14,13 @@ use anyhow::Result;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_openssl::SslStream;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::ByteString;
-use kube::{api::PostParams, client::ConfigExt};
+use kube::api::PostParams;
+use openssl::ssl::{Ssl, SslAcceptor, SslFiletype, SslMethod};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tokio_rustls::{
-    TlsAcceptor,
-    rustls::{
-        ServerConfig,
-        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    },
-};
 use workload_sdk_testkit::eventually;
 
 use super::fixture;
@@ -78,7 +74,7 @@ pub async fn serve<F: Future<Output = Value> + Send + 'static>(
     mut settings: Value,
     review: impl Fn(Value) -> F + Clone + Send + Sync + 'static,
 ) -> Result<()> {
-    let (listener, tls) = (TcpListener::bind("127.0.0.1:0").await?, acceptor(scene)?);
+    let (listener, tls) = (TcpListener::bind("127.0.0.1:0").await?, acceptor()?);
     settings["name"] = json!("slow.example.com");
     settings["admissionReviewVersions"] = json!(["v1"]);
     settings["sideEffects"] = json!("None");
@@ -90,10 +86,11 @@ pub async fn serve<F: Future<Output = Value> + Send + 'static>(
         json!({ "matchLabels": { "kubernetes.io/metadata.name": scene.namespace } });
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (review, handshake) = (review.clone(), tls.accept(stream));
+            let (review, session) = (review.clone(), Ssl::new(tls.context()));
             tokio::spawn(async move {
                 let service = service_fn(move |request| answer(request, review.clone()));
-                let stream = TokioIo::new(handshake.await?);
+                let mut stream = SslStream::new(session?, TokioIo::new(stream))?;
+                Pin::new(&mut stream).accept().await?;
                 anyhow::Ok(
                     http1::Builder::new()
                         .serve_connection(stream, service)
@@ -125,13 +122,9 @@ async fn answer<F: Future<Output = Value>>(
     Ok(response.body(review.to_string())?)
 }
 
-fn acceptor(scene: &Scene) -> Result<TlsAcceptor> {
-    let chain = vec![CertificateDer::from_pem_file(fixture("loopback.crt"))?];
-    let key = PrivateKeyDer::from_pem_file(fixture("p256.key"))?;
-    let client = scene.cluster.config().rustls_client_config()?;
-    let config = ServerConfig::builder_with_provider(client.crypto_provider().clone());
-    let config = config
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth();
-    Ok(Arc::new(config.with_single_cert(chain, key)?).into())
+fn acceptor() -> Result<SslAcceptor> {
+    let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
+    acceptor.set_certificate_chain_file(fixture("loopback.crt"))?;
+    acceptor.set_private_key_file(fixture("p256.key"), SslFiletype::PEM)?;
+    Ok(acceptor.build())
 }

@@ -203,8 +203,8 @@ async fn two_controllers_share_one_pod_watch() -> Result<()> {
         .await?;
     let count = |verb| scene.proxy.count(verb, "pods") as u64;
     assert_eq!([Verb::List, Verb::Create].map(count), [1, 6]);
-    // A watch is resumed every 20 s.
-    let (watches, resumed) = (count(Verb::Watch), started.elapsed().as_secs() / 20);
+    // A watch is resumed after 200 s or more.
+    let (watches, resumed) = (count(Verb::Watch), started.elapsed().as_secs() / 200);
     assert!((1..=1 + resumed).contains(&watches), "{watches} watches");
     controller.stop().await
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use http::{HeaderMap, header::CONTENT_TYPE};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
 use prost::Message;
 use serde::{Deserialize, Serialize, de::DeserializeOwned, de::IgnoredAny};
@@ -17,6 +18,23 @@ use super::{
     protobuf::{self, MapEntry, Protobuf, text},
 };
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Json,
+    Protobuf,
+}
+
+impl Format {
+    /// What a reply's `Content-Type` says. The server may answer in JSON whatever it was asked for.
+    pub fn of(headers: &HeaderMap) -> Self {
+        let protobuf = b"application/vnd.kubernetes.protobuf";
+        match headers.get(CONTENT_TYPE) {
+            Some(named) if named.as_bytes().starts_with(protobuf) => Self::Protobuf,
+            _ => Self::Json,
+        }
+    }
+}
+
 /// One object as the API server sent it.
 #[derive(Clone, Debug)]
 pub(crate) enum Encoded<'a> {
@@ -26,10 +44,14 @@ pub(crate) enum Encoded<'a> {
 
 impl<'a> Encoded<'a> {
     /// The object that is the whole `body` of a reply.
-    pub fn of(body: &'a Bytes) -> Result<Self, DecodeError> {
-        if Protobuf::is_envelope(body) {
-            return Protobuf::from_envelope(body).map(Self::Protobuf);
+    pub fn of(format: Format, body: &'a Bytes) -> Result<Self, DecodeError> {
+        match format {
+            Format::Json => Self::json(body),
+            Format::Protobuf => Protobuf::from_envelope(body).map(Self::Protobuf),
         }
+    }
+
+    pub fn json(body: &'a [u8]) -> Result<Self, DecodeError> {
         let json = str::from_utf8(body).map_err(|error| DecodeError(error.to_string()))?;
         Ok(Self::Json(json))
     }
@@ -112,8 +134,9 @@ impl Decoder {
         if metadata.name.is_empty() {
             return Err(DecodeError("missing field `name`".into()));
         }
-        let namespace = std::slice::from_ref(&metadata.namespace);
-        let namespace = (self.namespaces).of_fields(namespace, || Ok(text(&namespace[0]).into()));
+        let field = std::slice::from_ref(&metadata.namespace);
+        let decode_namespace = || Ok(text(&metadata.namespace).into());
+        let namespace = self.namespaces.of_fields(field, decode_namespace);
         let labels = self.labels.of_fields(&metadata.labels, || {
             let pair = |it: MapEntry| (text(&it.key).into(), text(&it.value).into());
             decode_each(&metadata.labels, pair)

@@ -19,18 +19,13 @@ pub(crate) const PREFIX: &[u8] = b"k8s\0";
 pub struct Protobuf(pub(crate) Bytes);
 
 impl Protobuf {
-    /// Whether `body` is protobuf. JSON cannot start like it.
-    pub(crate) fn is_envelope(body: &[u8]) -> bool {
-        body.starts_with(PREFIX)
-    }
-
     pub(crate) fn from_envelope(body: &Bytes) -> Result<Self, DecodeError> {
         #[derive(Message)]
         struct Envelope {
             #[prost(bytes = "bytes", tag = "2")]
             raw: Bytes,
         }
-        if !Self::is_envelope(body) {
+        if !body.starts_with(PREFIX) {
             return Err(DecodeError("the protobuf prefix is missing".into()));
         }
         Ok(Self(Envelope::decode(body.slice(PREFIX.len()..))?.raw))
