@@ -241,11 +241,14 @@ async fn absent_file_in_the_variable_is_passed_over() -> Result<()> {
 }
 
 #[tokio::test]
-async fn mistyped_user_is_not_mistaken_for_missing_rights() -> Result<()> {
+async fn mistyped_user_is_pointed_out() -> Result<()> {
     let (mut config, home) = (kubeconfig(cluster().await?).await?, Home::new()?);
     config["contexts"][0]["context"]["user"] = "mistyped".into();
     home.save(".kube/config", config)?;
-    let said = fails_saying(&mut home.run(""), &["no credentials", "kubeconfig's user"]).await?;
-    assert!(!said.contains("rbac"), "{said}");
+    let said = fails_saying(&mut home.run(""), &["system:anonymous"]).await?;
+    assert!(
+        said.contains("no credentials are sent; check that the kubeconfig's user"),
+        "{said}"
+    );
     Ok(())
 }

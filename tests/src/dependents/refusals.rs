@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use workload_sdk_testkit::{eventually, proxy::Verb};
 
 use super::{Yard, config_map, service};
-use crate::support::parked_set;
+use crate::{connection::webhook, support::parked_set};
 
 const STALLED: &str =
     r#"get myreplicaset web -o jsonpath={.status.conditions[?(@.type=="Stalled")].status}"#;
@@ -172,6 +172,53 @@ async fn port_that_is_taken_is_tried_again() -> Result<()> {
         .await?;
     yard.kubectl("delete service holder").await?;
     yard.shows("get services -o name", "service/web\n").await
+}
+
+#[tokio::test]
+async fn address_that_is_taken_is_tried_again() -> Result<()> {
+    let yard = Yard::start().await?;
+    yard.kubectl("create service clusterip holder --tcp=80")
+        .await?;
+    let address = yard.get("service/holder").await?["spec"]["clusterIP"].take();
+    let wanted = service(json!({ "clusterIP": address, "ports": [{ "port": 80 }] }));
+    yard.declare_failing(json!([wanted]), "FailedCreate")
+        .await?;
+    yard.kubectl("delete service holder").await?;
+    yard.shows("get services -o name", "service/web\n").await
+}
+
+#[tokio::test]
+async fn update_that_admission_calls_invalid_replaces_nothing_and_is_tried_again() -> Result<()> {
+    for kind in [
+        "ValidatingAdmissionPolicyBinding",
+        "ValidatingWebhookConfiguration",
+    ] {
+        let yard = Yard::start().await?;
+        let settings = |value| json!([["replace", config_map("web", json!({ "a": value }))]]);
+        yard.declare(settings("1")).await?;
+        if kind == "ValidatingAdmissionPolicyBinding" {
+            let never = json!({ "expression": "false" });
+            yard.add_policy("configmaps", &["UPDATE"], never, "Deny")
+                .await?;
+        } else {
+            let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"] });
+            let cause = json!({ "reason": "FieldValueInvalid", "field": "data" });
+            let status =
+                json!({ "code": 422, "reason": "Invalid", "details": { "causes": [cause] } });
+            let deny = move |_| std::future::ready(json!({ "allowed": false, "status": status }));
+            webhook::serve(&yard, "Validating", json!({ "rules": [rule] }), deny).await?;
+        }
+        let probe = "annotate configmap web a=b --dry-run=server";
+        let is_denied = || async { anyhow::Ok(yard.kubectl(probe).await.is_err()) };
+        eventually("updates are denied", is_denied).is(true).await?;
+
+        yard.declare_failing(settings("2"), "FailedApply").await?;
+        yard.kubectl(&format!("delete {kind} {}", yard.namespace))
+            .await?;
+        yard.has_data("web", r#"{"a":"2"}"#).await?;
+        assert_eq!(yard.proxy.count(Verb::Delete, "configmaps"), 0);
+    }
+    Ok(())
 }
 
 #[tokio::test]

@@ -1,24 +1,35 @@
 //! The API server's refusals as text: a form that is safe to log, and the server's own words.
+//!
+//! Three facts are in no code, reason or cause, and only in the wording of a message. The functions that
+//! read them are here, and nothing else may branch on a message.
 
 use std::fmt::Write;
 
 use kube::core::Status;
 
-/// Whether a ResourceQuota refused the request.
+/// Whether a ResourceQuota refused the request. Every other admission plugin gives the same code and reason.
 pub(crate) fn exceeds_quota(status: &Status) -> bool {
     status.code == 403 && status.message.contains("is forbidden: exceeded quota")
 }
 
-fn is_rbac_denial(status: &Status) -> bool {
-    status.code == 403 && status.message.contains("is forbidden: User \"")
+/// Whether a webhook refused the request. It chooses its own code, reason and details, and the server adds
+/// nothing but these words.
+pub(crate) fn is_from_webhook(status: &Status) -> bool {
+    status.message.starts_with("admission webhook ")
+}
+
+/// The numbers in "The disruption budget web needs 3 healthy pods and has 2 currently". Any other
+/// cause says that the budget has not been counted, or allows nothing whatever its counts.
+pub(crate) fn budget_counts(cause: &str) -> Option<(u32, u32)> {
+    let (_, rest) = cause.split_once(" needs ")?;
+    let (needs, rest) = rest.split_once(" healthy pods and has ")?;
+    let has = rest.split(' ').next()?;
+    Some((needs.parse().ok()?, has.parse().ok()?))
 }
 
 /// Validation and admission messages can quote any part of an object, such as an environment
 /// value, so only messages that are known to quote none are included.
 pub(crate) fn safe_to_log(status: &Status) -> String {
-    if is_rbac_denial(status) {
-        return format!("{}; grant what the `rbac` command prints", status.message);
-    }
     if exceeds_quota(status) {
         return status.message.clone();
     }
@@ -34,12 +45,15 @@ pub(crate) fn safe_to_log(status: &Status) -> String {
     for cause in causes.filter(|cause| !cause.field.is_empty()) {
         _ = write!(text, ", {}", cause.field);
     }
+    if status.code == 403 {
+        text += "; if a role is missing, grant what the `rbac` command prints";
+    }
     text
 }
 
 /// The server's own message, for those who may read the object anyway.
 pub(crate) fn in_full(status: &Status) -> String {
-    if status.message.is_empty() || is_rbac_denial(status) {
+    if status.message.is_empty() {
         return safe_to_log(status);
     }
     status.message.clone()

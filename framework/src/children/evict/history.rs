@@ -9,7 +9,10 @@ use tokio::time::Instant;
 
 use crate::{
     Meta,
-    api::object::{Name, Uid},
+    api::{
+        error::status::budget_counts,
+        object::{Name, Uid},
+    },
     delay::LONGEST,
 };
 
@@ -85,7 +88,7 @@ impl History {
         self.forget_old(now);
         // An eviction lowers the allowance at once, and the count of healthy Pods a moment later.
         let was_just_spent = self.last_spent.contains_key(&pod.key.namespace);
-        let is_explained = match counts_in(cause) {
+        let is_explained = match budget_counts(cause) {
             Some((0, _)) | None => false,
             Some((needs, has)) => {
                 has <= needs || (was_just_spent && !self.unexplained.contains_key(&pod.uid))
@@ -110,15 +113,6 @@ impl History {
         self.unexplained.retain(|_, it| now - it.last < LONGEST);
         self.last_spent.retain(|_, at| now - *at < RECOUNT_TIME);
     }
-}
-
-/// The numbers in "The disruption budget web needs 3 healthy pods and has 2 currently". Any other
-/// cause says that the budget has not been counted, or allows nothing whatever its counts.
-fn counts_in(cause: &str) -> Option<(u32, u32)> {
-    let (_, rest) = cause.split_once(" needs ")?;
-    let (needs, rest) = rest.split_once(" healthy pods and has ")?;
-    let has = rest.split(' ').next()?;
-    Some((needs.parse().ok()?, has.parse().ok()?))
 }
 
 #[cfg(test)]
