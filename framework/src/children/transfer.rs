@@ -22,7 +22,7 @@ pub(crate) async fn confirm_owner_alive(
         let collection = kube::core::Request::new(&owner.collection);
         let request = collection.get_metadata(&owner.key.name, &GetParams::default())?;
         let reply = fetch(client, request).await?;
-        Ok::<_, ApiError>(Decoder::default().meta(&Encoded::of(&reply)?)?)
+        Ok::<_, ApiError>(Decoder::default().meta(&Encoded::json(&reply)?)?)
     };
     match read.await {
         Ok(live) if live.uid() == owner.uid() && !live.is_deleting() => Ok(()),

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{
     declared::Declared,
-    refusal::{advice_on, is_invalid},
+    refusal::{IF_IMMUTABLE, is_invalid},
     view::{Applied, MADE_FROM},
 };
 use crate::{
@@ -260,7 +260,7 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             .await
         {
             Err(error) if is_invalid(&error) && is_ours => self.replace(found, &error).await,
-            Err(error) if is_invalid(&error) => Err(error.for_good(advice_on(&error))),
+            Err(error) if is_invalid(&error) => Err(error.for_good(IF_IMMUTABLE)),
             attempt => attempt,
         }
     }
@@ -278,7 +278,7 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             .as_ref()
             .is_none_or(|it| Some(it) == made_from)
         {
-            return Err(refusal.for_good(advice_on(refusal)));
+            return Err(refusal.for_good(IF_IMMUTABLE));
         }
         if !self.is_valid_as_new().await? {
             return Err(refusal

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Claimant, MANAGED_BY};
-use crate::Error;
+use crate::{Error, api::object::json_as_go_writes_it};
 
 /// What a child takes from a template's metadata.
 pub(crate) fn inherited_metadata(template: Option<&ObjectMeta>) -> ObjectMeta {
@@ -78,10 +78,10 @@ impl Draft {
             .into_iter()
             .flatten()
             .filter(|(key, _)| *key != "metadata");
-        let rest = fields
+        let rest: String = fields
             .map(|(key, value)| format!(",{}:{value}", Value::from(&**key)))
             .collect();
-        let rest = escaped_as_the_server_does(rest);
+        let rest = json_as_go_writes_it(&rest);
         Ok(Arc::new(Self { metadata, rest }))
     }
 
@@ -100,17 +100,4 @@ impl Draft {
             .concat()
             .into_bytes())
     }
-}
-
-/// The API server keeps a raw field, such as a ControllerRevision's `data`, as it was sent, but writes
-/// these characters as escapes when it applies a patch. It would then refuse the patch for changing
-/// that field. In JSON they occur only inside strings.
-fn escaped_as_the_server_does(json: String) -> String {
-    const ESCAPED: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
-    ESCAPED
-        .into_iter()
-        .fold(json, |json, letter| match json.contains(letter) {
-            true => json.replace(letter, &format!("\\u{:04x}", u32::from(letter))),
-            false => json,
-        })
 }

@@ -107,9 +107,8 @@ impl<O, V: View> Children<O, V> {
             Err(error) => error,
         };
 
-        let is_refused = error.is_blocked_by_budget() || error.is_under_several_budgets();
         let now = Instant::now();
-        if is_refused && history.lock().is_paid_for(target, &standing, now) {
+        if error.is_blocked_by_budget() && history.lock().is_paid_for(target, &standing, now) {
             return delete().await;
         }
         if error.is_blocked_by_budget() {
