@@ -240,7 +240,7 @@ impl Elector {
     fn explain(&self, verb: &'static str, error: &kube::Error) -> LeaseError {
         let (lease, cause) = (self.key.clone(), brief(error));
         let fix = match code(error) {
-            Some(403) if !cause.contains("being terminated") => {
+            Some(403) if !is_namespace_terminating(error) => {
                 return LeaseError::Denied { verb, lease };
             }
             Some(401) => "Check the kubeconfig's credentials",
@@ -255,6 +255,14 @@ impl Elector {
             fix,
         }
     }
+}
+
+fn is_namespace_terminating(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else {
+        return false;
+    };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.any(|cause| cause.reason == "NamespaceTerminating")
 }
 
 fn code(error: &kube::Error) -> Option<u16> {

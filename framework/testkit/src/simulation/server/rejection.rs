@@ -22,6 +22,8 @@ pub struct Status {
     pub retry_after: Option<u32>,
     /// A cause's reason and field.
     cause: Option<(&'static str, String)>,
+    /// The resource that a conflict is over.
+    resource: Option<String>,
 }
 
 impl Rejection {
@@ -32,6 +34,7 @@ impl Rejection {
             message: message.into(),
             retry_after: None,
             cause: None,
+            resource: None,
         }))
     }
 
@@ -56,7 +59,11 @@ impl Rejection {
             "Operation cannot be fulfilled on {} {name:?}: {why}",
             kind.plural
         );
-        Self::new(409, "Conflict", message)
+        let mut conflict = Self::new(409, "Conflict", message);
+        if let Self::Status(status) = &mut conflict {
+            status.resource = Some(kind.plural.to_string());
+        }
+        conflict
     }
 
     pub fn invalid(kind: &Kind, name: &str, field: &str, why: &str) -> Self {
@@ -97,6 +104,9 @@ impl Rejection {
         if let Some((reason, field)) = &status.cause {
             let cause = json!({ "reason": reason, "field": field, "message": status.message });
             json["details"]["causes"] = json!([cause]);
+        }
+        if let Some(resource) = &status.resource {
+            json["details"]["kind"] = json!(resource);
         }
         if let Some(seconds) = status.retry_after {
             json["details"]["retryAfterSeconds"] = json!(seconds);
