@@ -1,15 +1,18 @@
 //! Finding and installing programs, with a script in the place of the package manager.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use super::*;
 
 /// Its package manager runs `script`, with the folder to install into as `$7`.
 fn installer(folder: &Path, script: &str) -> Installer {
     let conda = folder.join("conda");
-    fs::write(&conda, format!("#!/bin/sh\n{script}\n")).unwrap();
-    fs::set_permissions(&conda, PermissionsExt::from_mode(0o755)).unwrap();
+    // A file that this process has written may still be open in another test's child, and then cannot be run.
+    let write = r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0""#;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", write]).arg(&conda).arg(script);
+    assert!(shell.status().unwrap().success());
     Installer {
         cache: folder.join("a cache"),
         conda: Some(conda),
