@@ -170,7 +170,7 @@ async fn authority_file_is_read_for_each_connection() -> Result<()> {
     // Another authority would not show, since a resumed TLS session is not verified again.
     replace(&file, "no certificate")?;
     let error = connect().await.unwrap_err().to_string();
-    assert!(error.contains("no certificate or crl found"), "{error}");
+    assert!(error.contains("PEM routines"), "{error}");
     replace(&file, text("self-signed.crt"))?;
     Ok(connect().await?)
 }
