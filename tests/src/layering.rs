@@ -13,7 +13,28 @@ use syn::{Attribute, Item, ItemUse, UseTree, Visibility, visit::Visit};
 
 /// Each of the framework's top-level modules may import only from those before it, and the crate's root from
 /// all. This says more than that there is no circle: it also keeps I/O out of the modules before `client`.
-const LAYERS: [&str; 20] = ["clock","delay","api","telemetry","manifests","ownership","ranker","plan","client","informer","queue","writer","children","dependents","replicas","pod","controller","runtime","ranking","rollout"];
+const LAYERS: [&str; 20] = [
+    "clock",
+    "delay",
+    "api",
+    "telemetry",
+    "manifests",
+    "ownership",
+    "ranker",
+    "plan",
+    "client",
+    "informer",
+    "queue",
+    "writer",
+    "children",
+    "dependents",
+    "replicas",
+    "pod",
+    "controller",
+    "runtime",
+    "ranking",
+    "rollout",
+];
 
 /// The segments of a path. For a module, they start below the crate's root.
 type Segments = Vec<String>;

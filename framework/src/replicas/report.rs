@@ -9,7 +9,8 @@ use super::{
     judge::{Counts, Judge, KeyCounts, as_i32},
 };
 use crate::{
-    Condition, Conditions, Error, View, api::status::RolloutStatus, clock, plan::Limits, writer::Pass,
+    Condition, Conditions, Error, View, api::status::RolloutStatus, clock, plan::Limits,
+    writer::Pass,
 };
 
 const AVAILABLE: &str = "Available";

@@ -120,12 +120,8 @@ impl<V: View> Writer<V> {
         else {
             return Err(error);
         };
-        let is_refused = answer.is_blocked_by_budget() || answer.is_under_several_budgets();
-        if is_refused
-            && history
-                .lock()
-                .is_paid_for(target, &standing, Instant::now())
-        {
+        let now = Instant::now();
+        if answer.is_blocked_by_budget() && history.lock().is_paid_for(target, &standing, now) {
             return delete().await;
         }
         if answer.is_blocked_by_budget() {
