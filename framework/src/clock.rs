@@ -1,8 +1,8 @@
 //! The wall clock. A manager can be given one of its own, as a simulation on paused time does.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 pub(crate) type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
@@ -22,4 +22,12 @@ pub(crate) fn now() -> Timestamp {
     CLOCK
         .try_with(|clock| clock())
         .unwrap_or_else(|_| Timestamp::now())
+}
+
+/// How much of `period` is left at `now`, if it began at `since`. It is at most a day, because a node's clock
+/// can be years ahead, which is more than a timer holds.
+pub(crate) fn time_left(period: SignedDuration, since: Timestamp, now: Timestamp) -> Duration {
+    let left = period - now.duration_since(since);
+    left.clamp(SignedDuration::ZERO, SignedDuration::from_hours(24))
+        .unsigned_abs()
 }

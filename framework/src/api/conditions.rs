@@ -13,8 +13,8 @@ use crate::{Error, clock};
 const MAX_MESSAGE_BYTES: usize = 4096;
 
 // Helm, Flux and other tools that follow the kstatus conventions read these two.
-const RECONCILING: &str = "Reconciling";
-const STALLED: &str = "Stalled";
+pub(crate) const RECONCILING: &str = "Reconciling";
+pub(crate) const STALLED: &str = "Stalled";
 
 const OBSERVED_GENERATION: &str = "observedGeneration";
 const LAST_UPDATE_TIME: &str = "lastUpdateTime";
@@ -52,16 +52,11 @@ impl Condition {
             Some(false) => "False",
             None => "Unknown",
         };
-        let mut message = message.into();
-        if message.len() > MAX_MESSAGE_BYTES {
-            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES - "...".len()));
-            message.push_str("...");
-        }
         Self {
             type_: type_.to_owned(),
             status: status.to_owned(),
             reason: Some(reason.to_owned()),
-            message: Some(message),
+            message: Some(shorten(message.into(), MAX_MESSAGE_BYTES)),
             last_transition_time: None,
             other: Map::new(),
         }
@@ -279,6 +274,14 @@ impl JsonSchema for Conditions {
             },
         })
     }
+}
+
+/// Cuts a longer text to at most so many `bytes`, with dots at its end.
+pub(crate) fn shorten(text: String, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text;
+    }
+    format!("{}...", &text[..text.floor_char_boundary(bytes - 3)])
 }
 
 #[cfg(test)]

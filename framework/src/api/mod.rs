@@ -1,6 +1,7 @@
 //! What an author's own types are made of: selectors, views, errors, conditions, strategies and the status
 //! of a rollout. No I/O.
 
+pub(crate) mod callback;
 pub(crate) mod conditions;
 pub(crate) mod error;
 pub(crate) mod object;

@@ -18,6 +18,11 @@ pub enum Amount {
 }
 
 impl Amount {
+    /// In whole children.
+    pub(crate) fn rounded_up(self, replicas: usize) -> usize {
+        self.hundredths(replicas).div_ceil(100)
+    }
+
     /// In hundredths of a child.
     fn hundredths(self, replicas: usize) -> usize {
         match self {
@@ -98,15 +103,12 @@ impl From<Strategy> for KeyedStrategy {
     }
 }
 
-/// What is rolled out. Each has the defaults and the rounding of the built-in kind that is like it.
+/// The built-in kind whose defaults and rounding a strategy has.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Shape {
-    /// As a Deployment.
-    Pool,
-    /// As a StatefulSet.
-    FixedNames,
-    /// As a DaemonSet.
-    GeneratedNames,
+pub(crate) enum BuiltIn {
+    Deployment,
+    StatefulSet,
+    DaemonSet,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,6 +121,12 @@ pub(crate) enum Mode {
     OnDelete,
     /// Only scale, and do not move towards the wanted revision.
     Paused,
+}
+
+impl Mode {
+    pub fn replaces_all(self) -> bool {
+        matches!(self, Self::Rolling { partition: 0 } | Self::Recreate)
+    }
 }
 
 /// A strategy in numbers of children.
@@ -177,7 +185,7 @@ impl Strategy {
         self.type_ == Type::RollingUpdate && surge.is_some_and(|it| it.hundredths(1) > 0)
     }
 
-    pub(crate) fn resolve(&self, replicas: usize, shape: Shape) -> Resolved {
+    pub(crate) fn resolve(&self, replicas: usize, like: BuiltIn) -> Resolved {
         let without_limits = |mode| Resolved {
             mode,
             max_surge: 0,
@@ -188,16 +196,16 @@ impl Strategy {
             Type::Recreate => return without_limits(Mode::Recreate),
             Type::OnDelete => return without_limits(Mode::OnDelete),
         };
-        let rounded_up = |amount: Amount| amount.hundredths(replicas).div_ceil(100);
-        let (surge, unavailable) = match shape {
-            Shape::Pool => (Amount::Percent(25), Amount::Percent(25)),
+        let rounded_up = |amount: Amount| amount.rounded_up(replicas);
+        let (surge, unavailable) = match like {
+            BuiltIn::Deployment => (Amount::Percent(25), Amount::Percent(25)),
             _ if self.asks_for_surge() => (Amount::Count(0), Amount::Count(0)),
             _ => (Amount::Count(0), Amount::Count(1)),
         };
         let max_surge = rounded_up(rolling.max_surge.unwrap_or(surge));
         let unavailable = rolling.max_unavailable.unwrap_or(unavailable);
-        let max_unavailable = match shape {
-            Shape::GeneratedNames => rounded_up(unavailable),
+        let max_unavailable = match like {
+            BuiltIn::DaemonSet => rounded_up(unavailable),
             _ => unavailable.hundredths(replicas) / 100,
         };
         Resolved {
@@ -255,7 +263,7 @@ mod tests {
                 (0, 0),
             ),
         ] {
-            let resolved = strategy.resolve(replicas, Shape::Pool);
+            let resolved = strategy.resolve(replicas, BuiltIn::Deployment);
             assert_eq!((resolved.max_surge, resolved.max_unavailable), limits);
         }
     }
@@ -263,13 +271,13 @@ mod tests {
     #[test]
     fn keys_have_the_defaults_and_the_rounding_of_a_stateful_set_or_a_daemon_set() {
         let quarter = Strategy::rolling_update(Count(2), Percent(25));
-        for (strategy, shape, limits) in [
-            (Strategy::default(), Shape::FixedNames, (0, 1)),
-            (Strategy::default(), Shape::GeneratedNames, (0, 1)),
-            (quarter.clone(), Shape::FixedNames, (2, 2)),
-            (quarter, Shape::GeneratedNames, (2, 3)),
+        for (strategy, like, limits) in [
+            (Strategy::default(), BuiltIn::StatefulSet, (0, 1)),
+            (Strategy::default(), BuiltIn::DaemonSet, (0, 1)),
+            (quarter.clone(), BuiltIn::StatefulSet, (2, 2)),
+            (quarter, BuiltIn::DaemonSet, (2, 3)),
         ] {
-            let resolved = strategy.resolve(10, shape);
+            let resolved = strategy.resolve(10, like);
             assert_eq!((resolved.max_surge, resolved.max_unavailable), limits);
         }
     }

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::Instrument;
 
-use super::listing::{Listing, Standing};
+use super::listing::{Listing, Relation};
 use crate::{
     Child, Error, Selector, State, View,
     api::object::{Entry, Name, noun},
@@ -50,7 +50,8 @@ impl<V: View> Claim<V> {
     /// Returns the failures.
     async fn adopt_and_release(&self) -> Vec<Error> {
         let writer = &self.writer;
-        let (altered, maybe_hidden) = (writer.altered_children(), writer.maybe_hidden());
+        let altered = writer.altered_children();
+        let maybe_hidden = writer.maybe_hidden();
         let mut unsettled = self.listing().unsettled.clone();
         if unsettled.is_empty() && altered.is_empty() && maybe_hidden.is_empty() {
             return Vec::new();
@@ -153,10 +154,10 @@ impl<V: View> Claim<V> {
     }
 
     fn set_listed(&self, name: Name, entry: Option<Entry<V>>) {
-        let standing = entry
+        let relation = entry
             .as_ref()
-            .and_then(|entry| Standing::of(entry, &self.writer.owner));
-        self.edit_listing(|listing| listing.set(name, standing.zip(entry)));
+            .and_then(|entry| Relation::of(entry, &self.writer.owner));
+        self.edit_listing(|listing| listing.set(name, relation.zip(entry)));
     }
 
     /// Fails if the owner may have children that it has not claimed yet. It may ask the API server.

@@ -16,6 +16,8 @@ use crate::{
 
 /// A patch of one child, from [`Children::patch`]. Await it to send it.
 #[must_use = "nothing is sent until this is awaited"]
+#[derive(derive_more::Debug)]
+#[debug("Patch({})", child.name())]
 pub struct Patch<'a, V> {
     claim: &'a Claim<V>,
     child: &'a Child<V>,
@@ -25,6 +27,8 @@ pub struct Patch<'a, V> {
 
 /// The release of one child, from [`Children::release`]. Await it to send it.
 #[must_use = "nothing is sent until this is awaited"]
+#[derive(derive_more::Debug)]
+#[debug("Release({})", child.name())]
 pub struct Release<'a, V> {
     claim: &'a Claim<V>,
     child: &'a Child<V>,
@@ -140,14 +144,6 @@ impl<V: View> Claim<V> {
     }
 }
 
-impl<V> std::fmt::Debug for Patch<'_, V> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Patch")
-            .field("child", &self.child.name())
-            .finish_non_exhaustive()
-    }
-}
-
 impl<V> Patch<'_, V> {
     /// Patches a subresource, such as `status` or `scale`. Declare the permission for it with
     /// [`Manager::permit`](crate::Manager::permit).
@@ -179,14 +175,6 @@ impl<'a, V: View> IntoFuture for Patch<'a, V> {
             self.claim.edit(self.child, Intent::Patch, edit).await
         }
         .boxed()
-    }
-}
-
-impl<V> std::fmt::Debug for Release<'_, V> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Release")
-            .field("child", &self.child.name())
-            .finish_non_exhaustive()
     }
 }
 

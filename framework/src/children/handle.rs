@@ -121,7 +121,8 @@ impl<O, V: View> Children<O, V> {
     where
         V::Resource: Serialize,
     {
-        let (claim, writer) = (&self.claim, &self.claim.writer);
+        let claim = &self.claim;
+        let writer = &self.claim.writer;
         if writer.owner.deleting {
             return Err(Error::invalid(FAILED_CREATE, "the owner is being deleted"));
         }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum Relation {
     Child,
     /// It has yet to be adopted or released.
     Unsettled,
@@ -18,10 +18,11 @@ pub(super) enum Standing {
     Predecessors,
 }
 
-impl Standing {
+impl Relation {
     /// `None` for an object that does not concern `owner`. This calls an author's code.
     pub fn of<V: View>(entry: &Entry<V>, owner: &Claimant) -> Option<Self> {
-        let (meta, state) = (entry.meta(), entry.state());
+        let meta = entry.meta();
+        let state = entry.state();
         match owner.decide_on(meta, state) {
             Decision::Keep => Some(Self::Child),
             Decision::Adopt | Decision::Release => Some(Self::Unsettled),
@@ -32,6 +33,8 @@ impl Standing {
     }
 }
 
+#[derive(educe::Educe)]
+#[educe(Clone(bound(false)), Default(bound(false)))]
 pub(crate) struct Listing<V> {
     pub children: BTreeMap<Name, Entry<V>>,
     pub unsettled: BTreeMap<Name, Entry<V>>,
@@ -46,9 +49,9 @@ impl<V: View> Listing<V> {
         let mut children = Vec::with_capacity(objects.len());
         for entry in objects {
             let name = entry.meta().key.name.clone();
-            match Standing::of(&entry, owner) {
-                Some(Standing::Child) => children.push((name, entry)),
-                standing => listing.set(name, standing.zip(Some(entry))),
+            match Relation::of(&entry, owner) {
+                Some(Relation::Child) => children.push((name, entry)),
+                relation => listing.set(name, relation.zip(Some(entry))),
             }
         }
         // They come in order, and a map is built from that much faster than by insertion.
@@ -57,38 +60,15 @@ impl<V: View> Listing<V> {
     }
 
     /// Replaces the object of this name, or with `None` removes it.
-    pub(super) fn set(&mut self, name: Name, object: Option<(Standing, Entry<V>)>) {
+    pub(super) fn set(&mut self, name: Name, object: Option<(Relation, Entry<V>)>) {
         self.children.remove(&name);
         self.unsettled.remove(&name);
         self.predecessors.remove(&name);
         match object {
-            Some((Standing::Child, entry)) => self.children.insert(name, entry),
-            Some((Standing::Unsettled, entry)) => self.unsettled.insert(name, entry),
-            Some((Standing::Predecessors, entry)) => self.predecessors.insert(name, entry),
+            Some((Relation::Child, entry)) => self.children.insert(name, entry),
+            Some((Relation::Unsettled, entry)) => self.unsettled.insert(name, entry),
+            Some((Relation::Predecessors, entry)) => self.predecessors.insert(name, entry),
             None => None,
         };
-    }
-}
-
-// Derived, these two would ask the same of `V`.
-impl<V> Default for Listing<V> {
-    fn default() -> Self {
-        Self {
-            children: BTreeMap::new(),
-            unsettled: BTreeMap::new(),
-            predecessors: BTreeMap::new(),
-            writes: Writes::default(),
-        }
-    }
-}
-
-impl<V> Clone for Listing<V> {
-    fn clone(&self) -> Self {
-        Self {
-            children: self.children.clone(),
-            unsettled: self.unsettled.clone(),
-            predecessors: self.predecessors.clone(),
-            writes: self.writes.clone(),
-        }
     }
 }

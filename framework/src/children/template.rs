@@ -2,45 +2,30 @@
 
 use std::marker::PhantomData;
 
-use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimTemplate};
 use kube::Resource;
 
-use crate::{BoxError, ownership::inherited_metadata};
+use crate::{
+    BoxError,
+    api::callback::{AsyncFunction, Callback},
+    ownership::inherited_metadata,
+};
 
 /// What [`scale_to`](super::Children::scale_to) makes children of kind `K` from.
 ///
 /// A reference to a `PodTemplateSpec`, to a `PersistentVolumeClaimTemplate` or to a `K` converts
 /// into one. The framework sets each child's name, namespace and controller reference.
 #[must_use]
+#[derive(derive_more::Debug)]
+#[debug("Template")]
 pub struct Template<'a, K> {
     pub(crate) recipe: Recipe<'a, K>,
 }
 
 pub(crate) enum Recipe<'a, K> {
-    /// Called at most once a pass, and only if a child is missing.
+    /// It has no side effects, so it may be called only to look at a child.
     Fixed(Box<dyn Fn() -> K + Send + Sync + 'a>),
-    Made(Box<dyn Make<K> + 'a>),
-}
-
-/// A boxed closure would name `'a` in its return type and so fix it. A template could then not be
-/// declared before the children that it is used on.
-pub(crate) trait Make<K>: Send + Sync {
-    fn make(&self, name: String) -> BoxFuture<'_, Result<K, BoxError>>;
-}
-
-struct Maker<M, F>(M, PhantomData<fn() -> F>);
-
-impl<K, M, F, E> Make<K> for Maker<M, F>
-where
-    M: Fn(String) -> F + Send + Sync,
-    F: Future<Output = Result<K, E>> + Send,
-    E: Into<BoxError>,
-{
-    fn make(&self, name: String) -> BoxFuture<'_, Result<K, BoxError>> {
-        let making = (self.0)(name);
-        Box::pin(async move { making.await.map_err(Into::into) })
-    }
+    Made(Box<dyn Callback<String, K> + 'a>),
 }
 
 impl<'a, K> Template<'a, K> {
@@ -69,7 +54,7 @@ impl<'a, K> Template<'a, K> {
         E: Into<BoxError>,
     {
         Self {
-            recipe: Recipe::Made(Box::new(Maker(make, PhantomData))),
+            recipe: Recipe::Made(Box::new(AsyncFunction(make, PhantomData))),
         }
     }
 
@@ -85,12 +70,6 @@ impl<'a, K> Template<'a, K> {
             Recipe::Fixed(build) => Some(build()),
             Recipe::Made(_) => None,
         }
-    }
-}
-
-impl<K> std::fmt::Debug for Template<'_, K> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Template").finish_non_exhaustive()
     }
 }
 

@@ -123,6 +123,14 @@ impl ApiError {
         matches!(self, Self::NoAnswer(_)) || self.code() >= Some(500)
     }
 
+    /// With the server's own words, which only a request that carries no user's object may log.
+    pub fn in_full(&self) -> String {
+        match self {
+            Self::Status { status, .. } => status::in_full(status),
+            other => other.to_string(),
+        }
+    }
+
     /// Takes a random name out of the message, so that the same refusal reads the same.
     pub fn masking(mut self, name: &str, mask: &str) -> Self {
         if let Self::Status { status, .. } = &mut self {

@@ -45,7 +45,9 @@ impl<'a> Call<'a> {
         if path.clone().next() == Some("namespaces") && path.clone().count() > 2 {
             path.nth(1);
         }
-        let (resource, name, subresource) = (path.next(), path.next(), path.next());
+        let resource = path.next();
+        let name = path.next();
+        let subresource = path.next();
 
         let query = head.uri.query().unwrap_or_default();
         let has = |wanted| query.split('&').any(|pair| pair == wanted);
@@ -82,7 +84,8 @@ impl fmt::Display for Call<'_> {
 
 /// Ours goes first, since the server reads only the first `timeout`.
 pub(super) fn with_server_timeout(uri: &Uri, timeout: Duration) -> Result<Uri, http::Error> {
-    let (path, millis) = (uri.path(), timeout.as_millis().max(1));
+    let path = uri.path();
+    let millis = timeout.as_millis().max(1);
     let query = uri.query().unwrap_or_default().trim_start_matches('&');
     let and = if query.is_empty() { "" } else { "&" };
     Ok(format!("{path}?timeout={millis}ms{and}{query}").try_into()?)

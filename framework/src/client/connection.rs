@@ -1,9 +1,6 @@
 //! What an author can put beneath the manager's clients: a service of their own, or extra layers.
 
-use std::{
-    fmt,
-    task::{Context, Poll},
-};
+use std::task::{Context, Poll};
 
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
@@ -22,7 +19,8 @@ pub(crate) enum Endpoint {
 pub(crate) type ExtraLayer = Box<dyn FnOnce(Connection) -> Client + Send>;
 
 /// The way to the API server: the tower service that a [layer](crate::Manager::layer) wraps.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Connection")]
 pub struct Connection(pub(super) Client);
 
 impl tower::Service<Request<Body>> for Connection {
@@ -37,11 +35,5 @@ impl tower::Service<Request<Body>> for Connection {
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let client = self.0.clone();
         async move { Ok(client.send(request).await?) }.boxed()
-    }
-}
-
-impl fmt::Debug for Connection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connection").finish_non_exhaustive()
     }
 }

@@ -63,7 +63,8 @@ impl Fence {
 
     /// The time that a renewal which is about to be sent must add to the Lease's duration.
     pub fn begin_renewal(&self) -> Duration {
-        let (mut state, now) = (self.state.lock(), Instant::now());
+        let mut state = self.state.lock();
+        let now = Instant::now();
         if state.writes_are_slow() || self.quiet_at(&state, now) > now + self.usual_timeout {
             return self.extra_time;
         }
@@ -169,7 +170,8 @@ impl Write<'_> {
     /// Takes in the server's answer, and returns whether the write ran out of time. That is a 504,
     /// or a 500 if a webhook's call was cut short first.
     pub fn answered(mut self, server_error: bool) -> bool {
-        let (fence, took) = (self.fence, self.sent.elapsed());
+        let fence = self.fence;
+        let took = self.sent.elapsed();
         self.resolved = !server_error;
         let ran_out = server_error && took >= self.timeout();
         if ran_out || (self.is_long && took >= fence.usual_timeout) {

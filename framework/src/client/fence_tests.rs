@@ -47,7 +47,8 @@ async fn a_lapsed_fence_never_reopens() {
 
 #[tokio::test(start_paused = true)]
 async fn only_unresolved_writes_delay_the_handover() {
-    let (fence, now) = (Fence::new(false, SECOND, EXTRA), Instant::now());
+    let fence = Fence::new(false, SECOND, EXTRA);
+    let now = Instant::now();
     fence.track().answered(false);
     assert_eq!(fence.close(), now);
     let write = fence.track();

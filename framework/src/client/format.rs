@@ -7,14 +7,10 @@ use kube::core::{
     response::{StatusCause, StatusDetails, StatusSummary},
 };
 use prost::Message;
-use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
     DecodeError, View,
-    api::object::{
-        Encoded, Format,
-        protobuf::{Time, text},
-    },
+    api::object::{Encoded, Format, protobuf::text},
 };
 
 /// Asks for the whole object as protobuf, if `V` can be decoded from it. A view of metadata is for any kind,
@@ -130,51 +126,4 @@ impl From<StatusMessage> for Status {
             ..Self::default()
         }
     }
-}
-
-/// Whether a delete's reply shows an object that stays for a grace period or a finalizer.
-pub(super) fn lingers(reply: &Encoded<'_>) -> Result<bool, DecodeError> {
-    let (is_deleting, grace_period, finalizers) = match reply {
-        Encoded::Json(json) => {
-            let it = serde_json::from_str::<DeletedJson>(json)?.metadata;
-            let it = it.unwrap_or_default();
-            let finalizers = it.finalizers.map_or(0, |all| all.len());
-            let grace_period = it.deletion_grace_period_seconds.unwrap_or(0);
-            (it.deletion_timestamp.is_some(), grace_period, finalizers)
-        }
-        Encoded::Protobuf(message) => {
-            let it = message.decode::<DeletedMessage>()?.metadata;
-            (it.time.is_set(), it.grace_period, it.finalizers.len())
-        }
-    };
-    Ok(is_deleting && (grace_period > 0 || finalizers > 0))
-}
-
-#[derive(Deserialize)]
-struct DeletedJson {
-    metadata: Option<DeletionJson>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct DeletionJson {
-    deletion_timestamp: Option<IgnoredAny>,
-    deletion_grace_period_seconds: Option<i64>,
-    finalizers: Option<Vec<IgnoredAny>>,
-}
-
-#[derive(Message)]
-struct DeletedMessage {
-    #[prost(message, required, tag = "1")]
-    metadata: DeletionMessage,
-}
-
-#[derive(Message)]
-struct DeletionMessage {
-    #[prost(message, required, tag = "9")]
-    time: Time,
-    #[prost(int64, tag = "10")]
-    grace_period: i64,
-    #[prost(bytes = "bytes", repeated, tag = "14")]
-    finalizers: Vec<Bytes>,
 }

@@ -25,7 +25,6 @@ mod warnings;
 
 pub(crate) use admission::with_own_share;
 pub(crate) use answer::{ApiError, fetch, open};
-pub(crate) use cause::cause;
 pub(crate) use clients::{Clients, ConnectError, Settings};
 pub use connection::Connection;
 pub(crate) use connection::{Endpoint, ExtraLayer};

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{
     ApiError,
-    format::{for_view, lingers, object_in},
+    format::{for_view, object_in},
     open,
     transport::collected,
 };
@@ -163,7 +163,7 @@ impl<V: View> Objects<V> {
         });
         let request = Self::collection(&target.key).delete(target.name(), &params)?;
         match self.send(request).await {
-            Ok(reply) if lingers(&object_in(&reply)?)? => {
+            Ok(reply) if object_in(&reply)?.lifecycle()?.lingers() => {
                 Ok(Attempt::Applied(Some(self.decode(&reply)?)))
             }
             Ok(_) => Ok(Attempt::Applied(None)),
@@ -196,7 +196,8 @@ impl<V: View> Objects<V> {
                 "preconditions": { "uid": target.uid(), "resourceVersion": target.resource_version() },
             },
         });
-        let (params, body) = (PostParams::default(), eviction.to_string().into_bytes());
+        let params = PostParams::default();
+        let body = eviction.to_string().into_bytes();
         let request = Self::collection(&target.key).create_subresource(
             "eviction",
             target.name(),

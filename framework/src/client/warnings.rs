@@ -81,7 +81,8 @@ impl Warnings {
 /// The texts of a header of the form `299 AGENT "TEXT", ...`. Other codes come from caches.
 fn parse(header: &HeaderValue) -> Vec<String> {
     let header = String::from_utf8_lossy(header.as_bytes());
-    let (mut letters, mut texts) = (header.chars().peekable(), Vec::new());
+    let mut letters = header.chars().peekable();
+    let mut texts = Vec::new();
     while letters.peek().is_some() {
         let before: String = letters.by_ref().take_while(|it| *it != '"').collect();
         let mut text = String::new();

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::{environment::Environment, error::StartError, owner::Owner};
 use crate::{
     Filter, View,
-    api::object::{Name, check_name, is_namespaced},
+    api::object::{Name, check_dns_label, is_namespaced},
     client::Objects,
     informer::{FirstListError, Reflector, SyncGate},
     writer::{Cache, new_cache},
@@ -142,7 +142,7 @@ impl<'a> Caches<'a> {
             (Some(names), true) => names.iter().collect(),
         };
         let checked =
-            |name: &String| check_name("namespace", name, false).map(|()| name.as_str().into());
+            |name: &String| check_dns_label("namespace", name).map(|()| name.as_str().into());
         names.into_iter().map(checked).collect()
     }
 

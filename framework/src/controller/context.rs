@@ -18,26 +18,12 @@ use crate::{
 };
 
 /// A reconciler's way to its owner's children, status and events. Cheap to clone.
+#[derive(educe::Educe, derive_more::Debug)]
+#[educe(Clone(bound(false)))]
+#[debug("Context")]
 pub struct Context<O> {
     reconcile: Arc<Reconcile<O>>,
     owner: Arc<O>,
-}
-
-impl<O> Clone for Context<O> {
-    fn clone(&self) -> Self {
-        Self {
-            reconcile: self.reconcile.clone(),
-            owner: self.owner.clone(),
-        }
-    }
-}
-
-impl<O: Owner> std::fmt::Debug for Context<O> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Context")
-            .field("owner", &self.owner.meta().name)
-            .finish_non_exhaustive()
-    }
 }
 
 impl<O: Owner> Context<O> {
@@ -154,7 +140,8 @@ impl<O: Owner> Context<O> {
 
     /// Also notes that the owner reads `key`.
     fn cache_to_read<V: View>(&self, key: &Key) -> Result<&Cache<V>, Error> {
-        let (controller, view) = (&self.reconcile.controller, TypeId::of::<V>());
+        let controller = &self.reconcile.controller;
+        let view = TypeId::of::<V>();
         let cache: Option<&Cache<V>> = controller
             .readable
             .get(&view)
@@ -162,7 +149,8 @@ impl<O: Owner> Context<O> {
         let cache = cache.ok_or_else(|| unknown::<V>("`watches` or `reads`"))?;
         // To answer that there is nothing would be a guess.
         if !key.namespace.is_empty() && !cache.with(|store, _| store.covers(&key.namespace)) {
-            let (view, namespace) = (type_name::<V>(), &key.namespace);
+            let view = type_name::<V>();
+            let namespace = &key.namespace;
             let message = format!(
                 "{view} is not cached in the namespace {namespace:?}; watch that, or name it in the view's filter"
             );

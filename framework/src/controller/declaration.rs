@@ -39,6 +39,8 @@ use crate::{
 /// let controller = Controller::new(reconcile).claims::<PodView>(|_| "app=web".parse());
 /// ```
 #[must_use = "a controller runs only once it is given to a Manager"]
+#[derive(derive_more::Debug)]
+#[debug("Controller({name})")]
 pub struct Controller<O: Owner> {
     pub(super) name: String,
     pub(super) reconciler: Reconciler<O>,
@@ -200,13 +202,5 @@ impl<O: Owner> Controller<O> {
     pub fn finalizer(mut self, name: impl Into<String>) -> Self {
         self.finalizer = Some(name.into());
         self
-    }
-}
-
-impl<O: Owner> std::fmt::Debug for Controller<O> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Controller")
-            .field("name", &self.name)
-            .finish_non_exhaustive()
     }
 }

@@ -100,7 +100,8 @@ mod tests {
 
     #[test]
     fn rest_grows_while_only_the_status_is_written() {
-        let (mut streak, mut now) = (StatusWrites::default(), Instant::now());
+        let mut streak = StatusWrites::default();
+        let mut now = Instant::now();
         let mut rest = |children, wrote, millis_later| {
             now += Duration::from_millis(millis_later);
             rest_after_pass(children, wrote, &mut streak, now).map_or(0, |it| it.as_millis())
@@ -120,7 +121,8 @@ mod tests {
 
     #[test]
     fn retries_grow_to_a_minute_and_a_success_ends_them() {
-        let (mut reasons, mut failures) = (Reasons::default(), 0);
+        let mut reasons = Reasons::default();
+        let mut failures = 0;
         reasons.failed = true;
         let mut wait = || next_run(&reasons, &mut failures).unwrap().0.as_millis();
         let waits: Vec<_> = (0..40).map(|_| wait()).collect();

@@ -89,7 +89,8 @@ impl<O> OwnerView<O> {
 pub(super) fn is_only_a_new_status<O>(change: &Change<OwnerView<O>>) -> bool {
     let [before, after] =
         [&change.before, &change.after].map(|it| it.as_ref().and_then(Entry::child));
-    let is_new_status = (before.zip(after))
+    let is_new_status = before
+        .zip(after)
         .is_some_and(|(a, b)| a.generation == b.generation && a.status_json() != b.status_json());
     is_new_status && !change.identity_changed()
 }

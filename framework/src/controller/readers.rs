@@ -99,7 +99,8 @@ mod tests {
     #[test]
     fn owner_is_found_by_what_its_last_and_its_running_pass_have_read() {
         let (readers, key) = (Readers::default(), |name| Key::new("ns", name));
-        let (owner, lister) = (key("owner"), key("lister"));
+        let owner = key("owner");
+        let lister = key("lister");
         readers.record(&owner, &key("old"));
         readers.record(&lister, &key(""));
         readers.end_pass(&owner);

@@ -29,7 +29,8 @@ pub(super) struct Reconcile<O> {
 
 impl<O: Owner> Reconcile<O> {
     pub fn new(controller: Arc<Shared<O>>, owner: Child<OwnerView<O>>, round: Round) -> Self {
-        let (shared, found) = (controller.clone(), owner.clone());
+        let shared = controller.clone();
+        let found = owner.clone();
         let is_owner_unchanged = move || {
             shared
                 .cached_owner(&found.identity().key)
@@ -70,7 +71,8 @@ impl<O: Owner> Reconcile<O> {
     }
 
     pub fn publish(&self, warning: bool, reason: &str, note: String) {
-        let (owner, controller) = (self.owner(), &self.controller);
+        let owner = self.owner();
+        let controller = &self.controller;
         let regarding = ObjectReference {
             api_version: Some(O::api_version(&()).into()),
             kind: Some(O::kind(&()).into()),
@@ -80,6 +82,8 @@ impl<O: Owner> Reconcile<O> {
             ..Default::default()
         };
         let now = (controller.clock)();
-        (controller.events).publish(&regarding, &controller.name, warning, reason, note, now);
+        controller
+            .events
+            .publish(&regarding, &controller.name, warning, reason, note, now);
     }
 }

@@ -36,7 +36,11 @@ pub(crate) async fn run(
         .into_iter()
         .map(|it| it.start(&mut caches, stop.clone()));
     let workers = workers.collect::<Result<Vec<_>, _>>()?;
-    if (stop.run_until_cancelled(env.won_election.notified()).await).is_none() {
+    if stop
+        .run_until_cancelled(env.won_election.notified())
+        .await
+        .is_none()
+    {
         return Ok(());
     }
     let gate = caches.gate().clone();

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    child_views::AnyChildView,
+    child_views::ChildView,
     next_run::StatusWrites,
     owner::{Owner, OwnerView},
     quiet_writes::QuietWrites,
@@ -37,7 +37,7 @@ pub(super) struct Shared<O> {
     pub finalizer: Option<String>,
     pub owners: Arc<Cache<OwnerView<O>>>,
     /// In the order of their declaration.
-    pub child_views: Vec<Box<dyn AnyChildView<O>>>,
+    pub child_views: Vec<ChildView<O>>,
     /// A `Cache<V>` for each view `V` that `Context::get` may read.
     pub readable: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
     /// For each view that was registered with `reads`.
@@ -88,7 +88,7 @@ impl<O: Owner> Shared<O> {
             || self
                 .child_views
                 .iter()
-                .any(|view| view.is_resetting(namespace));
+                .any(|view| view.kind.is_resetting(namespace));
         (!is_resetting).then_some(round)
     }
 

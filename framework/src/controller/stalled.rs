@@ -16,11 +16,11 @@ use tokio::time::Instant;
 use super::{
     owner::{Owner, OwnerView},
     reconcile::Reconcile,
-    status::{STALLED, TERMINAL, status_edit},
+    status::{TERMINAL, status_edit},
 };
 use crate::{
     Condition, Conditions, Error,
-    api::{error::Retry, object::Edit},
+    api::{conditions::STALLED, error::Retry, object::Edit},
     writer::write_pause,
 };
 
@@ -76,7 +76,8 @@ impl<O: Owner> Reconcile<O> {
     }
 
     async fn report_terminal(&self, error: &Error) {
-        let (stall, before) = (Some((TERMINAL, error.message())), self.owner());
+        let stall = Some((TERMINAL, error.message()));
+        let before = self.owner();
         if self.stall_edit(&before, stall, |_| false).is_none() {
             return;
         }
@@ -117,7 +118,8 @@ impl<O: Owner> Reconcile<O> {
         if stall.is_none() && !owner.status_mentions(STALLED) {
             return None;
         }
-        let (before, generation) = (conditions_of(owner)?, self.pass.generation());
+        let before = conditions_of(owner)?;
+        let generation = self.pass.generation();
         let is_due = stall.is_some() || is_over(before.get(STALLED)?);
         if !is_due || owner.generation != generation {
             return None;
@@ -165,7 +167,9 @@ fn signed(cause: &str, signer: &str, generation: i64) -> String {
 
 /// Who has signed `condition`, if that was for this generation.
 fn signer_at(condition: &Condition, generation: i64) -> Option<&str> {
-    let rest = (condition.message()).strip_suffix(&format!(", generation {generation})"))?;
+    let rest = condition
+        .message()
+        .strip_suffix(&format!(", generation {generation})"))?;
     Some(rest.rsplit_once(" (controller ")?.1)
 }
 
@@ -178,8 +182,9 @@ fn with_stall(
     let stalled = conditions.get(STALLED);
     let by_the_framework =
         stalled.filter(|it| it.reason() == TERMINAL || BEFORE_RECONCILE.contains(&it.reason()));
-    let is_anothers =
-        (by_the_framework.and_then(|it| signer_at(it, generation))).is_some_and(|it| it != signer);
+    let is_anothers = by_the_framework
+        .and_then(|it| signer_at(it, generation))
+        .is_some_and(|it| it != signer);
     let is_authors = stalled.is_some() && by_the_framework.is_none();
     match stall {
         _ if is_anothers => {}

@@ -36,10 +36,8 @@ impl<O: Owner> Controller<O> {
             let cause = "the controller does not claim, own, read or watch that view".into();
             return Err(StartError::InvalidFilter { view, cause });
         }
-        let (mut kinds, mut seen) = (
-            self.subscriptions.iter().flat_map(|it| &it.dependent_kind),
-            HashSet::new(),
-        );
+        let mut kinds = self.subscriptions.iter().flat_map(|it| &it.dependent_kind);
+        let mut seen = HashSet::new();
         match kinds.find(|kind| !seen.insert(*kind)) {
             Some(kind) => Err(StartError::SameDependent {
                 controller: self.name.clone(),
@@ -73,10 +71,8 @@ impl<O: Owner> Runnable for Controller<O> {
                 // Admission can demand this of whoever sets `blockOwnerDeletion`.
                 all.push(Permission::on::<O>(&["update"]).subresource("finalizers"));
             }
-            let (filter, permission) = (
-                self.filters.get(&subscription.view),
-                &subscription.permission,
-            );
+            let filter = self.filters.get(&subscription.view);
+            let permission = &subscription.permission;
             match filter.and_then(|(_, filter)| filter.namespaces.as_ref()) {
                 Some(names) => {
                     all.extend(names.iter().map(|it| permission.clone().in_namespace(it)))
@@ -109,18 +105,21 @@ impl<O: Owner> Runnable for Controller<O> {
         });
 
         let share = Filter::of_labels(env.owner_selector.clone());
-        let (owners, woken) = (caches.get::<OwnerView<O>>(&share)?, queue.clone());
+        let owners = caches.get::<OwnerView<O>>(&share)?;
+        let woken = queue.clone();
         let quiet_writes = Arc::new(QuietWrites::default());
         let quiet = quiet_writes.clone();
         owners.listen(move |change| {
-            let (before, after) = (change.meta_before(), change.meta_after());
+            let before = change.meta_before();
+            let after = change.meta_after();
             let versions = (before.map(|it| it.version), after.map(|it| it.version));
             if let Some(owner) = after.or(before)
                 && !quiet.hold(&owner.key, versions)
             {
-                let (urgency, priority) = match is_only_a_new_status(change) {
-                    true => (Urgency::Routine, Priority::Background),
-                    false => (Urgency::AtOnce, Priority::Owner),
+                let (urgency, priority) = if is_only_a_new_status(change) {
+                    (Urgency::Routine, Priority::Background)
+                } else {
+                    (Urgency::AtOnce, Priority::Owner)
                 };
                 woken.wake_with(
                     &owner.key,

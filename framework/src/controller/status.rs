@@ -10,16 +10,17 @@ use super::{
 };
 use crate::{
     Child, Error,
-    api::object::{Edit, Entry},
+    api::{
+        conditions::{RECONCILING, STALLED},
+        object::{Edit, Entry},
+    },
     client::Attempt,
-    informer::Source,
     ownership::CONFLICT_RETRIES,
     queue::{Cause, Priority},
     writer::{Pauses, write_pause},
 };
 
 const WRITE_STATUS: &str = "write the status";
-pub(super) const STALLED: &str = "Stalled";
 /// The reason of `Stalled` when the reconciler has returned a terminal error.
 pub(super) const TERMINAL: &str = "TerminalError";
 
@@ -71,9 +72,10 @@ impl<O: Owner> Reconcile<O> {
         action: &'static str,
         edit: impl Fn(Option<&Child<OwnerView<O>>>) -> Result<Option<Edit>, Error>,
     ) -> Result<(), Error> {
-        let (owners, seen) = (&self.controller.owners, self.owner());
+        let owners = &self.controller.owners;
+        let seen = self.owner();
         let key = &seen.identity().key;
-        for _ in 0..CONFLICT_RETRIES {
+        for _ in 0..=CONFLICT_RETRIES {
             self.pass.ensure_caches_valid()?;
             let ticket = owners.with(|store, _| store.ticket(key));
             let target = self
@@ -93,13 +95,7 @@ impl<O: Owner> Reconcile<O> {
                 self.pauses(|it| it.start(action, error.clone(), Instant::now(), write_pause));
                 error
             })?;
-            owners.reply(
-                &ticket,
-                seen.uid(),
-                attempt.found().cloned(),
-                Source::Other,
-                |_| {},
-            )?;
+            owners.take_in(&ticket, seen.uid(), attempt.found().cloned())?;
             if let Attempt::Applied(written) = attempt {
                 self.pauses(|it| it.end(&action));
                 if let Some(Entry::Decoded(written)) = written {
@@ -116,11 +112,13 @@ impl<O: Owner> Reconcile<O> {
     /// Runs a `write` to the owner that its reconciler has no need to see. A terminal error would
     /// otherwise be tried again because of its own report, and for ever if its text varies.
     pub async fn without_waking<T>(&self, write: impl Future<Output = T>) -> T {
-        let (before, quiet) = (self.owner(), &self.controller.quiet_writes);
+        let before = self.owner();
+        let quiet = &self.controller.quiet_writes;
         let key = &before.identity().key;
         quiet.begin(key);
         let result = write.await;
-        let (from, to) = (before.identity().version, self.owner().identity().version);
+        let from = before.identity().version;
+        let to = self.owner().identity().version;
         if quiet
             .end(key)
             .iter()
@@ -152,7 +150,8 @@ fn status_patch<S: Serialize + DeserializeOwned>(stored: &Value, wanted: &Value)
     }
     // Read through the status type, so that only fields which it knows are ever removed.
     let known = S::deserialize(stored).and_then(serde_json::to_value);
-    let (known, mut wanted) = (known.unwrap_or_default(), wanted.clone());
+    let known = known.unwrap_or_default();
+    let mut wanted = wanted.clone();
     if known["conditions"].is_array() {
         carry_over_stall(stored, &mut wanted);
     }
@@ -181,7 +180,7 @@ fn carry_over_stall(stored: &Value, wanted: &mut Value) {
         match wanted.entry("conditions").or_insert(Value::Null) {
             Value::Array(all) if !all.iter().any(|it| is_stall(&it)) => {
                 // Tools go by whichever of these two comes first.
-                let at = all.iter().position(|it| it["type"] == "Reconciling");
+                let at = all.iter().position(|it| it["type"] == RECONCILING);
                 all.insert(at.unwrap_or(all.len()), stall.clone());
             }
             none @ Value::Null => *none = json!([stall]),
@@ -227,7 +226,8 @@ mod tests {
 
     #[test]
     fn null_and_absent_fields_are_the_same() {
-        let (stored, wanted) = (json!({ "ready": 1 }), json!({ "ready": 1, "note": null }));
+        let stored = json!({ "ready": 1 });
+        let wanted = json!({ "ready": 1, "note": null });
         assert_eq!(merge_patch(&stored, &wanted, &wanted), None);
     }
 

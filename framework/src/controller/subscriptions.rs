@@ -74,12 +74,12 @@ pub(super) fn children<O: Owner, V: View>(
             .insert(TypeId::of::<V>(), kind.cache.clone());
         kind.home = home;
         let kind = Arc::new(kind);
-        controller.child_views.push(Box::new(ChildView {
+        controller.child_views.push(ChildView {
             kind,
             select,
             ordinals_only,
             is_for_dependents: false,
-        }));
+        });
         Ok(None)
     });
     Subscription::controlled::<V>(connect)
@@ -101,7 +101,7 @@ where
             ordinals_only: false,
             is_for_dependents: true,
         };
-        controller.child_views.push(Box::new(view));
+        controller.child_views.push(view);
         controller
             .dependent_kinds
             .push(Arc::new(dependents::Kind::<K>::new(managed_by)));
@@ -134,7 +134,8 @@ fn child_kind<O: Owner, V: View>(
 
 pub(super) fn reads<O: Owner, V: View>() -> Subscription<O> {
     let connect: Connect<O> = Box::new(|controller, caches, filter| {
-        let (cache, view) = (caches.get::<V>(filter)?, TypeId::of::<V>());
+        let cache = caches.get::<V>(filter)?;
+        let view = TypeId::of::<V>();
         let readers: Arc<Readers> = controller.readers.entry(view).or_default().clone();
         let queue = controller.queue.clone();
         cache.listen(move |change| {

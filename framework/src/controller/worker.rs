@@ -8,6 +8,7 @@ use tracing::Instrument;
 
 use super::{
     action::Action,
+    child_views::ChildView,
     context::Context,
     next_run::{Reasons, Wrote, next_run, rest_after_pass},
     owner::{Owner, OwnerView},
@@ -42,7 +43,8 @@ pub(super) struct Workers<O> {
 
 impl<O: Owner> Workers<O> {
     pub async fn run(self, wake_ups: impl Stream<Item = Key>, tasks: Vec<Task<O>>) {
-        let (this, mut wake_ups) = (Arc::new(self), std::pin::pin!(wake_ups.fuse()));
+        let this = Arc::new(self);
+        let mut wake_ups = std::pin::pin!(wake_ups.fuse());
         let controller = &this.controller;
         let limit = this.limit.try_into().unwrap_or(i64::MAX);
         controller.metrics.max_workers.set(limit);
@@ -50,7 +52,8 @@ impl<O: Owner> Workers<O> {
             .into_iter()
             .map(|task| task(controller.clone()))
             .collect();
-        let (mut running, mut synced) = (JoinSet::new(), None);
+        let mut running = JoinSet::new();
+        let mut synced = None;
         loop {
             tokio::select! {
                 biased;
@@ -106,8 +109,9 @@ impl<O: Owner> Workers<O> {
             .queue_retries
             .inc_by(reasons.failed.into());
         let views = controller.child_views.iter();
-        let children = views.map(|view| view.count(owner.identity())).sum();
-        let (mut delay, mut rest) = (None, None);
+        let children = views.map(|view| view.kind.count(owner.identity())).sum();
+        let mut delay = None;
+        let mut rest = None;
         if let Some(record) = controller.records.lock().get_mut(&key) {
             delay = next_run(&reasons, &mut record.failures);
             rest = rest_after_pass(children, wrote, &mut record.status_writes, Instant::now());
@@ -139,7 +143,7 @@ impl<O: Owner> Workers<O> {
         drop(records);
         if let Some(gone) = gone.flatten() {
             for view in &self.controller.child_views {
-                view.forget(key, &gone.uid);
+                view.kind.forget(key, &gone.uid);
             }
             self.controller
                 .readers
@@ -160,12 +164,13 @@ impl<O: Owner> Workers<O> {
             result
         };
         let (result, server_warnings) = collect_warnings(work).await;
-        let (owner, journal) = (reconcile.owner(), reconcile.pass.take_journal());
+        let owner = reconcile.owner();
+        let journal = reconcile.pass.take_journal();
         let readers = self.controller.readers.values();
         readers.for_each(|it| it.end_pass(&owner.identity().key));
         let views = self.controller.child_views.iter();
         let next_read = views
-            .filter_map(|view| view.end_pass(owner.identity()))
+            .filter_map(|view| view.kind.end_pass(owner.identity()))
             .min();
         let reasons = Reasons {
             failed: self.count_and_log(&result) || journal.retry,
@@ -196,7 +201,8 @@ impl<O: Owner> Workers<O> {
         &self,
         reconcile: &Arc<Reconcile<O>>,
     ) -> Result<Action, BoxError> {
-        let (metrics, started) = (&self.controller.metrics, Instant::now());
+        let metrics = &self.controller.metrics;
+        let started = Instant::now();
         let ends_pass = reconcile.pass.ended.drop_guard_ref();
         metrics.active_workers.inc();
         let work = AssertUnwindSafe(self.reconcile(reconcile)).catch_unwind();
@@ -228,13 +234,14 @@ impl<O: Owner> Workers<O> {
     }
 
     async fn reconcile(&self, reconcile: &Arc<Reconcile<O>>) -> Result<Action, BoxError> {
-        let (controller, found) = (&self.controller, reconcile.owner());
+        let controller = &self.controller;
+        let found = reconcile.owner();
         for view in &controller.child_views {
-            view.read_unconfirmed(found.identity()).await;
+            view.kind.read_unconfirmed(found.identity()).await;
         }
         let claimants = self.begin_pass(&found);
         reconcile.report_stall(claimants.as_ref().err()).await;
-        let kinds = controller.child_views.iter().map(|view| view.kind());
+        let kinds = controller.child_views.iter().map(|view| view.kind.clone());
         reconcile.pass.set_kinds(kinds.zip(claimants?).collect());
         if controller.finalizer.is_some() {
             reconcile.set_finalizer(true).await?;
@@ -257,17 +264,13 @@ impl<O: Owner> Workers<O> {
     /// Returns the owner as a claimant of each of the controller's child views.
     fn begin_pass(&self, owner: &Child<OwnerView<O>>) -> Result<Vec<Claimant>, Error> {
         let object = self.decoded(owner)?;
-        let views = self.controller.child_views.iter();
-        views
-            .map(|view| {
-                view.begin_pass(
-                    &object,
-                    owner.identity(),
-                    owner.generation,
-                    &self.controller.queue,
-                )
-            })
-            .collect()
+        let begin = |view: &ChildView<O>| {
+            let claimant = view.claimant(&object)?;
+            let queue = self.controller.queue.clone();
+            view.kind.begin_pass(&claimant, owner.generation, queue);
+            Ok(claimant)
+        };
+        self.controller.child_views.iter().map(begin).collect()
     }
 
     fn decoded(&self, owner: &OwnerView<O>) -> Result<Arc<O>, Error> {

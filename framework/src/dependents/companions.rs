@@ -141,7 +141,9 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
     }
 
     fn work(&self, keys: &BTreeMap<Name, KeyInUse>) -> Result<Vec<Work<W::Resource>>, Error> {
-        let mut left_over: BTreeMap<_, _> = (self.held_or_marked()?.into_iter())
+        let mut left_over: BTreeMap<_, _> = self
+            .held_or_marked()?
+            .into_iter()
             .map(|it| (it.name().to_owned(), it))
             .collect();
         let is_any_marked = left_over.values().any(|it| it.labels().contains_key(MARK));

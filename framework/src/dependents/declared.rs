@@ -16,6 +16,9 @@ use crate::{
 /// One object for [`Dependents::keep`](super::Dependents::keep), with options. Without any, give the
 /// object itself.
 #[must_use]
+// The object is not printed, since it may be a Secret.
+#[derive(derive_more::Debug)]
+#[debug("Dependent")]
 pub struct Dependent {
     json: serde_json::Result<Value>,
     adopts: bool,
@@ -60,13 +63,6 @@ impl Dependent {
 impl<T: Serialize> From<T> for Dependent {
     fn from(object: T) -> Self {
         Self::new(object)
-    }
-}
-
-/// The object is left out, since it may be a Secret.
-impl fmt::Debug for Dependent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Dependent").finish_non_exhaustive()
     }
 }
 
@@ -174,7 +170,8 @@ impl Declared {
 /// A null would make us the manager of a field that the author has left unset.
 fn without_nulls(json: Value) -> Value {
     match json {
-        Value::Object(fields) => (fields.into_iter())
+        Value::Object(fields) => fields
+            .into_iter()
             .filter(|(_, value)| !value.is_null())
             .map(|(name, value)| (name, without_nulls(value)))
             .collect(),

@@ -96,7 +96,8 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
     }
 
     async fn write_unless_paused(&self) -> Result<(), Error> {
-        let (writer, name) = (self.writer, &self.declared.name);
+        let writer = self.writer;
+        let name = &self.declared.name;
         writer.ensure_not_paused(name, RETRY)?;
         // Another controller may undo each repair at once, so repairs that follow each other slow down.
         let is_repair = self
@@ -132,7 +133,7 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             // The cache holds neither a stranger nor an object of ours that has lost its label.
             found = self.writer.read_live(&self.declared.name, FAILED).await?;
         }
-        for _ in 0..CONFLICT_RETRIES {
+        for _ in 0..=CONFLICT_RETRIES {
             let attempt = match found {
                 Some(object) if self.is_settled(&object) => return Ok(()),
                 Some(object) => self.update(&object).await?,

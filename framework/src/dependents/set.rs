@@ -1,6 +1,6 @@
 //! All the dependents that one reconcile declares.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 
@@ -22,6 +22,8 @@ use crate::{
 /// `Ok` means that each object has been applied as it is declared. The repair of one that someone keeps
 /// changing or deleting may still be waiting.
 #[must_use = "nothing is applied until this is awaited"]
+#[derive(derive_more::Debug)]
+#[debug("Dependents({})", objects.len())]
 pub struct Dependents {
     pass: Arc<Pass>,
     kinds: Vec<Arc<dyn AnyKind>>,
@@ -58,7 +60,8 @@ impl Dependents {
 
     /// Returns the failures.
     async fn sync(self) -> Result<Vec<Error>, Error> {
-        let (pass, kinds) = (&self.pass, &self.kinds);
+        let pass = &self.pass;
+        let kinds = &self.kinds;
         if !self.is_first {
             return Err(invalid(
                 "declare all dependents in one call of `dependents`, since each call prunes the rest",
@@ -71,7 +74,8 @@ impl Dependents {
         let objects = self.objects.into_iter().map(Dependent::check);
         let objects = objects.collect::<Result<Vec<_>, _>>()?;
         let mut keys_by_kind = vec![BTreeSet::new(); kinds.len()];
-        let (mut placed, mut failures) = (Vec::new(), Vec::new());
+        let mut placed = Vec::new();
+        let mut failures = Vec::new();
         for declared in objects.iter().flatten() {
             let Declared {
                 api_version,
@@ -127,21 +131,16 @@ impl IntoFuture for Dependents {
             let pass = self.pass.clone();
             let mut failures = self.sync().await.unwrap_or_else(|error| vec![error]);
             // A terminal one comes first, since only its return shows it. The rest are retried anyway.
-            failures
-                .sort_by(|a, b| (b.is_terminal().cmp(&a.is_terminal())).then(a.reporting_order(b)));
+            failures.sort_by(|a, b| {
+                b.is_terminal()
+                    .cmp(&a.is_terminal())
+                    .then(a.reporting_order(b))
+            });
             for failure in &failures {
                 pass.report(failure.clone());
             }
             failures.into_iter().next().map_or(Ok(()), Err)
         }
         .boxed()
-    }
-}
-
-impl fmt::Debug for Dependents {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Dependents")
-            .field("count", &self.objects.len())
-            .finish_non_exhaustive()
     }
 }

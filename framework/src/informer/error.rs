@@ -1,6 +1,6 @@
 //! The failures of a first list that only the operator can mend.
 
-use crate::{api::error::status::in_full, client::ApiError};
+use crate::client::ApiError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FirstListError {
@@ -27,10 +27,7 @@ impl FirstListError {
     pub(super) fn of(resource: &str, error: &ApiError) -> Option<Self> {
         let resource = resource.to_owned();
         // A list passes no admission, so its refusal quotes no object.
-        let cause = match error {
-            ApiError::Status { status, .. } => in_full(status),
-            other => other.to_string(),
-        };
+        let cause = error.in_full();
         match error.code() {
             Some(400) if error.has_reason("BadRequest") => {
                 Some(Self::BadFilter { resource, cause })

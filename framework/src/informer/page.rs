@@ -20,11 +20,13 @@ use crate::{
 /// A protobuf field's number and length take no more than this.
 const LONGEST_FIELD_HEADER: usize = 20;
 
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(PartialEq, Message, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct ListMeta {
+    #[prost(string, tag = "2")]
     resource_version: String,
     /// The token for the next page. Empty on the last.
+    #[prost(string, tag = "3")]
     #[serde(rename = "continue", default)]
     pub next_page: String,
 }
@@ -33,14 +35,6 @@ impl ListMeta {
     pub fn version(&self) -> Result<u64, DecodeError> {
         parse_version(&self.resource_version)
     }
-}
-
-#[derive(Message)]
-struct ListMetaMessage {
-    #[prost(bytes = "bytes", tag = "2")]
-    resource_version: Bytes,
-    #[prost(bytes = "bytes", tag = "3")]
-    next_page: Bytes,
 }
 
 /// What the unread bytes begin with.
@@ -205,10 +199,8 @@ impl Page {
             Err(_) if self.unread.len() < LONGEST_FIELD_HEADER => return Ok(Read::NeedsMore),
             _ => return Err(DecodeError::new("the reply is not a list")),
         };
-        let (header, length) = (
-            self.unread.len() - rest.len(),
-            length.try_into().unwrap_or(usize::MAX),
-        );
+        let header = self.unread.len() - rest.len();
+        let length = length.try_into().unwrap_or(usize::MAX);
         let next = match self.position {
             Position::Envelope if number == 2 => {
                 return Ok(self.skip(header, Position::List(length)));
@@ -224,13 +216,7 @@ impl Page {
         self.skip(header, next);
         let content = self.unread.split_to(length).freeze();
         match (next, number) {
-            (Position::List(_), 1) => {
-                let metadata = ListMetaMessage::decode(content)?;
-                self.metadata = Some(ListMeta {
-                    resource_version: text(&metadata.resource_version).into(),
-                    next_page: text(&metadata.next_page).into(),
-                });
-            }
+            (Position::List(_), 1) => self.metadata = Some(ListMeta::decode(content)?),
             (Position::List(_), 2) => return Ok(Read::Item(Frame::Protobuf(content))),
             _ => {}
         }

@@ -85,7 +85,8 @@ pub(crate) struct Reflector<V, H> {
 impl<V: View, H: Handler<V>> Reflector<V, H> {
     pub fn new(informer: Arc<Informer<V, H>>, namespace: Name, relists: IntCounter) -> Self {
         let collection = Collection::new(informer.objects(), &namespace);
-        let (plural, version) = (V::Resource::plural(&()), V::Resource::api_version(&()));
+        let plural = V::Resource::plural(&());
+        let version = V::Resource::api_version(&());
         Self {
             informer,
             namespace,
@@ -214,7 +215,8 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
     }
 
     async fn watch_until_next_round(&mut self) -> Result<(), ApiError> {
-        let (gate, round) = (self.informer.gate().clone(), self.round.unwrap_or_default());
+        let gate = self.informer.gate().clone();
+        let round = self.round.unwrap_or_default();
         self.watch_accepted = false;
         tokio::select! {
             biased;
@@ -230,7 +232,8 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
     }
 
     async fn watch(&mut self) -> Result<(), ApiError> {
-        let (started, seconds) = (Instant::now(), fastrand::u32(200..290));
+        let started = Instant::now();
+        let seconds = fastrand::u32(200..290);
         let opened = self.collection.watch(self.watch_version(), seconds).await;
         let unanswered = opened.as_ref().is_err_and(ApiError::suggests_outage);
         if unanswered && !self.watches_unanswered {
@@ -322,7 +325,8 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
         }
         let entry = Entry::new(meta, object);
         if let Entry::Undecodable(broken) = &entry {
-            let (object, error) = (&broken.0.key, &broken.1);
+            let object = &broken.0.key;
+            let error = &broken.1;
             tracing::warn!(resource = self.resource, %object, %error, "cannot decode");
         }
         Ok(entry)

@@ -68,7 +68,8 @@ impl<V: View, H: Handler<V>> Informer<V, H> {
         namespace: &str,
         selector: Option<Selector>,
     ) -> Result<Vec<Meta>, ApiError> {
-        let (client, filter) = (self.objects.client(), Filter::of_labels(selector));
+        let client = self.objects.client();
+        let filter = Filter::of_labels(selector);
         let listed = list_once::<MetadataView<V::Resource>>(client, namespace, filter).await?;
         Ok(listed.iter().map(|it| it.meta().clone()).collect())
     }
@@ -111,6 +112,16 @@ impl<V: View, H: Handler<V>> Informer<V, H> {
             self.storage_went_back();
         }
         outcome.map_err(|_| being_relisted())
+    }
+
+    /// Likewise for a reply that settles no record.
+    pub fn take_in(
+        &self,
+        ticket: &Ticket,
+        asker: &str,
+        found: Option<Entry<V>>,
+    ) -> Result<(), Error> {
+        self.reply(ticket, asker, found, Source::Other, |_| {})
     }
 
     /// Has everything listed again before anything more is reconciled.

@@ -111,7 +111,7 @@ fn list_undoes_a_reply_only_if_it_is_as_new_or_was_requested_later() {
 fn reply_older_than_what_was_known_before_its_request_reveals_a_restore() {
     let mut it = Fixture::new();
     it.0.bookmark("", 100);
-    let created = (it.0).reply(
+    let created = it.0.reply(
         &it.ticket(),
         Some(p("a", 7)),
         Source::Creation,
@@ -166,7 +166,8 @@ fn only_orphans_that_could_match_are_visited_and_all_is_freed_with_them() {
     it.event(orphan("wanted", "web", 100));
     it.event(p("a", 101));
     let visited = |selector: &str| {
-        let (namespace, selector) = ("ns".into(), selector.parse().unwrap());
+        let namespace = "ns".into();
+        let selector = selector.parse().unwrap();
         it.0.orphans(&namespace, &selector).count()
     };
     assert_eq!(visited("shared=yes,app in (web,x)"), 1);

@@ -8,10 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     DecodeError,
-    api::object::{
-        Encoded, Format, parse_version,
-        protobuf::{Protobuf, text},
-    },
+    api::object::{Encoded, Format, parse_version, protobuf::Protobuf},
     client::format::status,
 };
 
@@ -114,22 +111,9 @@ impl<'a> Event<'a> {
             b"ADDED" => Self::Added(object),
             b"MODIFIED" => Self::Modified(object),
             b"DELETED" => Self::Deleted(object),
-            b"BOOKMARK" => Self::Bookmark(version_of_bookmark(&object)?),
+            b"BOOKMARK" => Self::Bookmark(parse_version(&object.lifecycle()?.resource_version)?),
             _ => Self::Error(status(&object)?.boxed()),
         })
-    }
-}
-
-fn version_of_bookmark(object: &Encoded<'_>) -> Result<u64, DecodeError> {
-    match object {
-        Encoded::Json(json) => {
-            let BookmarkJson { metadata } = serde_json::from_str(json)?;
-            parse_version(&metadata.resource_version)
-        }
-        Encoded::Protobuf(message) => {
-            let BookmarkMessage { metadata } = message.decode()?;
-            parse_version(&text(&metadata.resource_version))
-        }
     }
 }
 
@@ -138,17 +122,6 @@ struct EventJson<'a> {
     #[serde(rename = "type")]
     kind: &'a str,
     object: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-struct BookmarkJson {
-    metadata: VersionJson,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct VersionJson {
-    resource_version: String,
 }
 
 #[derive(Message)]
@@ -163,16 +136,4 @@ struct EventMessage {
 struct RawExtension {
     #[prost(bytes = "bytes", tag = "1")]
     raw: Bytes,
-}
-
-#[derive(Message)]
-struct BookmarkMessage {
-    #[prost(message, required, tag = "1")]
-    metadata: VersionMessage,
-}
-
-#[derive(Message)]
-struct VersionMessage {
-    #[prost(bytes = "bytes", tag = "6")]
-    resource_version: Bytes,
 }

@@ -12,7 +12,8 @@ use crate::{
 };
 
 fn field(number: u32, parts: &[&[u8]]) -> Vec<u8> {
-    let (mut bytes, content) = (Vec::new(), parts.concat());
+    let mut bytes = Vec::new();
+    let content = parts.concat();
     encode_key(number, WireType::LengthDelimited, &mut bytes);
     encode_varint(content.len() as u64, &mut bytes);
     [bytes, content].concat()
@@ -47,7 +48,8 @@ fn entry(object: &Encoded<'_>) -> Result<Entry<PodView>, DecodeError> {
 }
 
 fn read_watch(bytes: &[u8], at_a_time: usize) -> Result<Vec<Entry<PodView>>, DecodeError> {
-    let (mut frames, mut pods) = (Frames::new(Format::Protobuf), Vec::new());
+    let mut frames = Frames::new(Format::Protobuf);
+    let mut pods = Vec::new();
     for received in bytes.chunks(at_a_time) {
         frames.push(received);
         while let Some(frame) = frames.pop()? {
@@ -64,7 +66,8 @@ fn read_list_in_parts(
     bytes: &[u8],
     at_a_time: usize,
 ) -> Result<(Vec<Entry<PodView>>, u64), DecodeError> {
-    let (mut page, mut pods) = (Page::new(format), Vec::new());
+    let mut page = Page::new(format);
+    let mut pods = Vec::new();
     for received in bytes.chunks(at_a_time).map(Some).chain([None]) {
         page.push(received);
         while let Some(item) = page.pop()? {

@@ -25,7 +25,8 @@ pub(crate) struct Rbac<'a> {
     pub watched: &'a [String],
     pub permissions: &'a [Permission],
     pub lease_namespace: &'a str,
-    pub lease_name: &'a str,
+    /// `None` if there is nothing to lead.
+    pub lease_name: Option<String>,
     /// The kinds that users of the built-in roles get access to.
     pub crds: &'a [CustomResourceDefinition],
 }
@@ -60,18 +61,20 @@ impl Rbac<'_> {
             objects.extend(self.grant(&role, Some(namespace), &permissions));
         }
         objects.extend(self.grant(self.installation, None, &cluster_wide));
-        let lease = [
-            &Permission::on::<Lease>(&["create"]),
-            &Permission::on::<Lease>(&["get", "update"]).named(self.lease_name),
-        ];
-        let role = format!("{}-leader-election", self.account);
-        objects.extend(self.grant(&role, Some(self.lease_namespace), &lease));
+        if let Some(name) = &self.lease_name {
+            let lease = [
+                &Permission::on::<Lease>(&["create"]),
+                &Permission::on::<Lease>(&["get", "update"]).named(name),
+            ];
+            let role = format!("{}-leader-election", self.account);
+            objects.extend(self.grant(&role, Some(self.lease_namespace), &lease));
+        }
 
         // The rest is cluster-scoped, so someone who may write only in the watched namespaces could not apply it.
         if self.watched.is_empty() || !cluster_wide.is_empty() {
             objects.extend(user_roles(self.installation, self.crds));
         }
-        if self.watched.is_empty() {
+        if self.watched.is_empty() && self.lease_name.is_some() {
             objects.push(lease_flow_schema(self.account, self.install_namespace));
         }
         yaml::documents(&objects)

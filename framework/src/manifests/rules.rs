@@ -47,7 +47,8 @@ pub fn selector(schema: &mut Schema) {
 ///
 /// The template can be of any kind, such as a Pod's or a PersistentVolumeClaim's.
 pub fn selector_and_template(selector: &str, template: &str) -> impl Transform + use<> {
-    let (selector, template) = (selector.to_owned(), template.to_owned());
+    let selector = selector.to_owned();
+    let template = template.to_owned();
     move |schema: &mut Schema| edit(schema, |spec| template_rules(spec, &selector, &template))
 }
 

@@ -55,7 +55,8 @@ fn merge(
     crd: &mut CustomResourceDefinition,
     other: &CustomResourceDefinition,
 ) -> Result<(), String> {
-    let (spec, other) = (&mut crd.spec, &other.spec);
+    let spec = &mut crd.spec;
+    let other = &other.spec;
     if (&spec.names.kind, &spec.scope) != (&other.names.kind, &other.scope) {
         return Err(format!(
             "one is a {} ({}) and another a {} ({}); give them one kind and scope",

@@ -121,9 +121,10 @@ impl Claimant {
             return Decision::Ignore;
         }
         // Nothing would tell us what becomes of a child outside the cache's filter, so it is let go.
-        let matches = match meta.hidden {
-            true => Some(false),
-            false => self.selector.as_ref().map(|_| self.selects(meta)),
+        let matches = if meta.hidden {
+            Some(false)
+        } else {
+            self.selector.as_ref().map(|_| self.selects(meta))
         };
         // A finished object with an ordinal's name is in the way, and only its owner may remove it.
         let holds_a_name = self.ordinals_only && !meta.is_deleting();

@@ -57,7 +57,8 @@ impl Draft {
     where
         K: Resource<DynamicType = ()> + Serialize,
     {
-        let (given, ours) = (object.meta(), &*owner.key.namespace);
+        let given = object.meta();
+        let ours = &*owner.key.namespace;
         if let Some(other) = given
             .namespace
             .as_deref()

@@ -77,7 +77,7 @@ pub fn next_step(
     progress: &Progress<PodView>,
 ) -> Step<PodView> {
     if let Step::Record(shares) = plan(goal, seen, progress) {
-        seen.shares = StoredShares {
+        seen.stored = StoredShares {
             shares,
             made_for: WANTED,
         };

@@ -195,7 +195,8 @@ fn unconfirmed_create_of_an_unwanted_key_is_repeated_only_if_it_holds_up_the_rol
 
 #[test]
 fn key_whose_duplicate_cannot_be_removed_gets_no_third_child() {
-    let (mut seen, mut progress) = (snapshot("N N Oo"), Progress::default());
+    let mut seen = snapshot("N N Oo");
+    let mut progress = Progress::default();
     let duplicate = child("2o1", 1);
     progress.record_removal(duplicate.child().unwrap(), Outcome::Failed, &seen);
     let mut goal = goal("surge");
@@ -234,10 +235,11 @@ fn key_comes_back_in_its_own_revision_until_the_rollout_reaches_it() {
         ("surge", "O O On", "O O n", "create 2o"),
         ("surge", "O O ON", "O O n", "create 1n"),
     ] {
-        let (mut earlier, mut seen) = (snapshot(before), snapshot(children));
+        let mut earlier = snapshot(before);
+        let mut seen = snapshot(children);
         earlier.shares.made_for = OLD;
         first_step(options, &mut earlier);
-        seen.shares = earlier.shares;
+        seen.stored = earlier.shares;
         assert_eq!(first_step(options, &mut seen), step, "{before}, {children}");
     }
 }
@@ -245,9 +247,10 @@ fn key_comes_back_in_its_own_revision_until_the_rollout_reaches_it() {
 #[test]
 fn only_keys_that_had_no_child_yet_count_as_new_when_a_rollout_begins() {
     for (before, step) in [("N N N", "create 1o 2n"), ("N - -", "create 1n 2n")] {
-        let (mut earlier, mut seen) = (snapshot(before), snapshot("O - -"));
+        let mut earlier = snapshot(before);
+        let mut seen = snapshot("O - -");
         first_step("", &mut earlier);
-        seen.shares = StoredShares {
+        seen.stored = StoredShares {
             made_for: OLD,
             ..earlier.shares
         };
@@ -263,9 +266,9 @@ fn key_keeps_its_revision_while_its_child_has_an_altered_label() {
     };
     for (children, step) in [("O O n", "wait"), ("O u n", "wait"), ("O - n", "create 1o")] {
         let mut seen = snapshot(children);
-        seen.shares = shares;
+        seen.stored = shares;
         assert_eq!(first_step("", &mut seen), step, "{children}");
-        shares = seen.shares;
+        shares = seen.stored;
     }
 }
 
@@ -276,10 +279,11 @@ fn key_whose_old_revision_is_refused_gets_the_wanted_one() {
         ("ordered", "O O n", "- O n", "create 0o"),
         ("surge", "O N N", "- N N", "create 0n"),
     ] {
-        let (mut earlier, mut seen) = (snapshot(before), snapshot(children));
+        let mut earlier = snapshot(before);
+        let mut seen = snapshot(children);
         earlier.shares.made_for = OLD;
         first_step(options, &mut earlier);
-        seen.shares = earlier.shares;
+        seen.stored = earlier.shares;
         seen.keys.refused.insert("0".into());
         assert_eq!(first_step(options, &mut seen), step, "{before}, {children}");
     }

@@ -12,7 +12,8 @@
 //! Within [`plan`], the goal's [`Shape`] says what it [needs](needs::Needs): [`pool`] for replicas that are
 //! all alike, and [`keys`] for those with an identity. Each takes a census, and [`limits`] says how much room
 //! that leaves. [`removal`] and [`creation`] then make batches of the needs, whatever the shape. A new kind of
-//! goal is a new `Shape` with its own `Needs`.
+//! goal is a new `Shape` with its own `Needs`, and a method in `replicas/builder.rs`. If it needs a new kind of
+//! [`Step`], that gets a file in `replicas/executor`.
 
 mod creation;
 #[cfg(test)]

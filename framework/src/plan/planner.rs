@@ -28,7 +28,7 @@ pub(crate) fn plan<V: View>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress
     if goal.rollout.has_history() {
         if !removal.storing_failed
             && let Some(shares) = needs.shares_before(remove.as_ref())
-            && (shares != seen.shares.shares || seen.shares.made_for != WANTED)
+            && (shares != seen.stored.shares || seen.stored.made_for != WANTED)
         {
             return Step::Record(shares);
         }

@@ -35,11 +35,15 @@ pub(crate) enum Outcome {
     Spared,
 }
 
+#[derive(educe::Educe)]
+#[educe(Default(bound(false)))]
 pub(crate) struct Progress<V> {
     pub(super) removal: RemovalProgress<V>,
     pub(super) creation: CreationProgress,
 }
 
+#[derive(educe::Educe)]
+#[educe(Default(bound(false)))]
 pub(super) struct RemovalProgress<V> {
     /// The victims of the latest ranking that have no final outcome yet, as they were when ranked.
     pub pending_victims: VecDeque<Victim<V>>,
@@ -85,28 +89,6 @@ pub(super) struct Allowance {
     pub batches: u32,
 }
 
-impl<V> Default for Progress<V> {
-    fn default() -> Self {
-        Self {
-            removal: RemovalProgress {
-                pending_victims: VecDeque::new(),
-                repeated_rankings: 0,
-                failed_since_ranking: false,
-                ranking_failed: false,
-                storing_failed: false,
-                planned: 0,
-                outcomes: HashMap::new(),
-                conflicts: HashMap::new(),
-                changed_after_ranking: HashSet::new(),
-                draining_tried: 0,
-                candidates_tried: 0,
-                failures_in_a_row: 0,
-            },
-            creation: CreationProgress::default(),
-        }
-    }
-}
-
 impl<V: View> Progress<V> {
     /// Records the answer to a `Step::Rank` that was planned on `seen`.
     pub fn record_ranking(&mut self, victims: Vec<Victim<V>>, seen: &Snapshot<V>) {
@@ -140,7 +122,8 @@ impl<V: View> Progress<V> {
 
     /// Records what came of one victim of a `Step::Remove` that was planned on `seen`.
     pub fn record_removal(&mut self, victim: &Child<V>, outcome: Outcome, seen: &Snapshot<V>) {
-        let (removal, meta) = (&mut self.removal, victim.identity());
+        let removal = &mut self.removal;
+        let meta = victim.identity();
         if outcome == Outcome::Changed {
             *removal.conflicts.entry(meta.uid.clone()).or_default() += 1;
             return;

@@ -109,7 +109,8 @@ struct Choice<'a, V> {
 impl<'a, V: View> Choice<'a, V> {
     /// The next step towards removing `count` of them. `None` if there is none to take.
     fn next_step(&self, count: usize) -> Option<Step<V>> {
-        let (progress, batch) = (self.progress, self.next_batch(count));
+        let progress = self.progress;
+        let batch = self.next_batch(count);
         if !batch.is_empty() {
             return Some(Step::Remove(batch));
         }
@@ -131,9 +132,12 @@ impl<'a, V: View> Choice<'a, V> {
 
     /// The next victims that need no new ranking, at most `count` of them.
     fn next_batch(&self, mut count: usize) -> Vec<Victim<V>> {
-        let (seen, progress) = (self.seen, self.progress);
+        let seen = self.seen;
+        let progress = self.progress;
         // An unconfirmed delete may still commit. If another child went in its place, both might go.
-        let mut batch: Vec<_> = (seen.unconfirmed_deletes.iter())
+        let mut batch: Vec<_> = seen
+            .unconfirmed_deletes
+            .iter()
             .filter_map(|(name, rule)| Some(Victim::new(self.child_of(seen.get(name)?)?, rule)))
             .filter(|victim| progress.may_try(victim.child()))
             .take(count.min(BATCH))
@@ -170,7 +174,8 @@ impl<'a, V: View> Choice<'a, V> {
 
     /// `None` if there is no child left to choose.
     fn rank_request(&self, count: usize) -> Option<RankRequest<V>> {
-        let (mut candidates, mut siblings) = (Vec::new(), Vec::new());
+        let mut candidates = Vec::new();
+        let mut siblings = Vec::new();
         for replica in self.seen.replicas().filter(|it| it.class().is_active()) {
             match (
                 self.progress.outcomes.get(replica.name()),

@@ -55,9 +55,10 @@ fn describe(goal: &Goal, seen: &mut Snapshot<PodView>, progress: &Progress<PodVi
 
 /// The `children`, with the shares that were stored for those `before`.
 fn after(goal: &Goal, before: &str, children: &str) -> Snapshot<PodView> {
-    let (mut earlier, mut seen) = (snapshot(before), snapshot(children));
+    let mut earlier = snapshot(before);
+    let mut seen = snapshot(children);
     first_step(goal, &mut earlier);
-    seen.shares = earlier.shares;
+    seen.stored = earlier.shares;
     seen
 }
 
@@ -165,7 +166,8 @@ fn scaling_in_mid_rollout_is_proportional() {
 
 #[test]
 fn empty_place_is_filled_and_a_hopeless_child_is_given_up_for_it() {
-    let (goal, mut progress) = (goal(3, ROLLING), Progress::default());
+    let goal = goal(3, ROLLING);
+    let mut progress = Progress::default();
     assert_eq!(
         first_step(&goal, &mut after(&goal, "OOln", "OlN")),
         "create o"
@@ -183,7 +185,8 @@ fn empty_place_is_filled_and_a_hopeless_child_is_given_up_for_it() {
 
 #[test]
 fn share_is_lowered_before_a_child_is_removed() {
-    let (goal, mut progress) = (goal(3, ROLLING), Progress::default());
+    let goal = goal(3, ROLLING);
+    let mut progress = Progress::default();
     let mut seen = after(&goal, "OOOn", "OOON");
     assert!(matches!(plan(&goal, &seen, &progress), Step::Record(_)));
     progress.record_failed_storing();
@@ -192,7 +195,8 @@ fn share_is_lowered_before_a_child_is_removed() {
 
 #[test]
 fn pause_in_the_middle_of_a_recreate_lets_no_two_revisions_run_together() {
-    let (recreate, mut paused) = (goal(3, Mode::Recreate), goal(3, Mode::Recreate));
+    let recreate = goal(3, Mode::Recreate);
+    let mut paused = goal(3, Mode::Recreate);
     paused.rollout.mode = Mode::Paused;
     for (children, step) in [("Ott", "remove 1 of O"), ("t", "done"), ("", "create nnn")] {
         let mut seen = after(&recreate, "OOO", children);

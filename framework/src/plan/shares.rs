@@ -13,7 +13,7 @@ const MAX_BYTES_OF_RANGES: usize = 128 * 1024;
 /// What a range takes as JSON, besides its three strings.
 const BYTES_AROUND_A_RANGE: usize = 40;
 
-/// Which places belong to which revision. A pool has `replicas` and `shares`, and keys have the rest.
+/// Which places belong to which revision. A pool has `replicas` and `by_revision`, and keys have the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Shares {
@@ -21,8 +21,8 @@ pub(crate) struct Shares {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<u32>,
     /// By the revision's ID.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub shares: BTreeMap<String, Share>,
+    #[serde(rename = "shares", skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_revision: BTreeMap<String, Share>,
     /// The keys that the rollout has not reached, in the order of [`compare_keys`].
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranges: Vec<KeyRange>,
@@ -109,7 +109,7 @@ impl Shares {
 
     /// The IDs of the revisions that have any place.
     pub fn revisions(&self) -> impl Iterator<Item = &str> {
-        let counted = self.shares.iter().filter(|(_, share)| share.count > 0);
+        let counted = self.by_revision.iter().filter(|(_, share)| share.count > 0);
         let ranged = self.ranges.iter().map(|range| &*range.revision);
         counted.map(|(id, _)| &**id).chain(ranged)
     }
@@ -121,7 +121,8 @@ mod tests {
 
     #[test]
     fn neighbouring_ordinals_of_one_revision_are_stored_as_one_range() {
-        let (a, b) = (Some("a"), Some("b"));
+        let a = Some("a");
+        let b = Some("b");
         let keys = [("10", a), ("8", a), ("9", a), ("11", None), ("12", b)];
         let shares = Shares::of_keys(keys.into());
         assert_eq!(shares.ranges.len(), 2);

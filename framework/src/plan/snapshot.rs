@@ -124,7 +124,7 @@ pub(crate) struct Snapshot<V> {
     /// The names that a pool's next creates must use, in order.
     pub reserved_names: Vec<Name>,
     pub keys: KeyHistory,
-    pub shares: StoredShares,
+    pub stored: StoredShares,
     pub turn: Turn,
 }
 
@@ -137,7 +137,7 @@ impl<V> Snapshot<V> {
             unconfirmed_deletes: BTreeMap::new(),
             reserved_names: Vec::new(),
             keys: KeyHistory::default(),
-            shares: StoredShares::default(),
+            stored: StoredShares::default(),
             turn: Turn {
                 length: usize::MAX,
                 is_ranking_repaid: true,

@@ -99,7 +99,8 @@ impl Call {
                 "check".into()
             }
             Step::Create(batch) => {
-                let (mut reserved, mut new) = (String::new(), 0);
+                let mut reserved = String::new();
+                let mut new = 0;
                 for replica in &batch.replicas {
                     match &replica.identity {
                         Identity::Reserved(_) => reserved += &self.seen.reserved_names.remove(0),

@@ -32,11 +32,7 @@ pub fn disruption_budget(
     max_unavailable: Amount,
 ) -> Result<PodDisruptionBudget, Error> {
     let replicas: usize = replicas.try_into().map_err(|_| negative_count())?;
-    let max_unavailable = match max_unavailable {
-        Amount::Count(count) => count as usize,
-        Amount::Percent(percent) => replicas.saturating_mul(percent as usize).div_ceil(100),
-    };
-    let min_available = replicas.saturating_sub(max_unavailable);
+    let min_available = replicas.saturating_sub(max_unavailable.rounded_up(replicas));
     let min_available = min_available.try_into().unwrap_or(i32::MAX);
     Ok(PodDisruptionBudget {
         metadata: ObjectMeta {

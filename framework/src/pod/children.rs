@@ -48,7 +48,8 @@ impl<O, V: PodFacts> Children<O, V> {
             .as_ref()
             .and_then(|it| it.labels.as_ref())
             .unwrap_or(&none);
-        let (claim, listing) = (&self.claim, self.claim.listing());
+        let claim = &self.claim;
+        let listing = self.claim.listing();
         let is_counted =
             |pod: &&Entry<V>| pod.meta().is_deleting() || claim.state(pod) == State::Active;
         let pods = listing

@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::PodFacts;
-use crate::{Child, State};
-
-/// A node's clock can be years ahead, which is more than a timer holds.
-const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+use crate::{Child, State, clock::time_left};
 
 /// How many of a set's Pods are in each condition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,13 +57,10 @@ impl ReplicaCounts {
 
     fn add_ready(&mut self, since: Option<Timestamp>, min_ready: SignedDuration, now: Timestamp) {
         self.ready += 1;
-        match since.map(|since| min_ready - now.duration_since(since)) {
+        match since.map(|since| time_left(min_ready, since, now)) {
             _ if !min_ready.is_positive() => self.available += 1,
-            Some(wait) if wait.is_positive() => {
-                let soonest = self.next_available.unwrap_or(LONGEST_WAIT);
-                self.next_available = Some(soonest.min(wait.unsigned_abs()));
-            }
-            Some(_) => self.available += 1,
+            Some(Duration::ZERO) => self.available += 1,
+            Some(wait) => self.next_available = Some(self.next_available.unwrap_or(wait).min(wait)),
             // Only a change to the Pod can make it available, and that wakes its owner anyway.
             None => {}
         }

@@ -193,7 +193,8 @@ fn text(field: &Option<String>) -> &str {
 }
 
 fn check_toleration(toleration: &Toleration) -> Result<(), Error> {
-    let (operator, effect) = (text(&toleration.operator), text(&toleration.effect));
+    let operator = text(&toleration.operator);
+    let effect = text(&toleration.effect);
     let problem = if !["", "Equal", "Exists"].contains(&operator) {
         "its operator must be Equal or Exists"
     } else if !["", "NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect) {

@@ -8,7 +8,7 @@ use prost::Message;
 use serde::{Deserialize, Deserializer};
 
 use super::facts::DELETION_COST;
-use crate::api::object::protobuf::MapEntry;
+use crate::api::object::protobuf::{MapEntry, Time, list};
 
 #[derive(Message, Deserialize)]
 #[serde(default)]
@@ -151,22 +151,7 @@ pub(super) struct Condition {
 
 impl Condition {
     pub fn changed(&self) -> Option<Timestamp> {
-        Timestamp::from_second(self.last_transition_time.as_ref()?.seconds?).ok()
-    }
-}
-
-#[derive(Message, Deserialize)]
-#[serde(from = "String")]
-struct Time {
-    /// Absent in a time that is not set, or that does not parse.
-    #[prost(int64, optional, tag = "1")]
-    seconds: Option<i64>,
-}
-
-impl From<String> for Time {
-    fn from(text: String) -> Self {
-        let seconds = text.parse().ok().map(Timestamp::as_second);
-        Self { seconds }
+        self.last_transition_time.as_ref()?.timestamp()
     }
 }
 
@@ -184,10 +169,6 @@ fn text<'de, D: Deserializer<'de>>(json: D) -> Result<Bytes, D::Error> {
     Ok(Option::<String>::deserialize(json)?
         .unwrap_or_default()
         .into())
-}
-
-fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(json: D) -> Result<Vec<T>, D::Error> {
-    Ok(Option::deserialize(json)?.unwrap_or_default())
 }
 
 fn texts<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<Bytes>, D::Error> {

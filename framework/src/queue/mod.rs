@@ -81,9 +81,10 @@ impl Item {
             return;
         };
         // Bulk work changes children all the time, but a new spec may well call it off.
-        let priority = match self.has_more_to_do && !woken.may_have_new_goal {
-            true => Priority::Bulk,
-            false => woken.priority,
+        let priority = if self.has_more_to_do && !woken.may_have_new_goal {
+            Priority::Bulk
+        } else {
+            woken.priority
         };
         if self.place.is_none_or(|it| priority < it.priority) {
             self.place.inspect(|it| lines.remove(*it));
@@ -214,10 +215,8 @@ impl Queue {
 
     /// Has the running `key` go on with its bulk work when others have had their turn.
     pub fn continue_later(&self, key: &Key) {
-        let (state, cause) = (
-            &mut *self.state.lock(),
-            Cause::Other("its last reconcile left work over"),
-        );
+        let state = &mut *self.state.lock();
+        let cause = Cause::Other("its last reconcile left work over");
         state.items.entry(key.clone()).or_default().has_more_to_do = true;
         self.wake_locked(state, key, Priority::Bulk, Some(cause));
     }
@@ -242,15 +241,17 @@ impl Queue {
 
     /// A ready key, or else when the first timer is due.
     fn take(&self) -> Result<(Key, Option<Cause>), Option<Instant>> {
-        let (state, now) = (&mut *self.state.lock(), Instant::now());
+        let state = &mut *self.state.lock();
+        let now = Instant::now();
         while state.timers.first().is_some_and(|&(due, _)| due <= now)
             && let Some((_, key)) = state.timers.pop_first()
         {
             self.wake_locked(state, &key, Priority::Background, None);
         }
-        let lowest = match state.bulk_runs < self.most_bulk_runs {
-            true => Priority::Bulk,
-            false => Priority::Background,
+        let lowest = if state.bulk_runs < self.most_bulk_runs {
+            Priority::Bulk
+        } else {
+            Priority::Background
         };
         let next_timer = state.timers.first().map(|&(due, _)| due);
         let (key, priority) = state.ready.pop(lowest).ok_or(next_timer)?;
@@ -271,7 +272,8 @@ impl Queue {
     /// Ends a run. The key runs again after `delay`, or at once if it was woken meanwhile.
     /// Routine changes, those during this run too, wait for `rest`.
     pub fn done(&self, key: &Key, delay: Option<(Duration, Cause)>, rest: Option<Duration>) {
-        let (state, now) = (&mut *self.state.lock(), Instant::now());
+        let state = &mut *self.state.lock();
+        let now = Instant::now();
         let Some(item) = state.items.get_mut(key) else {
             return;
         };

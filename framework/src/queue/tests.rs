@@ -18,7 +18,9 @@ fn queue() -> Queue {
 
 #[tokio::test(start_paused = true)]
 async fn key_woken_while_running_runs_once_more_behind_the_others() {
-    let (queue, busy, other) = (queue(), Key::new("n", "busy"), Key::new("n", "other"));
+    let queue = queue();
+    let busy = Key::new("n", "busy");
+    let other = Key::new("n", "other");
     queue.wake(&busy, Priority::Owner, WHY);
     assert_eq!(queue.next().await.0, busy);
     queue.wake(&busy, Priority::Owner, WHY);
@@ -32,7 +34,9 @@ async fn key_woken_while_running_runs_once_more_behind_the_others() {
 
 #[tokio::test(start_paused = true)]
 async fn key_runs_again_after_its_delay_and_is_then_freed() {
-    let (queue, key, delay) = (queue(), Key::new("n", "k"), Duration::from_secs(3));
+    let queue = queue();
+    let key = Key::new("n", "k");
+    let delay = Duration::from_secs(3);
     queue.wake(&key, Priority::Owner, WHY);
     queue.next().await;
     let done = Instant::now();
@@ -45,7 +49,9 @@ async fn key_runs_again_after_its_delay_and_is_then_freed() {
 
 #[tokio::test(start_paused = true)]
 async fn only_routine_changes_wait_for_the_rest() {
-    let (queue, key, rest) = (queue(), Key::new("n", "k"), Duration::from_secs(1));
+    let queue = queue();
+    let key = Key::new("n", "k");
+    let rest = Duration::from_secs(1);
     let waits = async |urgency, during_run, idle| {
         if during_run {
             queue.wake_with(&key, urgency, Priority::Children, WHY);
@@ -74,7 +80,8 @@ async fn only_routine_changes_wait_for_the_rest() {
 
 #[tokio::test(start_paused = true)]
 async fn event_replaces_a_timer_of_any_length() {
-    let (queue, key) = (queue(), Key::new("n", "k"));
+    let queue = queue();
+    let key = Key::new("n", "k");
     queue.wake(&key, Priority::Owner, WHY);
     queue.next().await;
     queue.done(&key, Some((Duration::MAX, Cause::Other("timer"))), None);
@@ -131,7 +138,8 @@ async fn bulk_runs_leave_one_worker_free_and_take_turns() {
 #[tokio::test(start_paused = true)]
 async fn quick_retry_of_a_new_owner_stays_ahead_of_those_that_were_only_listed() {
     for (delay, first) in [(SHORT_DELAY, "new"), (SHORT_DELAY * 2, "listed")] {
-        let (queue, new) = (queue(), Key::new("n", "new"));
+        let queue = queue();
+        let new = Key::new("n", "new");
         queue.wake(&Key::new("n", "listed"), Priority::Background, WHY);
         queue.wake(&new, Priority::Owner, WHY);
         queue.next().await;
@@ -143,7 +151,8 @@ async fn quick_retry_of_a_new_owner_stays_ahead_of_those_that_were_only_listed()
 
 #[tokio::test(start_paused = true)]
 async fn turns_in_a_row_add_up_to_a_call() {
-    let (queue, key) = (queue(), Key::new("n", "k"));
+    let queue = queue();
+    let key = Key::new("n", "k");
     let turn = async |created, is_last: bool| {
         queue.wake(&key, Priority::Children, WHY);
         queue.next().await;

@@ -22,6 +22,8 @@ type Prepare<O, V> = dyn for<'a> Fn(&'a Request<'a, O, V>) -> Preparing<'a> + Se
 /// nodes do in zones. Where groups cross, it takes O((n + k·m) log n), for a group that is split
 /// over m combinations of coarser groups.
 #[must_use]
+#[derive(educe::Educe)]
+#[educe(Clone(bound(false)), Default(bound(false)))]
 pub struct Chain<O, V> {
     rules: Vec<(&'static str, Arc<Prepare<O, V>>)>,
 }
@@ -78,20 +80,6 @@ impl<O: Sync, V: View> DeletionRanker<O, V> for Chain<O, V> {
                 .map(|(index, rule)| Victim::new(&candidates[index], rule))
                 .collect())
         })
-    }
-}
-
-impl<O, V> Default for Chain<O, V> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<O, V> Clone for Chain<O, V> {
-    fn clone(&self) -> Self {
-        Self {
-            rules: self.rules.clone(),
-        }
     }
 }
 

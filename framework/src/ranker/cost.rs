@@ -1,6 +1,6 @@
 //! A rule that looks up each candidate's cost at the moment of scale-down.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::BoxFuture, stream};
 use tokio::time::{Instant, timeout};
@@ -38,6 +38,8 @@ pub enum OnFailure {
 /// let ranker: Chain<Pool, PodView> = ranking::stock_with(idlest.into_rule());
 /// ```
 #[must_use]
+#[derive(derive_more::Debug)]
+#[debug("Cost({name})")]
 pub struct Cost<O, V, K> {
     name: &'static str,
     lookup: Box<Lookup<O, V, K>>,
@@ -119,7 +121,8 @@ impl<O: Sync + 'static, V: View, K: Ord + Send + 'static> Cost<O, V, K> {
     }
 
     async fn column(&self, request: &Request<'_, O, V>) -> Result<Column, NoCost> {
-        let (candidates, started) = (request.candidates(), Instant::now());
+        let candidates = request.candidates();
+        let started = Instant::now();
         let mut lookups = stream::iter(0..candidates.len())
             .map(|index| async move {
                 let cost = self.look_up(request.owner(), &candidates[index], started);
@@ -144,7 +147,9 @@ impl<O: Sync + 'static, V: View, K: Ord + Send + 'static> Cost<O, V, K> {
             costs.push((index, found));
         }
         if let Some(error) = failures.first() {
-            let (rule, failed, policy) = (self.name, failures.len(), self.on_failure);
+            let rule = self.name;
+            let failed = failures.len();
+            let policy = self.on_failure;
             tracing::warn!(rule, failed, ?policy, %error, "ranking with some costs unknown");
             request.count_failure();
         }
@@ -168,11 +173,5 @@ impl<O: Sync + 'static, V: View, K: Ord + Send + 'static> Cost<O, V, K> {
             child: child.name().to_owned(),
             source,
         })
-    }
-}
-
-impl<O, V, K> fmt::Debug for Cost<O, V, K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cost").field(&self.name).finish()
     }
 }

@@ -1,6 +1,6 @@
 //! The ranking trait, the check of its answer, and what to do when a ranker fails.
 
-use std::{collections::HashMap, fmt, pin::Pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, pin::Pin, sync::Arc, time::Duration};
 
 use super::Request;
 use crate::{BoxError, Child};
@@ -69,6 +69,9 @@ macro_rules! forward_through {
 forward_through!(&T, Box<T>, Arc<T>);
 
 /// A child chosen for deletion, and why.
+#[derive(educe::Educe, derive_more::Debug)]
+#[educe(Clone(bound(false)))]
+#[debug("Victim({}, by {rule})", child.name())]
 pub struct Victim<V> {
     child: Child<V>,
     rule: &'static str,
@@ -91,18 +94,6 @@ impl<V> Victim<V> {
     /// The name of the rule that decided.
     pub fn rule(&self) -> &'static str {
         self.rule
-    }
-}
-
-impl<V> Clone for Victim<V> {
-    fn clone(&self) -> Self {
-        Self::new(&self.child, self.rule)
-    }
-}
-
-impl<V> fmt::Debug for Victim<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Victim({}, by {})", self.child.name(), self.rule)
     }
 }
 

@@ -1,15 +1,14 @@
 //! The question put to a ranker.
 
-use std::{
-    fmt,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{Child, clock};
 
 /// Asks which [`count`](Self::count) of an owner's [`candidates`](Self::candidates) should go.
+#[derive(derive_more::Debug)]
+#[debug("Request({count} of {})", candidates.len())]
 pub struct Request<'a, O, V> {
     owner: &'a O,
     candidates: &'a [Child<V>],
@@ -93,15 +92,5 @@ impl<'a, O, V> Request<'a, O, V> {
 
     pub(super) fn count_failure(&self) {
         self.failures.fetch_add(1, Ordering::Relaxed);
-    }
-}
-
-impl<O, V> fmt::Debug for Request<'_, O, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request")
-            .field("count", &self.count)
-            .field("candidates", &self.candidates.len())
-            .field("siblings", &self.siblings.len())
-            .finish_non_exhaustive()
     }
 }

@@ -46,7 +46,8 @@ where
 {
     let key = Arc::new(key);
     Chain::of_async(name, move |request| {
-        let (preparing, key) = (prepare(request), key.clone());
+        let preparing = prepare(request);
+        let key = key.clone();
         Box::pin(async move {
             let found = preparing.await.map_err(Into::into)?;
             let keys = request.candidates().iter().map(|child| key(&found, child));

@@ -117,7 +117,8 @@ impl Tournament {
 
     /// Builds the subtree over `seats`, which agree in the first `settled` groupings.
     fn build(&mut self, seats: &[u32], settled: usize) -> u32 {
-        let (first, last) = (seats[0] as usize, seats[seats.len() - 1] as usize);
+        let first = seats[0] as usize;
+        let last = seats[seats.len() - 1] as usize;
         let agreed = self
             .groupings
             .iter()

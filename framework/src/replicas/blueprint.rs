@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::call::Call;
+use super::{call::Call, naming::Naming};
 use crate::{
     Error, View,
     api::object::{Name, noun},
@@ -54,8 +54,10 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
     /// A generated name follows from the key. So even a create that an earlier process has left in
     /// flight most likely has the same name, and only one of the two commits.
     pub fn name_for_key(&self, key: &Name, chosen: &[&Name]) -> Reservation {
-        let (writer, listing) = (&self.call.claim.writer, self.call.claim.listing());
-        let (purpose, reserved) = (Purpose::Key(key.clone()), &listing.writes.reserved);
+        let writer = &self.call.claim.writer;
+        let listing = self.call.claim.listing();
+        let purpose = Purpose::Key(key.clone());
+        let reserved = &listing.writes.reserved;
         if let Some(reserved) = reserved.iter().find(|name| name.serves(&purpose)) {
             return reserved.clone();
         }
@@ -93,7 +95,12 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
 
     fn finish(&self, mut child: V::Resource, key: Option<&str>) -> V::Resource {
         if let Some(key) = key {
-            self.call.per_key.adapt(key, &mut child);
+            for adapt in &self.call.per_key.adapters {
+                adapt(key, &mut child);
+            }
+            if let Some(Naming::Label(label)) = &self.call.naming {
+                child.labels_mut().insert(label.clone(), key.into());
+            }
         }
         if let Some((label, id)) = self.label.clone() {
             child.labels_mut().insert(label, id);
@@ -119,7 +126,7 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
             (Recipe::Made(make), _) => {
                 // If `make` fails half way, its next call must get the same name.
                 writer.reserve(reservation.clone());
-                let made = make.make(reservation.name().to_string()).await;
+                let made = make.call(reservation.name().to_string()).await;
                 let made = made.map_err(|error| {
                     let prefix = format!("cannot make {}: ", noun::<V>());
                     Error::caused("FailedCreate", &prefix, error)

@@ -1,13 +1,13 @@
 //! `scale_to`, `roll_to` and `keep_each`, and their options.
 
-use std::{any::TypeId, fmt, marker::PhantomData};
+use std::{any::TypeId, marker::PhantomData};
 
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::{api::core::v1::Pod, jiff::SignedDuration};
 use serde::Serialize;
 
 use super::{
-    call::{Call, RetireBy},
+    call::Call,
     keys::{Keys, negative_count},
     ranking::Ranker,
     report::Rolled,
@@ -18,6 +18,7 @@ use super::{
 use crate::{
     BoxError, Child, Children, DeletionRanker, Error, Selector, View,
     api::{
+        callback::AsyncFunction,
         object::noun,
         strategy::{KeyedStrategy, Strategy},
     },
@@ -27,7 +28,7 @@ use crate::{
 };
 
 /// One call of [`scale_to`](Children::scale_to), [`roll_to`](Children::roll_to) or
-/// [`keep_each`](Children::keep_each), which `Goal` tells apart. Set its options, and await it.
+/// [`keep_each`](Children::keep_each), which `Method` tells apart. Set its options, and await it.
 ///
 /// One call creates or deletes at most 500 children, and the owner is woken for the rest. A call with more than
 /// 24 to create or delete may stop sooner, to let other owners have a worker. If that leaves children
@@ -40,11 +41,13 @@ use crate::{
 /// Calls for the same owner and view run one at a time, even if they are joined. A callback may
 /// scale another [group](Self::within), but must not wait for a spawned task that does.
 #[must_use = "nothing is done until this is awaited"]
-pub struct Replicas<'a, O, V: View, Goal> {
+#[derive(derive_more::Debug)]
+#[debug("Replicas")]
+pub struct Replicas<'a, O, V: View, Method> {
     owner: &'a O,
     call: Call<'a, V>,
     source: Source<'a, V>,
-    goal: PhantomData<Goal>,
+    method: PhantomData<Method>,
 }
 
 enum Source<'a, V: View> {
@@ -52,19 +55,19 @@ enum Source<'a, V: View> {
     Revision(Revision<'a, V::Resource>, Option<Keys<V>>),
 }
 
-/// The goal of [`Children::scale_to`].
+/// Stands for [`Children::scale_to`].
 #[derive(Debug)]
 pub enum ScaleTo {}
 
-/// The goal of [`Children::roll_to`].
+/// Stands for [`Children::roll_to`].
 #[derive(Debug)]
 pub enum RollTo {}
 
-/// The goal of [`Children::keep_each`].
+/// Stands for [`Children::keep_each`].
 #[derive(Debug)]
 pub enum KeepEach {}
 
-/// The goals that replace children when their template changes.
+/// The methods that replace children when their template changes.
 pub trait Rolls {}
 
 impl Rolls for RollTo {}
@@ -114,13 +117,13 @@ impl<O: Sync, V: View> Children<O, V> {
     }
 }
 
-impl<'a, O: Sync, V: View, Goal> Replicas<'a, O, V, Goal> {
+impl<'a, O: Sync, V: View, Method> Replicas<'a, O, V, Method> {
     fn new(children: &'a Children<O, V>, source: Source<'a, V>) -> Self {
         Self {
             owner: &children.owner,
             call: Call::new(&children.claim),
             source,
-            goal: PhantomData,
+            method: PhantomData,
         }
     }
 
@@ -161,7 +164,8 @@ impl<'a, O: Sync, V: View, Goal> Replicas<'a, O, V, Goal> {
         F: Future<Output = Result<Retire, E>> + Send + 'a,
         E: Into<BoxError>,
     {
-        self.call.retire = Some(Box::new(RetireBy(retire, PhantomData)));
+        let retire = move |(victim, reason)| retire(victim, reason);
+        self.call.retire = Some(Box::new(AsyncFunction(retire, PhantomData)));
         self
     }
 
@@ -202,7 +206,7 @@ impl<O, V: View> Replicas<'_, O, V, RollTo> {
     }
 }
 
-impl<O, V: View, Goal: Rolls> Replicas<'_, O, V, Goal> {
+impl<O, V: View, Method: Rolls> Replicas<'_, O, V, Method> {
     /// While paused, no revision is stored and no child is replaced, but scaling goes on. In mid
     /// rollout, each revision keeps its share. An owner that has been paused from its start has no
     /// revision, and gets no children.
@@ -291,10 +295,8 @@ impl<'a, O: Sync, V: View> Replicas<'a, O, V, KeepEach> {
         policy: RetentionPolicy,
         make: impl Fn(&str) -> Vec<W::Resource> + Send + Sync + 'a,
     ) -> Self {
-        let (kind, all) = (
-            TypeId::of::<W::Resource>(),
-            &mut self.call.per_key.companions,
-        );
+        let kind = TypeId::of::<W::Resource>();
+        let all = &mut self.call.per_key.companions;
         match Companions::<W>::of(&self.call.claim.writer, policy, Box::new(make)) {
             // Each call would take the other's objects for left-overs.
             Ok(_) if all.iter().any(|(earlier, _)| *earlier == kind) => {
@@ -309,8 +311,8 @@ impl<'a, O: Sync, V: View> Replicas<'a, O, V, KeepEach> {
 }
 
 /// The report has counts even after a failure, and a rollout's status needs them.
-impl<'a, O: Sync, V: View<Resource: Serialize>, Goal: Rolls> IntoFuture
-    for Replicas<'a, O, V, Goal>
+impl<'a, O: Sync, V: View<Resource: Serialize>, Method: Rolls> IntoFuture
+    for Replicas<'a, O, V, Method>
 {
     type Output = Rolled;
     type IntoFuture = BoxFuture<'a, Rolled>;
@@ -326,11 +328,5 @@ impl<'a, O: Sync, V: View<Resource: Serialize>> IntoFuture for Replicas<'a, O, V
 
     fn into_future(self) -> Self::IntoFuture {
         self.run().map(Rolled::into_result).boxed()
-    }
-}
-
-impl<O, V: View, Goal> fmt::Debug for Replicas<'_, O, V, Goal> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Replicas").finish_non_exhaustive()
     }
 }

@@ -1,16 +1,14 @@
 //! All that an author has said in one call of `scale_to`, `roll_to` or `keep_each`, but for the template.
 
-use std::marker::PhantomData;
-
-use futures::future::BoxFuture;
 use k8s_openapi::jiff::SignedDuration;
 
 use super::{keys::KeyList, naming::Naming, per_key::KeyOptions, ranking::AnyRanker};
 use crate::{
-    BoxError, Child, Error, Selector, View,
+    Child, Error, Selector, View,
     api::{
+        callback::Callback,
         object::Entry,
-        strategy::{self, Resolved, Strategy},
+        strategy::{BuiltIn, Resolved, Strategy},
     },
     children::{Claim, Removal, RemovalReason, Retire},
     plan::{Keyed, Shape},
@@ -19,32 +17,7 @@ use crate::{
 
 type Protect<'a, V> = dyn Fn(&Child<V>) -> bool + Send + Sync + 'a;
 
-/// An author's `retire`. A boxed closure would name a lifetime in its return type, and so fix that of [`Call`].
-pub(super) trait Retirer<V>: Send + Sync {
-    fn ask(
-        &self,
-        victim: Child<V>,
-        reason: RemovalReason,
-    ) -> BoxFuture<'_, Result<Retire, BoxError>>;
-}
-
-pub(super) struct RetireBy<R, F>(pub R, pub PhantomData<fn() -> F>);
-
-impl<V, R, F, E> Retirer<V> for RetireBy<R, F>
-where
-    R: Fn(Child<V>, RemovalReason) -> F + Send + Sync,
-    F: Future<Output = Result<Retire, E>> + Send,
-    E: Into<BoxError>,
-{
-    fn ask(
-        &self,
-        victim: Child<V>,
-        reason: RemovalReason,
-    ) -> BoxFuture<'_, Result<Retire, BoxError>> {
-        let answer = (self.0)(victim, reason);
-        Box::pin(async move { answer.await.map_err(Into::into) })
-    }
-}
+pub(super) type Retirer<'a, V> = dyn Callback<(Child<V>, RemovalReason), Retire> + 'a;
 
 pub(super) struct Call<'a, V: View> {
     pub claim: &'a Claim<V>,
@@ -56,7 +29,7 @@ pub(super) struct Call<'a, V: View> {
     /// Only keys can do without one.
     pub ranker: Option<Box<dyn AnyRanker<V> + 'a>>,
     pub protect: Box<Protect<'a, V>>,
-    pub retire: Option<Box<dyn Retirer<V> + 'a>>,
+    pub retire: Option<Box<Retirer<'a, V>>>,
     pub removal: Removal,
     /// `None` in a pool.
     pub naming: Option<Naming<V>>,
@@ -96,9 +69,7 @@ impl<'a, V: View> Call<'a, V> {
     /// Makes these the keys of the goal.
     pub fn use_keys(&mut self, keys: KeyList<V>) -> Result<(), Error> {
         let fixes_names = keys.naming.fixes_names();
-        if let Naming::Label(label) = &keys.naming {
-            self.per_key.label = Some(label.clone());
-        }
+
         self.naming = Some(keys.naming);
         self.shape = Some(Shape::Keyed(Keyed {
             wanted: keys.wanted,
@@ -147,12 +118,12 @@ impl<'a, V: View> Call<'a, V> {
     }
 
     pub fn resolved_strategy(&self) -> Resolved {
-        let shape = match &self.naming {
-            None => strategy::Shape::Pool,
-            Some(naming) if naming.fixes_names() => strategy::Shape::FixedNames,
-            Some(_) => strategy::Shape::GeneratedNames,
+        let like = match &self.naming {
+            None => BuiltIn::Deployment,
+            Some(naming) if naming.fixes_names() => BuiltIn::StatefulSet,
+            Some(_) => BuiltIn::DaemonSet,
         };
-        self.strategy.resolve(self.wanted(), shape)
+        self.strategy.resolve(self.wanted(), like)
     }
 
     /// The write that removes a victim which `rule` has chosen.

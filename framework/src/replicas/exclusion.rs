@@ -11,18 +11,18 @@ use crate::{
 
 /// Held through each call.
 #[derive(Default)]
-struct OwnersTurn(Arc<Mutex<()>>);
+struct OwnersLock(Arc<Mutex<()>>);
 
-impl Memory for OwnersTurn {}
+impl Memory for OwnersLock {}
 
 /// A scaling that is under way around the running code, which is then one of its callbacks.
 #[derive(Clone)]
 struct Enclosing {
     /// Tells whose children it scales.
-    owners_turn: Arc<Mutex<()>>,
+    owners_lock: Arc<Mutex<()>>,
     group: Selector,
-    /// It holds its own turn, so the scalings in its callbacks take turns by this one.
-    callbacks_turn: Arc<Mutex<()>>,
+    /// It holds its own lock, so the scalings in its callbacks share this one.
+    callbacks_lock: Arc<Mutex<()>>,
 }
 
 tokio::task_local! {
@@ -36,26 +36,26 @@ pub(super) async fn alone<V: View, T>(
     group: &Selector,
     scaling: impl Future<Output = T>,
 ) -> Result<T, Error> {
-    let owners_turn = writer.remember(|OwnersTurn(turn)| turn.clone());
-    let owners_turn = owners_turn.ok_or_else(reconcile_ended)?;
+    let owners_lock = writer.remember(|OwnersLock(lock)| lock.clone());
+    let owners_lock = owners_lock.ok_or_else(reconcile_ended)?;
     let mut enclosing = ENCLOSING.try_with(Vec::clone).unwrap_or_default();
-    let mut turn = owners_turn.clone();
+    let mut lock = owners_lock.clone();
     for outer in enclosing
         .iter()
-        .filter(|it| Arc::ptr_eq(&it.owners_turn, &owners_turn))
+        .filter(|it| Arc::ptr_eq(&it.owners_lock, &owners_lock))
     {
         if outer.group == *group {
             let message = "`scale_to` was called from a callback of another `scale_to` of the \
                            same children; call one after the other";
             return Err(Error::invalid("NestedScaling", message));
         }
-        turn = outer.callbacks_turn.clone();
+        lock = outer.callbacks_lock.clone();
     }
     enclosing.push(Enclosing {
-        owners_turn,
+        owners_lock,
         group: group.clone(),
-        callbacks_turn: Arc::default(),
+        callbacks_lock: Arc::default(),
     });
-    let _held = turn.lock().await;
+    let _held = lock.lock().await;
     Ok(ENCLOSING.scope(enclosing, scaling).await)
 }

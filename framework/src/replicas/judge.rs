@@ -11,12 +11,10 @@ use super::{call::Call, revisions::History};
 use crate::{
     Child, State, View,
     api::object::{Entry, Uid},
-    clock,
+    clock::{self, time_left},
     plan::{KnownRevision, Traits, UNKNOWN},
 };
 
-/// A node's clock can be years ahead, which is more than a timer holds.
-const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 /// A child that is unready for this long is taken to have more than a passing trouble. It is also how long
 /// Kubernetes waits for a node to come back.
 const LONG_UNREADY: SignedDuration = SignedDuration::from_mins(5);
@@ -154,7 +152,8 @@ impl<'a, V: View> Judge<'a, V> {
 
     /// `None` unless the child is ready.
     fn wait_until_available(&self, entry: &Entry<V>, now: Timestamp) -> Option<Duration> {
-        let (claim, min_ready) = (self.call.claim, self.call.min_ready);
+        let claim = self.call.claim;
+        let min_ready = self.call.min_ready;
         let child = entry.child().filter(|child| (claim.is_ready)(child))?;
         if !min_ready.is_positive() {
             return Some(Duration::ZERO);
@@ -165,7 +164,8 @@ impl<'a, V: View> Judge<'a, V> {
 
     /// Counts the children that `is_counted` accepts.
     pub fn count(&self, now: Timestamp, is_counted: impl Fn(&Entry<V>) -> bool) -> Counts {
-        let (mut counts, listing) = (Counts::default(), self.call.claim.listing());
+        let mut counts = Counts::default();
+        let listing = self.call.claim.listing();
         for entry in listing.children.values().filter(|entry| is_counted(entry)) {
             match self.call.claim.state(entry) {
                 State::Active => self.count_active(entry, now, &mut counts),
@@ -189,7 +189,7 @@ impl<'a, V: View> Judge<'a, V> {
 
         let wait = until_available.or_else(|| self.wait_until_long_unready(entry, now));
         if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
-            let soonest = counts.next_change.unwrap_or(LONGEST_WAIT);
+            let soonest = counts.next_change.unwrap_or(wait);
             counts.next_change = Some(soonest.min(wait));
         }
     }
@@ -225,10 +225,4 @@ impl<'a, V: View> Judge<'a, V> {
             unwanted: as_i32(unwanted.len()),
         })
     }
-}
-
-/// How much of `period` is left at `now`, if it began at `since`.
-fn time_left(period: SignedDuration, since: Timestamp, now: Timestamp) -> Duration {
-    let left = period - now.duration_since(since);
-    left.max(SignedDuration::ZERO).unsigned_abs()
 }

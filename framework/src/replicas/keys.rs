@@ -3,7 +3,6 @@
 use std::{
     any::{Any, type_name},
     collections::HashSet,
-    fmt,
     sync::Arc,
 };
 
@@ -18,6 +17,8 @@ const MAX_KEYS: usize = 150_000;
 ///
 /// A child that shows no key is left alone, and is not counted.
 #[must_use]
+#[derive(derive_more::Debug)]
+#[debug("Keys")]
 pub struct Keys<V> {
     source: Source<V>,
     tolerated: HashSet<Name>,
@@ -146,14 +147,4 @@ impl<V> Keys<V> {
 
 pub(crate) fn negative_count() -> Error {
     Error::invalid("InvalidCount", "the count must not be negative")
-}
-
-impl<V> fmt::Debug for Keys<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut keys = f.debug_struct("Keys");
-        if let Source::Listed(wanted, _) = &self.source {
-            keys.field("wanted", wanted);
-        }
-        keys.finish_non_exhaustive()
-    }
 }

@@ -6,6 +6,8 @@ use crate::{Child, View, api::object::Entry, ownership::Claimant};
 
 type ReadKey<V> = dyn Fn(&Child<V>) -> Option<&str> + Send + Sync;
 
+#[derive(educe::Educe)]
+#[educe(Clone(bound(false)))]
 pub(super) enum Naming<V> {
     /// Its name is the owner's, a dash and the key, which is a number.
     Ordinal,
@@ -15,18 +17,6 @@ pub(super) enum Naming<V> {
     Label(String),
     /// Its name is generated, and the author's function reads the key.
     Read(Arc<ReadKey<V>>),
-}
-
-// Derived, this would ask the same of `V`.
-impl<V> Clone for Naming<V> {
-    fn clone(&self) -> Self {
-        match self {
-            Self::Ordinal => Self::Ordinal,
-            Self::Suffix => Self::Suffix,
-            Self::Label(label) => Self::Label(label.clone()),
-            Self::Read(read) => Self::Read(read.clone()),
-        }
-    }
 }
 
 impl<V: View> Naming<V> {

@@ -30,7 +30,8 @@ pub(super) struct Ranker<'a, O, V> {
 impl<O: Sync, V: View> AnyRanker<V> for Ranker<'_, O, V> {
     fn rank<'a>(&'a self, wanted: &'a RankRequest<V>, writer: &'a Writer<V>) -> Ranked<'a, V> {
         async move {
-            let (started, count) = (Instant::now(), wanted.count);
+            let started = Instant::now();
+            let count = wanted.count;
             let cached = || writer.in_store(|store| store.decoded(None).cloned().collect());
             let request = Request::new(self.owner, &wanted.candidates, count)
                 .with_siblings(&wanted.siblings)

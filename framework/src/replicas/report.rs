@@ -1,6 +1,6 @@
 //! What came of one call of `scale_to`, `roll_to` or `keep_each`, and the conditions that follow from it.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
@@ -9,14 +9,18 @@ use super::{
     judge::{Counts, Judge, KeyCounts, as_i32},
 };
 use crate::{
-    Condition, Conditions, Error, View, api::status::RolloutStatus, clock, plan::Limits,
+    Condition, Conditions, Error, View,
+    api::{
+        conditions::{RECONCILING, STALLED},
+        status::RolloutStatus,
+    },
+    clock,
+    plan::Limits,
     writer::Pass,
 };
 
 const AVAILABLE: &str = "Available";
 const PROGRESSING: &str = "Progressing";
-const RECONCILING: &str = "Reconciling";
-const STALLED: &str = "Stalled";
 // These are a Deployment's reasons, because that is what tools look for.
 const COMPLETE: &str = "NewReplicaSetAvailable";
 const PAUSED: &str = "DeploymentPaused";
@@ -26,6 +30,8 @@ const NO_PROGRESS: &str = "the rollout has made no progress within its deadline"
 /// The report of [`scale_to`](crate::Children::scale_to), [`roll_to`](crate::Children::roll_to) or
 /// [`keep_each`](crate::Children::keep_each). A rollout has counts even after a failure, so
 /// write the [`status`](Self::status) before you return the [error](Self::into_result).
+#[derive(derive_more::Debug)]
+#[debug("Rolled({status:?}, has_work_left: {has_work_left}, error: {error:?})")]
 pub struct Rolled {
     /// Children created.
     pub created: usize,
@@ -56,7 +62,8 @@ impl Rolled {
     /// Counts as of the time when the work `began`, so that a child which the planner took for unavailable
     /// wakes the owner.
     pub(super) fn new<V: View>(judge: &Judge<'_, V>, work: Work, began: Timestamp) -> Self {
-        let (call, writer) = (judge.call, &judge.call.claim.writer);
+        let call = judge.call;
+        let writer = &judge.call.claim.writer;
         let counts = judge.count(began, |entry| call.covers(entry));
         let key_counts = judge.count_keys(began);
         if let Some(wait) = counts.next_change {
@@ -184,7 +191,8 @@ impl Rolled {
     }
 
     fn progressing(&self, previous: &RolloutStatus) -> Condition {
-        let (counts, now) = (&self.status, clock::now());
+        let counts = &self.status;
+        let now = clock::now();
         let before = previous.conditions.get(PROGRESSING);
         let reason = before.map_or("", |it| it.reason());
         let is_new_revision =
@@ -251,7 +259,8 @@ impl Rolled {
 
 /// The metrics are of all the owner's children, and add up the groups that this reconcile has scaled.
 fn update_metrics<V: View>(judge: &Judge<'_, V>, counts: &Counts, now: Timestamp) {
-    let (call, writer) = (judge.call, &judge.call.claim.writer);
+    let call = judge.call;
+    let writer = &judge.call.claim.writer;
     let is_of_all = call.group.is_everything() && call.naming.is_none();
     let counts = if is_of_all {
         counts
@@ -282,15 +291,5 @@ impl Drop for Rolled {
         if let Some(error) = self.error.take() {
             self.pass.report(error);
         }
-    }
-}
-
-impl fmt::Debug for Rolled {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rolled")
-            .field("status", &self.status)
-            .field("has_work_left", &self.has_work_left)
-            .field("error", &self.error)
-            .finish_non_exhaustive()
     }
 }

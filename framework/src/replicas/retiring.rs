@@ -31,21 +31,13 @@ struct Marked {
     mark: DrainMark,
 }
 
+#[derive(educe::Educe)]
+#[educe(Default(bound(false)))]
 pub(super) struct Retiring<V> {
     marks: BTreeMap<Name, Marked>,
     /// Each pause holds the child as the callback saw it, since a change may change the answer.
     after_draining: Pauses<Uid, Child<V>>,
     after_refusal: Pauses<Uid, Child<V>>,
-}
-
-impl<V> Default for Retiring<V> {
-    fn default() -> Self {
-        Self {
-            marks: BTreeMap::new(),
-            after_draining: Pauses::default(),
-            after_refusal: Pauses::default(),
-        }
-    }
 }
 
 impl<V> Retiring<V> {
@@ -128,7 +120,8 @@ mod tests {
 
     #[test]
     fn drain_mark_ends_when_the_child_leaves_its_group() {
-        let (mut retiring, victim) = (Retiring::<PodView>::default(), child("p", 1));
+        let mut retiring = Retiring::<PodView>::default();
+        let victim = child("p", 1);
         let group: Selector = "!moved".parse().unwrap();
         retiring.mark(victim.meta(), "rule", group.clone(), Instant::now());
         retiring.child_changed("p", Some(child("p", 2).meta()));

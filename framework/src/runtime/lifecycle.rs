@@ -127,7 +127,8 @@ async fn run(
 
     // A standby sets its controllers up too, so that their series are at zero before it takes over.
     let events = Events::new(metrics.dropped_events());
-    let (won_election, stop) = (Arc::new(Notify::new()), CancellationToken::new());
+    let won_election = Arc::new(Notify::new());
+    let stop = CancellationToken::new();
     let env = Environment {
         manager_name: manager.name.clone(),
         client: clients.work.clone(),

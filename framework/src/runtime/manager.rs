@@ -1,6 +1,6 @@
 //! The declaration of a program: its controllers, custom resources, leader tasks and permissions.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
@@ -45,6 +45,8 @@ pub(super) type LeaderTask =
 /// # Ok(()) }
 /// ```
 #[must_use]
+#[derive(derive_more::Debug)]
+#[debug("Manager({name})")]
 pub struct Manager {
     pub(super) name: String,
     pub(super) controllers: Vec<Box<dyn Runnable>>,
@@ -173,7 +175,8 @@ impl Manager {
     ///
     /// The Lease is granted in [its namespace](Options::lease_namespace), whether or not
     /// `options` turns the election on. If all namespaces are watched, a FlowSchema follows, which
-    /// gives requests for the Lease the priority that the control plane's own elections have.
+    /// gives requests for the Lease the priority that the control plane's own elections have. A manager with
+    /// no controller and no leader task gets neither.
     ///
     /// With an [owner selector](Options::owner_selector), all of these are named as the Lease is, so that
     /// each deployment has its own.
@@ -190,7 +193,8 @@ impl Manager {
         if !scope.watched().is_empty() && self.has_cluster_scoped_owner() {
             permissions.push(events.clone().in_namespace("default"));
         }
-        permissions.push(events);
+        permissions.extend((!self.controllers.is_empty()).then_some(events));
+        let leads = !self.controllers.is_empty() || !self.leader_tasks.is_empty();
         let rbac = Rbac {
             account: &scope.account_name(&self.name),
             install_namespace,
@@ -198,18 +202,10 @@ impl Manager {
             watched: scope.watched(),
             permissions: &permissions,
             lease_namespace: scope.lease_namespace(install_namespace),
-            lease_name: &scope.lease_name(&self.name),
+            lease_name: leads.then(|| scope.lease_name(&self.name)),
             crds: &self.crds(),
         };
         rbac.yaml()
-    }
-}
-
-impl fmt::Debug for Manager {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Manager")
-            .field("name", &self.name)
-            .finish_non_exhaustive()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::scope::Scope;
-use crate::{Selector, api::object::check_name};
+use crate::{Selector, api::object::check_dns_subdomain};
 
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 /// The API server gives up on a write after this long, whatever `timeout` it carries.
@@ -204,7 +204,7 @@ impl Options {
     }
 
     pub(super) fn check(&self, manager: &str) -> Result<(), String> {
-        check_name("manager name", manager, true)?;
+        check_dns_subdomain("manager name", manager)?;
         self.scope.check()?;
         if self.workers == 0 {
             return Err("the number of workers must be at least 1".into());
@@ -228,7 +228,9 @@ impl Options {
                 return Err(format!("the {what} must be above zero and at most a year"));
             }
         }
-        let (lease, renew, retry) = (self.lease_duration, self.renew_deadline, self.retry_period);
+        let lease = self.lease_duration;
+        let renew = self.renew_deadline;
+        let retry = self.retry_period;
         if lease <= renew || renew <= retry * 6 / 5 {
             return Err(format!(
                 "the lease duration ({lease:?}) must exceed the renew deadline ({renew:?}), \
@@ -249,7 +251,8 @@ mod tests {
 
     #[test]
     fn a_bad_setting_is_named() {
-        let (good, second) = (Options::default, Duration::from_secs(1));
+        let good = Options::default;
+        let second = Duration::from_secs(1);
         assert_eq!(good().namespace("").check("fleet.example"), Ok(()));
         for (options, named) in [
             (good().namespace("a/../b"), "namespace \"a/../b\""),

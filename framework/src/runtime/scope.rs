@@ -3,7 +3,11 @@
 //! An upgrade must keep all of these. A Lease that moved would let the old process and the new one both lead, and
 //! a role that was renamed would stay behind.
 
-use crate::{Selector, api::object::check_name, ownership::short_hash};
+use crate::{
+    Selector,
+    api::object::{check_dns_label, check_dns_subdomain},
+    ownership::short_hash,
+};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Scope {
@@ -61,13 +65,13 @@ impl Scope {
             );
         }
         for namespace in self.watched() {
-            check_name("namespace", namespace, false)?;
+            check_dns_label("namespace", namespace)?;
         }
         if let Some(namespace) = &self.lease_namespace {
-            check_name("lease namespace", namespace, false)?;
+            check_dns_label("lease namespace", namespace)?;
         }
         if let Some(name) = &self.lease_name {
-            check_name("lease name", name, true)?;
+            check_dns_subdomain("lease name", name)?;
         }
         Ok(())
     }

@@ -88,7 +88,8 @@ impl<V: View> Writer<V> {
         let failed: Vec<_> = failed
             .filter_map(|(child, at)| Some((key_of(child)?, at)))
             .collect();
-        let (mut history, mut newly_paused) = (KeyHistory::default(), BTreeSet::new());
+        let mut history = KeyHistory::default();
+        let mut newly_paused = BTreeSet::new();
         let now = Instant::now();
         let permits = self.tracked(|state| {
             let backoff = &mut state.create_backoff;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    kind::ChildKind,
+    kind::{AnyChildKind, ChildKind},
     pass::Pass,
     records::{
         ConfirmedWrite, Cursor, Memory, Observation, OwnerState, Reservation, observe, write_pause,
@@ -63,7 +63,7 @@ impl<V: View> Writer<V> {
     }
 
     pub fn filter(&self) -> &Filter {
-        self.kind.cache.objects().filter()
+        self.kind.filter()
     }
 
     pub fn metrics(&self) -> &ChildMetrics {
@@ -162,7 +162,8 @@ impl<V: View> Writer<V> {
         cause: &Error,
         length: fn(u32) -> Duration,
     ) -> Instant {
-        let (key, now) = ((subject.clone(), verb), Instant::now());
+        let key = (subject.clone(), verb);
+        let now = Instant::now();
         let until = self.tracked(|state| state.write_pauses.start(key, cause.clone(), now, length));
         until.unwrap_or(now)
     }

@@ -1,20 +1,21 @@
 //! One controller's access to one view of its children, which outlasts any reconcile.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
+use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
     concurrency::{REQUESTS_AT_ONCE, concurrently},
-    evict::{history::History, queue::Queue},
+    evictions::{EvictionHistory, EvictionQueue},
     records::{Cache, Wake},
 };
 use crate::{
-    Error, Meta, View,
-    api::object::{Entry, Key, Name, check_name, is_namespaced, noun},
-    informer::Source,
+    Error, Filter, Meta, View,
+    api::object::{Entry, Key, Name, check_dns_label, is_namespaced, noun},
     ownership::Claimant,
+    queue::{Cause, Priority, Queue},
     telemetry::ChildMetrics,
 };
 
@@ -35,8 +36,8 @@ pub(crate) struct ChildKind<V> {
     pub metrics: ChildMetrics,
     /// The namespace for these objects when they belong with cluster-scoped children.
     pub home: Option<String>,
-    pub(super) eviction_queue: Queue,
-    pub(super) eviction_history: Mutex<History>,
+    pub(super) eviction_queue: EvictionQueue,
+    pub(super) eviction_history: Mutex<EvictionHistory>,
 }
 
 impl<V: View> ChildKind<V> {
@@ -50,16 +51,9 @@ impl<V: View> ChildKind<V> {
             cache,
             metrics,
             home: None,
-            eviction_queue: Queue::default(),
+            eviction_queue: EvictionQueue::default(),
             eviction_history: Mutex::default(),
         }
-    }
-
-    /// Registers the owner, so that from now on the changes that concern it call `wake`.
-    pub fn begin_pass(&self, owner: &Claimant, generation: i64, wake: &Wake) {
-        let now = Instant::now();
-        self.cache
-            .with(|_, owners| owners.begin_pass(owner, generation, wake, now));
     }
 
     /// Reads one object from the API server for the owner with the UID `asker`, and puts what it finds in the store.
@@ -75,8 +69,7 @@ impl<V: View> ChildKind<V> {
         let found = found.map_err(|error| {
             error.into_error(reason, &format!("read {} {}", noun::<V>(), key.name))
         })?;
-        self.cache
-            .reply(&ticket, asker, found.clone(), Source::Other, |_| {})?;
+        self.cache.take_in(&ticket, asker, found.clone())?;
         Ok(found)
     }
 
@@ -105,27 +98,29 @@ impl<V: View> ChildKind<V> {
             (true, _) => {}
         }
         let wanted = namespace.unwrap_or(own);
-        if let Err(cause) = check_name("namespace", wanted, false) {
+        if let Err(cause) = check_dns_label("namespace", wanted) {
             return invalid(&cause);
         }
         if !self.cache.with(|store, _| store.covers(wanted)) {
             return invalid(&format!("the namespace {wanted} is not watched"));
         }
-        if self.cache.with(|store, _| store.is_resetting(wanted)) && own.is_empty() {
+        if self.is_resetting(wanted) && own.is_empty() {
             let message =
                 format!("the namespace {wanted} cannot be listed; see the controller's log");
             return Err(Error::new("NamespaceUnavailable", message));
         }
         if own.is_empty() {
             owner.key.namespace = wanted.into();
-            (self.cache).with(|_, owners| owners.extend_pass(&owner, Instant::now()));
+            self.cache
+                .with(|_, owners| owners.extend_pass(&owner, Instant::now()));
         }
         Ok(owner)
     }
 
     /// The namespaces in which `owner` has a child, or may have one outside the filter.
     pub(super) fn namespaces_with_children(&self, owner: &Claimant) -> Vec<Name> {
-        let (own, uid) = (&owner.key.namespace, owner.uid());
+        let own = &owner.key.namespace;
+        let uid = owner.uid();
         let mut all = self.cache.with(|store, owners| {
             let mut all = owners.namespaces_of(own, uid);
             all.retain(|it| {
@@ -146,7 +141,9 @@ impl<V: View> ChildKind<V> {
 
     /// The owner's name in each namespace where it has a state.
     fn keys_of(&self, owner: &Key, uid: &str) -> Vec<Key> {
-        let namespaces = (self.cache).with(|_, owners| owners.namespaces_of(&owner.namespace, uid));
+        let namespaces = self
+            .cache
+            .with(|_, owners| owners.namespaces_of(&owner.namespace, uid));
         let key = |namespace| Key {
             namespace,
             name: owner.name.clone(),
@@ -154,8 +151,46 @@ impl<V: View> ChildKind<V> {
         namespaces.into_iter().map(key).collect()
     }
 
+    fn forget_in(&self, key: Key, uid: &str) {
+        self.cache
+            .with(|_, owners| owners.forget(&key.namespace, uid));
+        self.metrics.forget(&key.into());
+    }
+}
+
+/// A [`ChildKind`] of any view, as the controller sees it.
+pub(crate) trait AnyChildKind: Any + Send + Sync {
+    fn filter(&self) -> &Filter;
+
+    fn is_resetting(&self, namespace: &str) -> bool;
+
     /// Reads live each child of this owner that has an unconfirmed write and is due for a read.
-    pub async fn read_unconfirmed(&self, owner: &Meta) {
+    fn read_unconfirmed<'a>(&'a self, owner: &'a Meta) -> BoxFuture<'a, ()>;
+
+    /// From this call on, changes to the children put the owner in `queue`. It comes before the children are
+    /// read, so that no change can fall between the two unnoticed.
+    fn begin_pass(&self, owner: &Claimant, generation: i64, queue: Arc<Queue>);
+
+    /// Returns when the next live read for an unconfirmed write falls due.
+    fn end_pass(&self, owner: &Meta) -> Option<Instant>;
+
+    /// How many children the owner has, near enough to tell what a pass costs.
+    fn count(&self, owner: &Meta) -> usize;
+
+    /// Frees everything that is held for an owner that is gone.
+    fn forget(&self, owner: &Key, uid: &str);
+}
+
+impl<V: View> AnyChildKind for ChildKind<V> {
+    fn filter(&self) -> &Filter {
+        self.cache.objects().filter()
+    }
+
+    fn is_resetting(&self, namespace: &str) -> bool {
+        self.cache.with(|store, _| store.is_resetting(namespace))
+    }
+
+    fn read_unconfirmed<'a>(&'a self, owner: &'a Meta) -> BoxFuture<'a, ()> {
         let mut due = Vec::new();
         for key in self.keys_of(&owner.key, owner.uid()) {
             self.cache.with(|store, owners| {
@@ -166,19 +201,30 @@ impl<V: View> ChildKind<V> {
                 }
             });
         }
-        concurrently(REQUESTS_AT_ONCE, due, |key| async move {
+        let read = move |key: Key| async move {
             let read = self.read_live(owner.uid(), &key, "FailedRead").await;
             self.cache.with(|_, owners| {
                 if let Some(state) = owners.get_in(&key.namespace, owner.uid()) {
-                    (state.unconfirmed).was_read(&key.name, read.is_ok(), Instant::now());
+                    state
+                        .unconfirmed
+                        .was_read(&key.name, read.is_ok(), Instant::now());
                 }
             });
-        })
-        .await;
+        };
+        concurrently(REQUESTS_AT_ONCE, due, read).map(drop).boxed()
     }
 
-    /// Returns when the next of those reads falls due.
-    pub fn end_pass(&self, owner: &Meta) -> Option<Instant> {
+    fn begin_pass(&self, owner: &Claimant, generation: i64, queue: Arc<Queue>) {
+        let key = owner.key.clone();
+        let wake: Wake = Arc::new(move |urgency, child| {
+            let cause = Cause::change::<V::Resource>(child);
+            queue.wake_with(&key, urgency, Priority::Children, cause);
+        });
+        self.cache
+            .with(|_, owners| owners.begin_pass(owner, generation, &wake, Instant::now()));
+    }
+
+    fn end_pass(&self, owner: &Meta) -> Option<Instant> {
         let mut next_reads = Vec::new();
         for key in self.keys_of(&owner.key, owner.uid()) {
             let is_left_behind = self.cache.with(|store, owners| {
@@ -195,22 +241,15 @@ impl<V: View> ChildKind<V> {
         next_reads.into_iter().min()
     }
 
-    /// How many children the owner has, near enough to tell what a pass costs.
-    pub fn count(&self, owner: &Meta) -> usize {
+    fn count(&self, owner: &Meta) -> usize {
         let keys = self.keys_of(&owner.key, owner.uid());
-        (self.cache).with(|store, _| keys.iter().map(|key| store.count_controlled_by(key)).sum())
+        self.cache
+            .with(|store, _| keys.iter().map(|key| store.count_controlled_by(key)).sum())
     }
 
-    /// Frees everything that is held for an owner that is gone.
-    pub fn forget(&self, owner: &Key, uid: &str) {
+    fn forget(&self, owner: &Key, uid: &str) {
         for key in self.keys_of(owner, uid) {
             self.forget_in(key, uid);
         }
-    }
-
-    fn forget_in(&self, key: Key, uid: &str) {
-        self.cache
-            .with(|_, owners| owners.forget(&key.namespace, uid));
-        self.metrics.forget(&key.into());
     }
 }

@@ -4,13 +4,16 @@
 //! [`Writer::send`]: check the pause, record, send, settle, report. The [`records`] that this leaves are private to
 //! this folder, so no caller can forget a stage. What a reconcile has done is gathered in its [`Pass`].
 //!
-//! A new kind of write is a new variant of [`Write`].
+//! A new kind of request is a new variant of [`Write`]. A new reason to patch is a new [`Intent`], which decides
+//! what is recorded and reported. Only [`send_unrecorded`], for controllers that have no cache of ours, sends a
+//! `Write` another way.
 
 mod backoff;
 mod concurrency;
 mod create;
 mod delete;
 mod evict;
+mod evictions;
 mod handle;
 mod journal;
 mod kind;
@@ -26,11 +29,11 @@ pub(crate) use concurrency::{CREATES_AT_ONCE, REQUESTS_AT_ONCE, concurrently};
 pub(crate) use create::Expected;
 pub(crate) use evict::EVICTION_BLOCKED;
 pub(crate) use handle::Writer;
-pub(crate) use kind::ChildKind;
+pub(crate) use kind::{AnyChildKind, ChildKind};
 pub(crate) use pass::{Pass, PassSetup, reconcile_ended};
 pub(crate) use records::{
-    Cache, Intent, Memory, NAMESPACE_TERMINATING, Observed, Pauses, Purpose, Reservation, Wake,
-    Writes, new_cache, write_pause,
+    Cache, Intent, Memory, NAMESPACE_TERMINATING, Observed, Pauses, Purpose, Reservation, Writes,
+    new_cache, write_pause,
 };
 pub(crate) use send::send_unrecorded;
 pub(crate) use transfer::Transfers;

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     journal::Journal,
-    kind::ChildKind,
+    kind::{AnyChildKind, ChildKind},
     records::{ConfirmedWrite, NAMESPACE_TERMINATING},
 };
 use crate::{
@@ -25,9 +25,6 @@ use crate::{
     ownership::Claimant,
     queue::Queue,
 };
-
-/// A `ChildKind` of any view.
-type AnyKind = Arc<dyn Any + Send + Sync>;
 
 pub(crate) struct PassSetup {
     pub owner: Key,
@@ -45,7 +42,7 @@ pub(crate) struct PassSetup {
 pub(crate) struct Pass {
     setup: PassSetup,
     /// Each view that the controller has children of, with the owner as its claimant.
-    kinds: OnceLock<Vec<(AnyKind, Claimant)>>,
+    kinds: OnceLock<Vec<(Arc<dyn AnyChildKind>, Claimant)>>,
     journal: Mutex<Journal>,
     holds_back_removals: AtomicBool,
     /// Cancelled when the reconciler has returned or has been dropped.
@@ -68,7 +65,7 @@ impl Pass {
         self.setup.generation
     }
 
-    pub fn set_kinds(&self, kinds: Vec<(AnyKind, Claimant)>) {
+    pub fn set_kinds(&self, kinds: Vec<(Arc<dyn AnyChildKind>, Claimant)>) {
         self.kinds.get_or_init(|| kinds);
     }
 
@@ -79,7 +76,10 @@ impl Pass {
 
     pub(super) fn kind<V: View>(&self) -> Option<(Arc<ChildKind<V>>, &Claimant)> {
         let mut kinds = self.kinds.get()?.iter();
-        kinds.find_map(|(kind, owner)| Some((kind.clone().downcast().ok()?, owner)))
+        kinds.find_map(|(kind, owner)| {
+            let kind: Arc<dyn Any + Send + Sync> = kind.clone();
+            Some((kind.downcast().ok()?, owner))
+        })
     }
 
     /// The namespaces in which the owner has a child of this view, or may have one outside the filter.

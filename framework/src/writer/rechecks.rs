@@ -50,7 +50,8 @@ impl<V: View> Writer<V> {
     /// Children may have left the cache's filter before this process began, or before there was one. So the
     /// API server is asked for them once, before the owner's first create. They then count as maybe hidden.
     pub async fn look_outside_the_filter(&self) -> Result<(), Error> {
-        let (cache, owner) = (&self.kind.cache, &self.owner);
+        let cache = &self.kind.cache;
+        let owner = &self.owner;
         let is_due = || self.tracked(|state| !state.rechecks.has_listed_unfiltered) == Some(true);
         if !self.filter().can_hide() || !is_due() {
             return Ok(());

@@ -107,7 +107,8 @@ impl<V: View> Writer<V> {
             _ => None,
         };
         let source = created.map_or(Source::Other, |_| Source::Creation);
-        let (cache, found) = (&self.kind.cache, attempt.found().cloned());
+        let cache = &self.kind.cache;
+        let found = attempt.found().cloned();
         let accepted = cache.reply(ticket, self.owner.uid(), found, source, |owners| {
             if let Some(state) = owners.get_mut(&self.owner) {
                 self.record_outcome(state, aim, &attempt);
@@ -151,7 +152,8 @@ impl<V: View> Writer<V> {
     /// The cache has refused the reply to a create. Usually the name is still reserved, which keeps the count
     /// right. It is not if the client repeated the create after a 429, and the first copy's child has come and gone.
     fn list_again_unless_known(&self, created: &Entry<V>) {
-        let (cache, created) = (&self.kind.cache, created.meta());
+        let cache = &self.kind.cache;
+        let created = created.meta();
         let is_known = cache.with(|store, owners| {
             let cached = store.get(&created.key);
             let state = owners.get_mut(&self.owner);

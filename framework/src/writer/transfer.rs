@@ -64,7 +64,7 @@ impl<'a, V: View> Transfers<'a, V> {
     /// Returns the object as it then is.
     pub async fn settle(&self, mut entry: Entry<V>) -> Result<Option<Entry<V>>, Error> {
         let owner = self.owner;
-        for _ in 0..CONFLICT_RETRIES {
+        for _ in 0..=CONFLICT_RETRIES {
             let target = entry.meta();
             let (intent, edit) = match owner.decide_on(target, entry.state()) {
                 Decision::Adopt => {
@@ -89,7 +89,8 @@ impl<'a, V: View> Transfers<'a, V> {
                 Attempt::Applied(after) | Attempt::Conflict(after) => return Ok(after),
             }
         }
-        let (noun, name) = (noun::<V>(), entry.meta().name());
+        let noun = noun::<V>();
+        let name = entry.meta().name();
         Err(Error::conflict(format!(
             "{noun} {name} keeps changing while it is being claimed"
         )))

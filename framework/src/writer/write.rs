@@ -104,7 +104,9 @@ impl Aim<'_> {
             && let Attempt::Applied(Some(after)) = attempt
             && after.meta().is_controlled_by(owner.uid()) != (intent == Intent::Adopt)
         {
-            let (verb, noun, name) = (intent.verb(), noun::<V>(), target.name());
+            let verb = intent.verb();
+            let noun = noun::<V>();
+            let name = target.name();
             let message = format!("cannot {verb} {noun} {name}: admission undid the change");
             return Err(Error::new(intent.reason(), message));
         }
@@ -196,6 +198,7 @@ impl NewObject {
 }
 
 pub(crate) fn changed<V: View>(object: &Meta) -> Error {
-    let (noun, name) = (noun::<V>(), object.name());
+    let noun = noun::<V>();
+    let name = object.name();
     Error::conflict(format!("{noun} {name} has changed since it was read"))
 }

@@ -139,6 +139,12 @@ async fn reconcilers_errors_are_events_and_a_terminal_one_stalls_until_its_cause
         Some("Unknown")
     );
 
+    // The first status has the owner reconciled once more. A change that met that pass would be seen twice.
+    eventually("the pass after the first status", async || {
+        Ok::<_, Error>(TRIED.all().len())
+    })
+    .satisfies(|passes| *passes >= 2)
+    .await?;
     cause("lasting").await?;
     stalled_by("no licence").await?;
     has_event("TerminalError").await?;

@@ -127,7 +127,8 @@ impl Error {
     /// Whatever a reconciler has returned, in the form that is shown on its owner.
     pub(crate) fn for_the_owner(error: &(dyn StdError + 'static)) -> Self {
         let ours = chain(error).find_map(|it| it.downcast_ref::<Self>());
-        let (retry, described) = (Retry::of(error), describe(error));
+        let retry = Retry::of(error);
+        let described = describe(error);
         let mut inner = match ours {
             Some(ours) => Inner::plain(
                 ours.reason(),
@@ -242,7 +243,8 @@ impl StdError for Error {
 
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
-        let (reason, action) = ("ReconcileError", "complete a request");
+        let reason = "ReconcileError";
+        let action = "complete a request";
         let mut inner = match &error {
             kube::Error::Api(status) => Inner::refused(reason, action, status.clone()),
             other => Inner::plain(reason, format!("cannot {action}: {}", safe_cause(other))),

@@ -7,6 +7,8 @@ use k8s_openapi::jiff::Timestamp;
 use super::{Meta, State, View};
 
 /// One object at one version. Cheap to clone, and dereferences to its [`View`].
+#[derive(educe::Educe)]
+#[educe(Clone(bound(false)))]
 pub struct Child<V>(Arc<(Meta, V)>);
 
 impl<V: View> Child<V> {
@@ -18,9 +20,10 @@ impl<V: View> Child<V> {
         }
     }
 
-    /// Whether a reconciler could tell the two apart, the resourceVersion aside.
+    /// Whether the two are the same to a reconciler, the resourceVersion aside.
     pub(crate) fn looks_like(&self, earlier: &Self) -> bool {
-        let (ours, theirs) = (self.identity(), earlier.identity());
+        let ours = self.identity();
+        let theirs = earlier.identity();
         ours.looks_like(theirs) && (ours.version == theirs.version || V::same_as(self, earlier))
     }
 }
@@ -63,12 +66,6 @@ impl<V> Child<V> {
     /// Whether `metadata.deletionTimestamp` is set.
     pub fn is_deleting(&self) -> bool {
         self.identity().is_deleting()
-    }
-}
-
-impl<V> Clone for Child<V> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }
 

@@ -56,6 +56,14 @@ impl<'a> Encoded<'a> {
         Ok(Self::Json(json))
     }
 
+    pub fn lifecycle(&self) -> Result<protobuf::Lifecycle, DecodeError> {
+        let brief: protobuf::Brief = match self {
+            Self::Json(json) => serde_json::from_str(json)?,
+            Self::Protobuf(message) => message.decode()?,
+        };
+        Ok(brief.metadata.unwrap_or_default())
+    }
+
     fn view<V: View>(&self) -> Result<V, DecodeError> {
         match (self, V::FROM_PROTOBUF) {
             (Self::Json(json), _) => decode(json),
@@ -203,18 +211,11 @@ pub(crate) fn parse_version(version: &str) -> Result<u64, DecodeError> {
 }
 
 /// Decoded values by their encoding. Forgets everything when full, which only costs sharing.
+#[derive(educe::Educe)]
+#[educe(Default(bound(false)))]
 struct Shared<T> {
     values: HashMap<Box<[u8]>, T>,
     bytes: usize,
-}
-
-impl<T> Default for Shared<T> {
-    fn default() -> Self {
-        Self {
-            values: HashMap::new(),
-            bytes: 0,
-        }
-    }
 }
 
 impl<T: Clone + DeserializeOwned> Shared<T> {

@@ -1,6 +1,6 @@
 //! Digests that stand in for content, so that a cache can tell a change without holding it.
 
-use std::{fmt, marker::PhantomData};
+use std::marker::PhantomData;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
@@ -23,6 +23,9 @@ pub(crate) fn digest_of(mut json: Value) -> Digest {
 /// Give it to [`Revision::with`](crate::rollout::Revision::with) to replace children when the data
 /// changes. A change of the object's annotations wakes nobody, and the same data always has the same
 /// digest, so restoring the object from a backup replaces nothing.
+// The digest is not printed, because a weak password could be guessed from it.
+#[derive(derive_more::Debug)]
+#[debug("DataDigest")]
 pub struct DataDigest<K> {
     digest: Digest,
     kind: PhantomData<fn() -> K>,
@@ -65,13 +68,6 @@ impl<'de, K> Deserialize<'de> for DataDigest<K> {
             digest: digest_of(both),
             kind: PhantomData,
         })
-    }
-}
-
-/// The digest is left out, because a weak password could be guessed from it.
-impl<K> fmt::Debug for DataDigest<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DataDigest").finish_non_exhaustive()
     }
 }
 

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::{Child, DecodeError, Meta, State, View};
 
 /// What the store holds for one name. An object whose view does not decode still counts.
+#[derive(educe::Educe)]
+#[educe(Clone(bound(false)))]
 pub(crate) enum Entry<V> {
     Decoded(Child<V>),
     Undecodable(Arc<(Meta, DecodeError)>),
@@ -35,21 +37,12 @@ impl<V: View> Entry<V> {
         }
     }
 
-    /// Whether a reconciler could tell the two apart, the resourceVersion aside.
+    /// Whether the two are the same to a reconciler, the resourceVersion aside.
     pub fn looks_like(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Decoded(ours), Self::Decoded(theirs)) => ours.looks_like(theirs),
             (Self::Undecodable(_), Self::Undecodable(_)) => self.meta().looks_like(other.meta()),
             _ => false,
-        }
-    }
-}
-
-impl<V> Clone for Entry<V> {
-    fn clone(&self) -> Self {
-        match self {
-            Self::Decoded(child) => Self::Decoded(child.clone()),
-            Self::Undecodable(broken) => Self::Undecodable(broken.clone()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A view of an object's metadata alone.
 
-use std::{collections::BTreeMap, fmt, marker::PhantomData};
+use std::{collections::BTreeMap, marker::PhantomData};
 
 use kube::Resource;
 use prost::Message;
@@ -18,6 +18,8 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 ///
 /// Name, labels and owners are on the [`Child`](crate::Child) that holds it. Every new version of the
 /// object counts as a change, since the view cannot tell what has changed.
+#[derive(derive_more::Debug)]
+#[debug("MetadataView")]
 pub struct MetadataView<K> {
     annotations: BTreeMap<String, String>,
     generation: Option<i64>,
@@ -89,11 +91,5 @@ impl<'de, K> Deserialize<'de> for MetadataView<K> {
             generation: metadata.generation,
             kind: PhantomData,
         })
-    }
-}
-
-impl<K> fmt::Debug for MetadataView<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MetadataView").finish_non_exhaustive()
     }
 }

@@ -25,6 +25,6 @@ pub(crate) use escape::{json_as_go_writes_it, json_as_yaml};
 pub use meta::Meta;
 pub(crate) use meta::{Key, Name, Uid};
 pub use metadata::MetadataView;
-pub(crate) use name::check_name;
+pub(crate) use name::{check_dns_label, check_dns_subdomain};
 pub(crate) use view::{FromProtobuf, is_namespaced, noun};
 pub use view::{State, View};

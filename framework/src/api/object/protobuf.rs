@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1 as meta, jiff::Timestamp};
 use prost::Message;
+use serde::{Deserialize, Deserializer};
 
 use super::DecodeError;
 
@@ -48,11 +49,19 @@ pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(bytes)
 }
 
-#[derive(Message)]
+#[derive(Message, Deserialize)]
+#[serde(from = "String")]
 pub(crate) struct Time {
-    /// Absent in a time that is not set.
+    /// Absent in a time that is not set, or that does not parse.
     #[prost(int64, optional, tag = "1")]
     seconds: Option<i64>,
+}
+
+impl From<String> for Time {
+    fn from(text: String) -> Self {
+        let seconds = text.parse().ok().map(Timestamp::as_second);
+        Self { seconds }
+    }
 }
 
 impl Time {
@@ -128,4 +137,41 @@ impl From<OwnerReference> for meta::OwnerReference {
             block_owner_deletion: owner.block_owner_deletion,
         }
     }
+}
+
+/// What a bookmark and the reply to a delete are read for, in protobuf or in JSON.
+#[derive(Message, Deserialize)]
+#[serde(default)]
+pub(super) struct Brief {
+    #[prost(message, optional, tag = "1")]
+    pub metadata: Option<Lifecycle>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Lifecycle {
+    #[prost(string, tag = "6")]
+    pub resource_version: String,
+    #[prost(message, optional, tag = "9")]
+    deletion_timestamp: Option<Time>,
+    #[prost(int64, optional, tag = "10")]
+    deletion_grace_period_seconds: Option<i64>,
+    #[prost(string, repeated, tag = "14")]
+    #[serde(deserialize_with = "list")]
+    finalizers: Vec<String>,
+}
+
+impl Lifecycle {
+    /// Whether the object has been deleted, and stays for a grace period or a finalizer.
+    pub fn lingers(&self) -> bool {
+        let is_deleting = self.deletion_timestamp.as_ref().is_some_and(Time::is_set);
+        is_deleting && (self.deletion_grace_period_seconds > Some(0) || !self.finalizers.is_empty())
+    }
+}
+
+/// Reads a JSON list that may be null.
+pub(crate) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    json: D,
+) -> Result<Vec<T>, D::Error> {
+    Ok(Option::deserialize(json)?.unwrap_or_default())
 }

@@ -24,6 +24,12 @@ pub enum State {
     Failed,
 }
 
+impl State {
+    pub(crate) fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
 /// The fields of a kind that a controller reads. The cache stores these and drops the rest.
 ///
 /// Every `k8s_openapi` type and custom resource is a view of itself. A smaller view saves

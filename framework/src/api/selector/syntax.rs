@@ -1,11 +1,11 @@
 //! What Kubernetes allows in a label's key and value.
 
 use super::error::{Cause, quoted};
-use crate::api::object::check_name;
+use crate::api::object::check_dns_subdomain;
 
 pub(super) fn key(key: &str) -> Result<String, Cause> {
     let fault = match key.split_once('/') {
-        Some((prefix, _)) if check_name("prefix", prefix, true).is_err() => {
+        Some((prefix, _)) if check_dns_subdomain("prefix", prefix).is_err() => {
             Some("must have a lower-case DNS name of at most 253 characters before '/'")
         }
         Some((_, name)) if name.contains('/') => Some("may hold only one '/'"),

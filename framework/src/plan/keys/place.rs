@@ -20,22 +20,14 @@ pub(super) struct Situation<'a, V> {
 }
 
 /// The children that have one key.
+#[derive(educe::Educe)]
+#[educe(Default(bound(false)))]
 pub(super) struct Holders<'a, V> {
     /// The one that is most worth keeping comes first.
     pub active: Vec<&'a Replica<V>>,
     pub finished: Vec<&'a Replica<V>>,
     /// Whether any is draining or terminating.
     pub has_leaving: bool,
-}
-
-impl<V> Default for Holders<'_, V> {
-    fn default() -> Self {
-        Self {
-            active: Vec::new(),
-            finished: Vec::new(),
-            has_leaving: false,
-        }
-    }
 }
 
 impl<V> Holders<'_, V> {
@@ -73,7 +65,7 @@ impl<'a, V> Situation<'a, V> {
             let holders = by_key.remove(key).unwrap_or_default();
             let is_gap = self.keyed.fixes_names && Some(position) < last_filled;
             let has_started =
-                is_gap || !holders.is_empty() || self.seen.shares.shares.has_started(key);
+                is_gap || !holders.is_empty() || self.seen.stored.shares.has_started(key);
             self.place(position, key, holders, has_started)
         };
         let places = wanted.iter().enumerate().map(place).collect();
@@ -87,7 +79,8 @@ impl<'a, V> Situation<'a, V> {
         holders: Holders<'a, V>,
         has_started: bool,
     ) -> Place<'a, V> {
-        let (rollout, stored) = (self.rollout, &self.seen.shares);
+        let rollout = self.rollout;
+        let stored = &self.seen.stored;
         let mut active = holders.active.iter().copied();
         let old = active.clone().find(|child| child.traits.is_outdated());
         let new = active.find(|child| !child.traits.is_outdated());

@@ -39,7 +39,7 @@ impl<'a, V> Situation<'a, V> {
         }
         let keys = places.iter().map(|place| {
             // A child whose label was altered cannot be made again, but the one before it can.
-            let stored = self.seen.shares.shares.revision_of(place.key);
+            let stored = self.seen.stored.shares.revision_of(place.key);
             let id = revision_of(place).map(|revision| match stored {
                 Some(id) if revision == UNKNOWN => id,
                 _ => &*self.rollout.revisions[revision].id,

@@ -166,7 +166,8 @@ impl<'a, V> Survey<'a, V> {
 
     /// The key `waits` if the keys are ordered and an earlier one is unavailable.
     fn look_at_wanted(&mut self, place: &Place<'a, V>, waits: bool) {
-        let (key, holders) = (place.key, &place.holders);
+        let key = place.key;
+        let holders = &place.holders;
         // A failed child is kept while its key backs off, because its status shows the cause.
         if !self.situation.seen.keys.paused.contains(key) {
             self.let_go(&holders.finished, "finished");
@@ -284,10 +285,7 @@ impl<'a, V> Survey<'a, V> {
             return;
         };
         self.let_go(others, "duplicate");
-        let replaces_all = matches!(
-            self.situation.rollout.mode,
-            Mode::Rolling { partition: 0 } | Mode::Recreate
-        );
+        let replaces_all = self.situation.rollout.mode.replaces_all();
         if best.traits.is_outdated() && replaces_all && is_rolled_out {
             self.let_go(&[*best], "outdated");
         }

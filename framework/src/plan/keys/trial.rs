@@ -48,7 +48,8 @@ impl<'a, V> Situation<'a, V> {
         let revisions = 0..self.rollout.revisions.len();
         let has_never_worked: Vec<_> = revisions.map(|it| self.has_never_worked(it)).collect();
 
-        let (mut grounds, mut on_trial) = (Vec::new(), 0);
+        let mut grounds = Vec::new();
+        let mut on_trial = 0;
         for (position, place) in places.iter().enumerate() {
             let neighbours = Neighbours {
                 earlier_are_available: first_unavailable.is_none_or(|first| position <= first),
@@ -86,7 +87,7 @@ impl<'a, V> Situation<'a, V> {
     }
 
     pub fn was_tried(&self, key: &str) -> bool {
-        let stored = &self.seen.shares;
+        let stored = &self.seen.stored;
         stored.made_for == WANTED && stored.shares.tried.iter().any(|tried| tried == key)
     }
 

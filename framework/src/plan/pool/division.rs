@@ -106,9 +106,9 @@ impl Division {
 
     /// Sets each share from the stored one, or where there is none, from the children.
     fn load_shares<V>(&mut self, replicas: usize, rollout: &Rollout, seen: &Snapshot<V>) {
-        let stored = &seen.shares.shares;
+        let stored = &seen.stored.shares;
         let part = |(index, holding): (RevisionIndex, &Holding)| {
-            let share = stored.shares.get(&rollout.revisions[index].id);
+            let share = stored.by_revision.get(&rollout.revisions[index].id);
             Part {
                 count: share.map_or(holding.active, |share| share.count as usize),
                 out_of: share.map_or(seen.active(), |share| share.out_of as usize),

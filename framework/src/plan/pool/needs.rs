@@ -2,7 +2,7 @@
 
 use super::{
     division::{Division, Holding},
-    quota::{Condition, Quota},
+    quota::{Health, Quota},
 };
 use crate::{
     api::strategy::Mode,
@@ -76,9 +76,10 @@ impl<'a, V> Pool<'a, V> {
     }
 
     /// How many children may be chosen as victims, not counting those with an unconfirmed removal.
-    fn removable(&self, revision: RevisionIndex, condition: Condition) -> usize {
-        let (seen, progress) = (self.seen, self.progress);
-        let fits = |traits: Traits| traits.revision == revision && condition.is_met_by(traits);
+    fn removable(&self, revision: RevisionIndex, health: Health) -> usize {
+        let seen = self.seen;
+        let progress = self.progress;
+        let fits = |traits: Traits| traits.revision == revision && health.is_met_by(traits);
         let at_risk = seen.with_unconfirmed_delete();
         let at_risk = at_risk.filter(|it| it.as_candidate().is_some() && !progress.has_refused(it));
         let ruled_out = at_risk.chain(progress.refused(seen));
@@ -89,7 +90,8 @@ impl<'a, V> Pool<'a, V> {
     /// What costs least is given up first: a child that may go anyway, an empty place, an unready child,
     /// and only then children that serve.
     fn retreat(&self) -> Retreat {
-        let (holdings, outdated) = (&self.division.holdings, self.rollout.outdated());
+        let holdings = &self.division.holdings;
+        let outdated = self.rollout.outdated();
         let places = self.division.outdated(Holding::places);
         let mut retreat = Retreat {
             left: self
@@ -124,34 +126,34 @@ impl<'a, V> Pool<'a, V> {
             // if it can be, and that child is given up afterwards.
             let missing = holdings[revision].missing();
             if missing > 0 && self.room.creates > 0 && self.creation.may_try(revision) {
-                let hopeless = self.removable(revision, Condition::LongUnready);
+                let hopeless = self.removable(revision, Health::LongUnready);
                 retreat.left = retreat.left.saturating_sub(hopeless);
             }
             give_up(&mut retreat, revision, missing);
-            for (condition, given_up) in [
-                (Condition::LongUnready, 0),
-                (Condition::BrieflyUnready, at_risk[revision]),
+            for (health, given_up) in [
+                (Health::LongUnready, 0),
+                (Health::BrieflyUnready, at_risk[revision]),
             ] {
-                let most = self.removable(revision, condition);
+                let most = self.removable(revision, health);
                 let count = given_up + give_up(&mut retreat, revision, most);
                 retreat.children.push(Quota {
                     revision,
-                    condition,
+                    health,
                     count,
                 });
             }
         }
-        for (condition, mut budget) in [
-            (Condition::ReadyButUnavailable, self.room.ready_removals),
-            (Condition::Available, self.room.available_removals),
+        for (health, mut budget) in [
+            (Health::ReadyButUnavailable, self.room.ready_removals),
+            (Health::Available, self.room.available_removals),
         ] {
             for &revision in &outdated {
-                let most = self.removable(revision, condition).min(budget);
+                let most = self.removable(revision, health).min(budget);
                 let count = give_up(&mut retreat, revision, most);
                 budget -= count;
                 retreat.children.push(Quota {
                     revision,
-                    condition,
+                    health,
                     count,
                 });
             }
@@ -169,7 +171,7 @@ impl<'a, V> Pool<'a, V> {
             .kept
             .min(self.ceiling().saturating_sub(outdated));
 
-        let stored = &self.seen.shares.shares;
+        let stored = &self.seen.stored.shares;
         let as_stored = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let replicas = Some(as_stored(self.wanted));
         let mut shares = Shares {
@@ -181,13 +183,13 @@ impl<'a, V> Pool<'a, V> {
             // A share of zero is stored for as long as there are children, which would otherwise count as one.
             if count > 0 || holding.active > 0 {
                 let count = as_stored(count);
-                let earlier = stored.shares.get(&revision.id);
+                let earlier = stored.by_revision.get(&revision.id);
                 let unchanged =
                     earlier.filter(|it| it.count == count && stored.replicas == replicas);
                 let out_of = unchanged.map_or(u32::MAX, |share| share.out_of);
                 let out_of = out_of.min(as_stored(self.ceiling()));
                 shares
-                    .shares
+                    .by_revision
                     .insert(revision.id.clone(), Share { count, out_of });
             }
         }
@@ -216,21 +218,22 @@ impl<'a, V> Pool<'a, V> {
         let over_ceiling = places.saturating_sub(self.ceiling().saturating_add(going));
         let excess = wanted.active.saturating_sub(wanted.kept);
 
-        let unready = outdated.partition_point(|it| it.condition < Condition::ReadyButUnavailable);
-        let (unavailable, room) = (excess.max(over_ceiling), self.room);
+        let unready = outdated.partition_point(|it| it.health < Health::ReadyButUnavailable);
+        let unavailable = excess.max(over_ceiling);
+        let room = self.room;
         let mut all = outdated;
         all.splice(
             unready..unready,
             [
-                Quota::wanted(Condition::Unready, unavailable),
+                Quota::wanted(Health::Unready, unavailable),
                 Quota::wanted(
-                    Condition::ReadyButUnavailable,
+                    Health::ReadyButUnavailable,
                     unavailable.min(room.ready_removals),
                 ),
             ],
         );
         all.push(Quota::wanted(
-            Condition::Available,
+            Health::Available,
             excess.min(room.available_removals),
         ));
         all
@@ -240,7 +243,8 @@ impl<'a, V> Pool<'a, V> {
     /// those whose removal has failed, and those with an unconfirmed delete that must now stay. Each
     /// keeps its share of the excess, so that no other goes in its place.
     fn spoken_for(&self) -> impl Iterator<Item = &Replica<V>> {
-        let (seen, progress) = (self.seen, self.progress);
+        let seen = self.seen;
+        let progress = self.progress;
         let is_staying = |replica: &&Replica<V>| match replica.role {
             Role::NotRemovable | Role::Refusing => true,
             Role::Candidate => progress.has_refused(replica),
@@ -269,8 +273,7 @@ impl<V> Needs<V> for Pool<'_, V> {
         let mut quotas = self.quotas();
         // This spares a walk over all replicas for each quota that has no candidate.
         quotas.retain(|quota| {
-            !seen.unconfirmed_deletes.is_empty()
-                || self.removable(quota.revision, quota.condition) > 0
+            !seen.unconfirmed_deletes.is_empty() || self.removable(quota.revision, quota.health) > 0
         });
         let within = |quota: Quota| {
             let used = taken.iter().filter(|traits| quota.is_used_by(**traits));
@@ -284,7 +287,9 @@ impl<V> Needs<V> for Pool<'_, V> {
 
     /// The revisions that are known to work get the room first.
     fn missing(&self) -> Vec<Missing<'_>> {
-        let (rollout, seen, holdings) = (self.rollout, self.seen, &self.division.holdings);
+        let rollout = self.rollout;
+        let seen = self.seen;
+        let holdings = &self.division.holdings;
         let outdated_leaving = seen.count(|it| !it.is_active() && it.traits.is_outdated());
         let outdated_staying = self.division.outdated(|it| it.active);
         let must_wait = rollout.is_exclusive
@@ -312,7 +317,8 @@ impl<V> Needs<V> for Pool<'_, V> {
     }
 
     fn standing(&self) -> Standing {
-        let (division, active) = (&self.division, self.seen.active());
+        let division = &self.division;
+        let active = self.seen.active();
         let has_too_many_outdated =
             division.outdated(|holding| holding.active) > division.outdated_kept;
         let has_one_to_remove = |(revision, holding): (RevisionIndex, &Holding)| {
@@ -321,7 +327,7 @@ impl<V> Needs<V> for Pool<'_, V> {
                 && self.willing(|traits| traits.revision == revision) > 0
         };
         let is_in_excess = division.holdings.iter().enumerate().any(has_one_to_remove);
-        let shares = self.next_shares().shares.into_values();
+        let shares = self.next_shares().by_revision.into_values();
         let shared_out: usize = shares.map(|share| share.count as usize).sum();
         Standing {
             is_reached: active >= self.wanted && !is_in_excess,

@@ -1,19 +1,19 @@
-//! How many of a pool's replicas may go, by their revision and their condition.
+//! How many of a pool's replicas may go, by their revision and their health.
 
 use crate::plan::{
     goal::{RevisionIndex, WANTED},
     snapshot::Traits,
 };
 
-/// So many children of one revision may go, among those in one condition.
+/// So many children of one revision may go, among those of the same health.
 pub(super) struct Quota {
     pub revision: RevisionIndex,
-    pub condition: Condition,
+    pub health: Health,
     pub count: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) enum Condition {
+pub(super) enum Health {
     LongUnready,
     /// Such a child is more likely to work again than one that has long been unready.
     BrieflyUnready,
@@ -24,7 +24,7 @@ pub(super) enum Condition {
     Available,
 }
 
-impl Condition {
+impl Health {
     pub fn is_met_by(self, traits: Traits) -> bool {
         match self {
             Self::LongUnready => !traits.ready && traits.long_unready,
@@ -37,16 +37,16 @@ impl Condition {
 }
 
 impl Quota {
-    pub fn wanted(condition: Condition, count: usize) -> Self {
+    pub fn wanted(health: Health, count: usize) -> Self {
         Self {
             revision: WANTED,
-            condition,
+            health,
             count,
         }
     }
 
     pub fn covers(&self, traits: Traits) -> bool {
-        traits.revision == self.revision && self.condition.is_met_by(traits)
+        traits.revision == self.revision && self.health.is_met_by(traits)
     }
 
     /// Whether a child that is going already counts against it. The wanted revision's quotas are

@@ -34,7 +34,8 @@ pub fn spread<O: Sync, V: PodFacts>(
 ) -> Chain<O, V> {
     let key: Arc<str> = topology_key.into().into();
     Chain::<O, V>::of_async("spread", move |request| {
-        let (client, key) = (client.clone(), key.clone());
+        let client = client.clone();
+        let key = key.clone();
         Box::pin(async move {
             let mut pods = request.candidates().iter().chain(request.siblings());
             let mut nodes = Vec::new();
@@ -101,7 +102,8 @@ pub fn pack_nodes<O, V: PodFacts>() -> Chain<O, V> {
 /// A DaemonSet's Pods and static Pods are left out, since they keep no node from being removed.
 pub fn pack_nodes_with_other_pods<O, V: PodFacts>() -> Chain<O, V> {
     Chain::<O, V>::of("pack-nodes", |request: &Request<'_, O, V>| {
-        let (candidates, siblings) = (request.candidates(), request.siblings());
+        let candidates = request.candidates();
+        let siblings = request.siblings();
         let ours: HashSet<_> = candidates.iter().chain(siblings).map(Child::uid).collect();
         let cached = request.cached();
         let others = cached

@@ -69,7 +69,8 @@ where
 
 #[tokio::test]
 async fn failed_rule_is_named_and_keeps_its_source() {
-    let (rules, pods) = (asking(|| async { Err(io::Error::other("down")) }), abc());
+    let rules = asking(|| async { Err(io::Error::other("down")) });
+    let pods = abc();
     let error = choose(&rules, &Request::new(&(), &pods, 1))
         .await
         .unwrap_err();
@@ -112,7 +113,8 @@ async fn unknown_cost_follows_the_policy() {
     let outcome = |policy| two(load().on_failure(policy).into_rule());
     let error = "ranking rule load failed: no cost for b: no answer within 2s";
     assert_eq!(two(load().into_rule()).await, (error.to_owned(), 0));
-    let (first, last) = (OnFailure::DeleteFirst, OnFailure::DeleteLast);
+    let first = OnFailure::DeleteFirst;
+    let last = OnFailure::DeleteLast;
     assert_eq!(outcome(first).await, ("b load, c load".to_owned(), 1));
     assert_eq!(outcome(last).await, ("c load, a load".to_owned(), 1));
 }
@@ -133,7 +135,8 @@ async fn lookups_are_bounded_in_number_and_in_total_time() {
             ("c slow, a uid", SECOND * seconds)
         );
     }
-    let (started, limit) = (Instant::now(), SECOND * 3 / 2);
+    let started = Instant::now();
+    let limit = SECOND * 3 / 2;
     let cut = slow().concurrency(1).total_timeout(limit);
     let (gone, _) = two(cut.on_failure(OnFailure::DeleteLast).into_rule()).await;
     assert_eq!((&*gone, started.elapsed()), ("a slow, b uid", limit));

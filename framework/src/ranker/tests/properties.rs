@@ -44,7 +44,8 @@ fn random_pods(rng: &mut Rng, nodes: u32) -> Vec<Sketch> {
 }
 
 fn order(rules: &Rules, pods: &[Sketch], siblings: &[Sketch], count: usize) -> Vec<String> {
-    let (pods, siblings) = (children(pods), children(siblings));
+    let pods = children(pods);
+    let siblings = children(siblings);
     let request = Request::new(&(), &pods, count).with_siblings(&siblings);
     let victims = answer(rules, request);
     victims.iter().map(|v| v.child().name().into()).collect()
@@ -81,7 +82,8 @@ fn kubernetes(a: &Sketch, b: &Sketch, left: &[Sketch]) -> Ordering {
             (bucket(ours), &a.name).cmp(&(bucket(theirs), &b.name))
         }
     };
-    (first_steps(a, left).cmp(&first_steps(b, left)))
+    first_steps(a, left)
+        .cmp(&first_steps(b, left))
         .then(by_age(ready_for(a), ready_for(b)))
         .then(b.restarts.cmp(&a.restarts))
         .then(by_age(a.age, b.age))
@@ -93,7 +95,8 @@ fn ready_for(pod: &Sketch) -> Option<i64> {
 
 #[test]
 fn stock_takes_the_pod_that_kubernetes_puts_before_all_others() {
-    let (mut determined, mut cyclic) = (0, 0);
+    let mut determined = 0;
+    let mut cyclic = 0;
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
         let mut left = random_pods(&mut rng, [2, 5, 1000][seed as usize % 3]);

@@ -38,7 +38,8 @@ impl<'a, V: View<Resource: Serialize>> Executor<'a, V> {
         if self.call.naming.is_some() {
             return self.writer.creates_allowed_for_keys();
         }
-        let (purpose, classify) = (self.backoff_of(revision), &self.call.claim.classify);
+        let purpose = self.backoff_of(revision);
+        let classify = &self.call.claim.classify;
         self.writer
             .creates_allowed(&purpose, self.seen.active(), classify)
     }
@@ -99,7 +100,8 @@ impl<'a, V: View<Resource: Serialize>> Executor<'a, V> {
             self.creation_errors.extend(named.err());
             return self.progress.record_creates(revision, 0, true);
         };
-        let (mut created, mut failures) = (Vec::new(), Vec::new());
+        let mut created = Vec::new();
+        let mut failures = Vec::new();
         for (purpose, result) in self.send_all(named).await {
             if let Some(key) = purpose.key() {
                 self.progress.record_tried_key(key.clone());

@@ -1,4 +1,5 @@
-//! Carries out the planner's steps for one call. It decides nothing about how many children come or go, or which.
+//! Carries out the planner's steps for one call. It tells the planner what each child may be used for, and leaves it
+//! to decide how many come or go, and which.
 
 mod creating;
 mod observing;

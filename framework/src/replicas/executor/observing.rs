@@ -18,7 +18,7 @@ impl<V: View> Executor<'_, V> {
         call.claim.refresh();
         self.observe_every_child();
         if let Some((_, stored)) = &self.sources.shares {
-            self.seen.shares = stored.clone();
+            self.seen.stored = stored.clone();
         }
         if call.naming.is_some() {
             let key_of = |child| call.key_of(&Entry::Decoded(child)).map(Name::from);
@@ -59,7 +59,8 @@ impl<V: View> Executor<'_, V> {
     }
 
     fn observe_writes(&mut self) {
-        let (listing, purpose) = (self.call.claim.listing(), self.purpose());
+        let listing = self.call.claim.listing();
+        let purpose = self.purpose();
         let reserved = listing
             .writes
             .reserved
@@ -90,12 +91,14 @@ impl<V: View> Executor<'_, V> {
 
     /// A child as the planner sees it, by the author's `within`, `classified_by` and `protect`.
     pub(super) fn replica(&self, entry: &Entry<V>) -> Option<Replica<V>> {
-        let (call, is_deleting) = (self.call, entry.meta().is_deleting());
+        let call = self.call;
+        let is_deleting = entry.meta().is_deleting();
         if !call.covers(entry) {
             return None;
         }
-        let (mut state, key) = (call.claim.state(entry), call.key_of(entry));
-        let is_finished = matches!(state, State::Succeeded | State::Failed);
+        let mut state = call.claim.state(entry);
+        let key = call.key_of(entry);
+        let is_finished = state.has_ended();
         if let Some((keyed, key)) = self.goal.shape.keyed().zip(key) {
             // A finished child is removed before its key gets another. One that is protected or is
             // being deleted matters only if it has the very name that the next must have.
@@ -132,7 +135,8 @@ impl<V: View> Executor<'_, V> {
 
     /// The role of a child that is in this `state`, and is not being deleted.
     fn role_with_retire(&self, child: &Child<V>, state: State) -> Option<Role> {
-        let (meta, now) = (child.identity(), Instant::now());
+        let meta = child.identity();
+        let now = Instant::now();
         let (mark, draining, refused) = self.writer.remember(|retiring: &mut Retiring<V>| {
             let draining = retiring.recently_draining(meta, now);
             (

@@ -59,7 +59,8 @@ impl<V: View> Executor<'_, V> {
     }
 
     async fn remove_victim(&self, victim: &Victim<V>) -> (Outcome, Option<Error>) {
-        let (writer, target) = (self.writer, victim.child().identity());
+        let writer = self.writer;
+        let target = victim.child().identity();
         // The author's functions may read more than the child, and time alone makes one available.
         let now = self.replica(&Entry::Decoded(victim.child().clone()));
         let is_as_planned = now.is_some_and(|replica| {
@@ -75,7 +76,7 @@ impl<V: View> Executor<'_, V> {
             return (Outcome::Paused, Some(error));
         }
         // A child that has ended has nothing left to drain, and could not answer.
-        let has_ended = matches!(victim.child().state(), State::Succeeded | State::Failed);
+        let has_ended = victim.child().state().has_ended();
         let result = match self.call.retire.as_ref().filter(|_| !has_ended) {
             Some(retire) => self.retire(&**retire, victim).await,
             None => {

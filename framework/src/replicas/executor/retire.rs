@@ -22,10 +22,12 @@ impl<V: View> Executor<'_, V> {
     /// Removes the victim if the answer says so.
     pub(super) async fn retire(
         &self,
-        retire: &dyn Retirer<V>,
+        retire: &Retirer<'_, V>,
         victim: &Victim<V>,
     ) -> Result<Outcome, Error> {
-        let (writer, planned, rule) = (self.writer, victim.child().identity(), victim.rule());
+        let writer = self.writer;
+        let planned = victim.child().identity();
+        let rule = victim.rule();
         let ask = async {
             let Some(child) = self.read_if_still_victim(victim.child()).await? else {
                 return Ok(None);
@@ -35,7 +37,7 @@ impl<V: View> Executor<'_, V> {
                 retiring.mark(planned, rule, group, Instant::now())
             });
             let answer = retire
-                .ask(child.clone(), self.reason_for(&child))
+                .call((child.clone(), self.reason_for(&child)))
                 .await
                 .map_err(|error| {
                     let prefix = format!("cannot retire {} {}: ", noun::<V>(), child.name());
@@ -98,7 +100,9 @@ impl<V: View> Executor<'_, V> {
     /// No precondition covers what the callback does, and it cannot be taken back. So before each
     /// call the child is read live, and must be shown to be a victim still.
     async fn read_if_still_victim(&self, planned: &Child<V>) -> Result<Option<Child<V>>, Error> {
-        let (writer, claim, traits) = (self.writer, self.call.claim, self.sources.traits);
+        let writer = self.writer;
+        let claim = self.call.claim;
+        let traits = self.sources.traits;
         let live = writer.read_live(planned.name(), "FailedDelete").await?;
         let Some(live) = live.filter(|live| self.may_go(live, planned)) else {
             return Ok(None);
@@ -111,7 +115,7 @@ impl<V: View> Executor<'_, V> {
         let planned = Entry::Decoded(planned.clone());
         let is_as_chosen = [claim.state(&planned), State::Draining].contains(&claim.state(&live))
             && traits(&live) == traits(&planned);
-        let has_ended = matches!(live.state(), State::Succeeded | State::Failed);
+        let has_ended = live.state().has_ended();
         let is_victim = (mark.flatten().is_some() || is_as_chosen) && !has_ended;
         Ok(live.child().filter(|_| is_victim).cloned())
     }

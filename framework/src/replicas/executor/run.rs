@@ -60,7 +60,8 @@ pub(in crate::replicas) async fn execute<'a, V: View<Resource: Serialize>>(
 
 impl<V: View<Resource: Serialize>> Executor<'_, V> {
     async fn run(mut self) -> Result<Work, Error> {
-        let (call, writer) = (self.call, self.writer);
+        let call = self.call;
+        let writer = self.writer;
         if call.retire.is_none() {
             writer.remember(|retiring: &mut Retiring<V>| retiring.unmark_group(&call.group));
         }
@@ -133,7 +134,7 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
             self.progress.record_failed_storing();
             return self.removal_errors.push(error);
         }
-        self.seen.shares = StoredShares {
+        self.seen.stored = StoredShares {
             shares,
             made_for: WANTED,
         };

@@ -191,10 +191,8 @@ fn owner_hash(group: &str, kind: &str, name: &str) -> String {
 /// HMAC-SHA256 over the contents of each name. Each content follows its length, so that no two lists
 /// of contents read alike.
 fn digests(inputs: &[(String, Vec<u8>)], salt: &str) -> BTreeMap<String, String> {
-    let (key, mut by_name) = (
-        hmac::Key::new(hmac::HMAC_SHA256, salt.as_bytes()),
-        BTreeMap::new(),
-    );
+    let key = hmac::Key::new(hmac::HMAC_SHA256, salt.as_bytes());
+    let mut by_name = BTreeMap::new();
     for (name, content) in inputs {
         let context = by_name
             .entry(name.clone())

@@ -34,7 +34,8 @@ pub(super) async fn compare_new<V: View<Resource: Serialize>>(
     objects: [&V::Resource; 2],
 ) -> Result<Likeness, Error> {
     let [a, b] = objects.map(serde_json::to_value);
-    let (a, b) = (a.map_err(Error::other)?, b.map_err(Error::other)?);
+    let a = a.map_err(Error::other)?;
+    let b = b.map_err(Error::other)?;
     if is_pod::<V>() {
         // This spares the usual release any question.
         if !images(&a).eq(images(&b)) {

@@ -16,10 +16,10 @@ use crate::{Error, View, api::object::digest_of, ownership::short_hash, writer::
 /// The revision that an owner asks for.
 pub(crate) struct Lookup<K> {
     pub revision: Chosen<K>,
-    standing: Standing,
+    origin: Origin,
 }
 
-enum Standing {
+enum Origin {
     /// It has yet to be stored.
     New(Data),
     /// Its template is stored.
@@ -37,7 +37,7 @@ impl<K> Lookup<K> {
     }
 
     pub fn is_stored(&self) -> bool {
-        !matches!(self.standing, Standing::New(_))
+        !matches!(self.origin, Origin::New(_))
     }
 }
 
@@ -52,8 +52,10 @@ impl History {
         if let Some(number) = wanted.stored_number {
             return self.look_up_number(number, wanted);
         }
-        let (mut others, in_force) = (Vec::new(), self.in_force());
-        let (mut same, spelling) = (None, hash_of(&meaning));
+        let mut others = Vec::new();
+        let in_force = self.in_force();
+        let mut same = None;
+        let spelling = hash_of(&meaning);
         for stored in self.newest_first() {
             let data = stored.data().filter(|data| data.has_inputs(&wanted.inputs));
             let Some(Ok(template)) = data.map(|data| wanted.template.decode_like(&data.template))
@@ -76,26 +78,26 @@ impl History {
         let respelled = self
             .find_respelling(wanted, &meaning, others, children)
             .await?;
-        let (revision, standing) = match (respelled, same) {
-            (Some(revision), _) => (revision, Standing::Respelled(spelling)),
-            (None, Some(revision)) => (revision, Standing::Found),
+        let (revision, origin) = match (respelled, same) {
+            (Some(revision), _) => (revision, Origin::Respelled(spelling)),
+            (None, Some(revision)) => (revision, Origin::Found),
             (None, None) => return self.prepare(wanted, &meaning),
         };
-        Ok(Lookup { revision, standing })
+        Ok(Lookup { revision, origin })
     }
 
     /// Stores the revision, or gives it the highest number if it is stored already.
     pub async fn put_in_force<K>(&self, lookup: &Lookup<K>) -> Result<(), Error> {
-        match &lookup.standing {
-            Standing::New(data) => self.store(data, &lookup.revision.id).await,
-            Standing::Found => self.make_newest(&lookup.revision.id).await,
-            Standing::Respelled(spelling) => {
+        match &lookup.origin {
+            Origin::New(data) => self.store(data, &lookup.revision.id).await,
+            Origin::Found => self.make_newest(&lookup.revision.id).await,
+            Origin::Respelled(spelling) => {
                 // After a restart the server might not answer again, as under a full quota.
                 let id = &lookup.revision.id;
                 self.annotate(id, ALSO_SPELLED, spelling.clone()).await?;
                 self.make_newest(id).await
             }
-            Standing::Numbered => Ok(()),
+            Origin::Numbered => Ok(()),
         }
     }
 
@@ -125,7 +127,7 @@ impl History {
         })?;
         Ok(Lookup {
             revision,
-            standing: Standing::Numbered,
+            origin: Origin::Numbered,
         })
     }
 
@@ -153,7 +155,8 @@ impl History {
                 .find(|it| Some(&it.id) == answer.as_ref()));
         }
 
-        let (mut found, mut is_certain) = (None, true);
+        let mut found = None;
+        let mut is_certain = true;
         for candidate in candidates {
             let theirs = candidate.template.as_template().fixed_child();
             // If the children are equal as they stand, the author has put the difference elsewhere on purpose.
@@ -192,7 +195,7 @@ impl History {
         let id = self.free_id(&data)?;
         Ok(Lookup {
             revision: Chosen { id, template },
-            standing: Standing::New(data),
+            origin: Origin::New(data),
         })
     }
 }

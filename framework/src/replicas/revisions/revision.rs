@@ -1,6 +1,6 @@
 //! What an author asks to have rolled out.
 
-use std::{any::Any, fmt};
+use std::any::Any;
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -41,6 +41,8 @@ where
 /// What [`roll_to`](crate::Children::roll_to) rolls children of kind `K` out to: a template, and any
 /// outside inputs whose change should also replace them.
 #[must_use]
+#[derive(derive_more::Debug)]
+#[debug("Revision")]
 pub struct Revision<'a, K> {
     pub(crate) template: &'a dyn AnyTemplate<K>,
     pub(super) inputs: Vec<(String, Vec<u8>)>,
@@ -78,11 +80,5 @@ impl<'a, K> Revision<'a, K> {
     pub fn or_stored(mut self, number: Option<i64>) -> Self {
         self.stored_number = number;
         self
-    }
-}
-
-impl<K> fmt::Debug for Revision<'_, K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Revision").finish_non_exhaustive()
     }
 }

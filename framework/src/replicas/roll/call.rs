@@ -55,7 +55,8 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
         ..Target::none(error)
     });
 
-    let (call, began) = (&call, clock::now());
+    let call = &call;
+    let began = clock::now();
     let wanted = target
         .revision
         .as_ref()

@@ -39,7 +39,8 @@ pub(super) async fn take_over_strangers<V: View<Resource: Serialize>>(
     let Some(label) = &blueprint.label else {
         return Ok(());
     };
-    let (call, now) = (judge.call, clock::now());
+    let call = judge.call;
+    let now = clock::now();
     let mut strangers = call.claim.entries(|entry| {
         judge.traits(entry, now).revision == UNKNOWN && call.claim.state(entry) == State::Active
     });
@@ -108,7 +109,8 @@ impl<V: View<Resource: Serialize>> Takeover<'_, V> {
     }
 
     async fn is_alike(&self, child: &Child<V>) -> Result<bool, ApiError> {
-        let (writer, entry) = (&self.call.claim.writer, Entry::Decoded(child.clone()));
+        let writer = &self.call.claim.writer;
+        let entry = Entry::Decoded(child.clone());
         let key = self.call.key_of(&entry);
         let Some(made) = self.blueprint.fixed_child(key) else {
             return Ok(false);

@@ -127,7 +127,8 @@ async fn put_in_force<V: View<Resource: Serialize>>(
     }
     let id = &lookup.revision.id;
     if is_in_doubt(call, history, id, in_force) {
-        let (writer, blueprint) = (&call.claim.writer, lookup.revision.blueprint(call));
+        let writer = &call.claim.writer;
+        let blueprint = lookup.revision.blueprint(call);
         let tried = async {
             try_child(call, &blueprint)
                 .await
@@ -179,7 +180,8 @@ async fn try_child<V: View<Resource: Serialize>>(
     let reservation = match call.keyed().and_then(|keyed| keyed.wanted.last()) {
         Some(key) => blueprint.name_for_key(key, &[]),
         None => {
-            let (purpose, listing) = (Purpose::Group(call.group.clone()), call.claim.listing());
+            let purpose = Purpose::Group(call.group.clone());
+            let listing = call.claim.listing();
             let reserved = listing
                 .writes
                 .reserved

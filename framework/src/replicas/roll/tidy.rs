@@ -30,8 +30,7 @@ pub(super) async fn tidy<V: View>(
 fn is_rolled_out<V: View>(judge: &Judge<'_, V>, report: &Rolled) -> bool {
     // Outdated children that a strategy holds back mean that the earlier revision is still
     // needed. Those that are merely protected do not.
-    let mode = judge.call.resolved_strategy().mode;
-    let replaces_all = matches!(mode, Mode::Rolling { partition: 0 } | Mode::Recreate);
+    let replaces_all = judge.call.resolved_strategy().mode.replaces_all();
     report.is_complete()
         && report.has_available_update
         && !judge.call.paused
@@ -66,11 +65,12 @@ async fn prune<V: View>(
     history: &History,
     wanted: &str,
 ) -> Result<(), Error> {
-    let (call, claim) = (judge.call, judge.call.claim);
-    let has_ended = |state| matches!(state, State::Succeeded | State::Failed);
+    let call = judge.call;
+    let claim = judge.call.claim;
+
     // A child that only the author's `classified_by` calls finished may hold data, and is left to the author.
     let is_dead = |entry: &Entry<V>| {
-        has_ended(entry.state()) && has_ended(claim.state(entry)) && !call.protects(entry)
+        entry.state().has_ended() && claim.state(entry).has_ended() && !call.protects(entry)
     };
     for id in history.beyond_limit(wanted, call.history_limit) {
         let mut own = claim.entries(|entry| judge.revision_of(entry) == Some(&id));

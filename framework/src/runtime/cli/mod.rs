@@ -13,7 +13,7 @@ use clap::{Args, FromArgMatches};
 use tokio_util::sync::CancellationToken;
 
 use super::Manager;
-use crate::{BoxError, LogFormat, Telemetry, api::object::check_name};
+use crate::{BoxError, LogFormat, Telemetry, api::object::check_dns_label};
 use flags::{Command, Run};
 
 /// The framework's subcommands and flags, for a program that has flags of its own. Without any,
@@ -82,7 +82,7 @@ fn rbac(manager: &Manager, flags: flags::Rbac) -> Result<String, BoxError> {
     let options = flags.scope.checked_options(&manager.name)?;
     let install = flags.install_namespace.or(options.scope.home.clone());
     let install = install.as_deref().unwrap_or("default");
-    check_name("install namespace", install, false)?;
+    check_dns_label("install namespace", install)?;
     Ok(manager.rbac_yaml(install, &options)?)
 }
 

@@ -21,7 +21,11 @@ use prometheus::{IntCounter, IntGauge};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Options;
-use crate::{client::Fence, telemetry::Metrics};
+use crate::{
+    client::{ApiError, Fence},
+    telemetry::Metrics,
+    writer::NAMESPACE_TERMINATING,
+};
 use record::{Observer, held, holder, released};
 
 #[derive(Debug, thiserror::Error)]
@@ -93,11 +97,12 @@ impl Elector {
     pub async fn acquire(&mut self, ready: &AtomicBool) -> Result<(), LeaseError> {
         tracing::info!(lease = self.key, identity = self.identity, "standing by");
         let mut observer = Observer::new(self.retry_period * 3 / 2);
-        let (mut reached, mut failing) = (false, false);
+        let mut reached = false;
+        let mut failing = false;
         loop {
             let mut pause = self.retry_period.mul_f64(1.0 + fastrand::f64() / 5.0);
-            let failure = match self.api.get_opt(&self.name).await {
-                Err(error) if !reached && !matches!(code(&error), Some(429 | 500..)) => {
+            let failure = match self.read().await {
+                Err(error) if !reached && !matches!(error.code(), Some(429 | 500..)) => {
                     return Err(self.explain("get", &error));
                 }
                 Err(error) => Some(error),
@@ -109,7 +114,7 @@ impl Elector {
                         let verb = if lease.is_some() { "update" } else { "create" };
                         match self.write(lease).await {
                             Ok(()) => break,
-                            Err(error) => match code(&error) {
+                            Err(error) => match error.code() {
                                 Some(409) => None,
                                 Some(400 | 403 | 404 | 422) => {
                                     return Err(self.explain(verb, &error));
@@ -130,7 +135,7 @@ impl Elector {
             if let Some(error) = failure.as_ref().filter(|_| !failing) {
                 tracing::warn!(
                     lease = self.key,
-                    error = brief(error),
+                    error = error.in_full(),
                     "cannot try for the lease"
                 );
             }
@@ -156,7 +161,7 @@ impl Elector {
                 Ok(Ok(false)) => break "it was given to another process".into(),
                 Ok(Ok(true)) if self.fence.is_open() => last_error = None,
                 Ok(Err(error)) => {
-                    let error = brief(&error);
+                    let error = error.in_full();
                     tracing::warn!(lease = self.key, error, "cannot renew the lease");
                     last_error = Some(error);
                 }
@@ -180,21 +185,21 @@ impl Elector {
         self.leading.set(0);
         let mut outcome = self.try_release().await;
         // A renewal that was cancelled may have committed between our read and our write.
-        if outcome.as_ref().is_err_and(|e| code(e) == Some(409)) {
+        if outcome.as_ref().is_err_and(|e| e.code() == Some(409)) {
             outcome = self.try_release().await;
         }
         match outcome {
             Ok(()) => tracing::info!(lease = self.key, "gave up the lease"),
             Err(e) => tracing::warn!(
                 lease = self.key,
-                error = brief(&e),
+                error = e.in_full(),
                 "left the lease to expire"
             ),
         }
     }
 
-    async fn try_release(&self) -> kube::Result<()> {
-        let lease = self.api.get_opt(&self.name).await?;
+    async fn try_release(&self) -> Result<(), ApiError> {
+        let lease = self.read().await?;
         if let Some(mut lease) = lease.filter(|lease| self.is_ours(lease)) {
             lease.spec = lease.spec.map(released);
             let params = PostParams::default();
@@ -204,22 +209,27 @@ impl Elector {
     }
 
     /// Whether the Lease is still ours.
-    async fn renew(&mut self) -> kube::Result<bool> {
+    async fn renew(&mut self) -> Result<bool, ApiError> {
         if let Some(lease) = self.written.take()
             && self.write(Some(lease)).await.is_ok()
         {
             return Ok(true);
         }
         self.slow_renewals.inc();
-        match self.api.get_opt(&self.name).await? {
+        match self.read().await? {
             Some(lease) if !self.is_ours(&lease) => Ok(false),
             lease => self.write(lease).await.map(|()| true),
         }
     }
 
+    async fn read(&self) -> Result<Option<Lease>, ApiError> {
+        Ok(self.api.get_opt(&self.name).await?)
+    }
+
     /// Takes or renews the Lease, provided that it is still as it was read.
-    async fn write(&mut self, read: Option<Lease>) -> kube::Result<()> {
-        let (exists, params) = (read.is_some(), PostParams::default());
+    async fn write(&mut self, read: Option<Lease>) -> Result<(), ApiError> {
+        let exists = read.is_some();
+        let params = PostParams::default();
         let mut lease = read.unwrap_or_default();
         lease.metadata.name = Some(self.name.clone());
         lease.metadata.managed_fields = None;
@@ -241,10 +251,11 @@ impl Elector {
         lease.spec.as_ref().and_then(holder) == Some(&self.identity)
     }
 
-    fn explain(&self, verb: &'static str, error: &kube::Error) -> LeaseError {
-        let (lease, cause) = (self.key.clone(), brief(error));
-        let fix = match code(error) {
-            Some(403) if !is_namespace_terminating(error) => {
+    fn explain(&self, verb: &'static str, error: &ApiError) -> LeaseError {
+        let lease = self.key.clone();
+        let cause = error.in_full();
+        let fix = match error.code() {
+            Some(403) if !error.has_cause(NAMESPACE_TERMINATING) => {
                 return LeaseError::Denied { verb, lease };
             }
             Some(401) => "Check the kubeconfig's credentials",
@@ -258,27 +269,5 @@ impl Elector {
             cause,
             fix,
         }
-    }
-}
-
-fn is_namespace_terminating(error: &kube::Error) -> bool {
-    let kube::Error::Api(status) = error else {
-        return false;
-    };
-    let mut causes = status.details.iter().flat_map(|details| &details.causes);
-    causes.any(|cause| cause.reason == "NamespaceTerminating")
-}
-
-fn code(error: &kube::Error) -> Option<u16> {
-    match error {
-        kube::Error::Api(status) => Some(status.code),
-        _ => None,
-    }
-}
-
-fn brief(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        other => crate::client::cause(other),
     }
 }

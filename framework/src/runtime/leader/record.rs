@@ -98,7 +98,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn expiry_is_measured_from_the_last_change_seen_whatever_the_holders_clock() {
         let mut observer = Observer::new(GRACE);
-        let (ancient, future) = (renewed_at(0), renewed_at(1 << 36));
+        let ancient = renewed_at(0);
+        let future = renewed_at(1 << 36);
         assert_eq!(observer.wait(Some(&ancient), "us"), TERM);
         advance(TERM / 3).await;
         assert_eq!(observer.wait(Some(&ancient), "us"), TERM * 2 / 3);
@@ -119,7 +120,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_lease_that_was_never_seen_is_free_only_if_nobody_puts_it_back() {
-        let (mut alone, mut second) = (Observer::new(GRACE), Observer::new(GRACE));
+        let mut alone = Observer::new(GRACE);
+        let mut second = Observer::new(GRACE);
         assert_eq!(alone.wait(None, "us"), GRACE);
         assert_eq!(second.wait(None, "us"), GRACE);
         advance(GRACE).await;

@@ -1,7 +1,7 @@
 //! Kubernetes events, kept off the reconcile path: publishing only puts one in a bounded queue.
 
 mod queue;
-mod recent;
+
 mod sender;
 
 pub(crate) use queue::Events;

@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
+use hashlink::LruCache;
 use k8s_openapi::{api::core::v1::ObjectReference, jiff::Timestamp};
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::{sync::Notify, time::Instant};
 
-use super::recent::Recent;
+use crate::api::conditions::shorten;
 
 const QUEUE_LIMIT: usize = 4096;
 /// The limits of `events.k8s.io`, through which the same events can be read and rewritten.
@@ -61,7 +62,7 @@ struct Queue {
     order: VecDeque<Arc<Notice>>,
     repeats: HashMap<Arc<Notice>, Repeats>,
     /// When each subject will have its whole allowance again.
-    rested: Recent<Subject, Instant>,
+    rested: LruCache<Subject, Instant>,
 }
 
 impl Events {
@@ -71,7 +72,7 @@ impl Events {
             queue: Mutex::new(Queue {
                 order: VecDeque::new(),
                 repeats: HashMap::new(),
-                rested: Recent::new(2048),
+                rested: LruCache::new(4096),
             }),
             wake: Notify::new(),
             dropped,
@@ -153,19 +154,12 @@ impl Queue {
 
     fn allow(&mut self, subject: &Subject) -> bool {
         let now = Instant::now();
-        let rested = self.rested.take(subject).map_or(now, |at| at.max(now));
+        let rested = self.rested.remove(subject).map_or(now, |at| at.max(now));
         let allowed = rested + SPAM_INTERVAL <= now + SPAM_INTERVAL * SPAM_BURST;
         let rested = rested + SPAM_INTERVAL * u32::from(allowed);
-        self.rested.put(subject.clone(), rested);
+        self.rested.insert(subject.clone(), rested);
         allowed
     }
-}
-
-fn shorten(text: String, bytes: usize) -> String {
-    if text.len() <= bytes {
-        return text;
-    }
-    format!("{}...", &text[..text.floor_char_boundary(bytes - 3)])
 }
 
 #[cfg(test)]

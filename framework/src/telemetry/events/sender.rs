@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use hashlink::LruCache;
 use http::{HeaderValue, StatusCode, header::ACCEPT};
 use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -19,10 +20,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    queue::{Events, Notice, Repeats},
-    recent::Recent,
-};
+use super::queue::{Events, Notice, Repeats};
 use crate::BoxError;
 
 const METADATA_ONLY: &str =
@@ -59,7 +57,7 @@ struct Sender {
     client: Client,
     hasher: RandomState,
     /// By the hash of the notice, so that the notes themselves are not kept.
-    written: Recent<u64, Series>,
+    written: LruCache<u64, Series>,
     last_id: i128,
 }
 
@@ -73,14 +71,14 @@ impl Sender {
         Self {
             client,
             hasher: RandomState::new(),
-            written: Recent::new(2048),
+            written: LruCache::new(4096),
             last_id: 0,
         }
     }
 
     async fn record(&mut self, notice: &Notice, mut repeats: Repeats) -> Result<(), BoxError> {
         let key = self.hasher.hash_one(notice);
-        let earlier = self.written.take(&key);
+        let earlier = self.written.remove(&key);
         let id = if let Some(earlier) = &earlier {
             repeats.count = repeats.count.saturating_add(earlier.repeats.count);
             repeats.first = earlier.repeats.first;
@@ -90,7 +88,7 @@ impl Sender {
             self.last_id = repeats.first.as_nanosecond().max(self.last_id + 1);
             self.last_id
         };
-        self.written.put(key, Series { id, repeats });
+        self.written.insert(key, Series { id, repeats });
 
         // Sending again is safe: the name is fixed and the count is absolute.
         let name = event_name(notice.subject.name.as_deref().unwrap_or_default(), id);

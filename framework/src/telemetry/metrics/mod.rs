@@ -41,7 +41,8 @@ impl Metrics {
 
     pub fn controller(&self, name: &str) -> ControllerMetrics {
         let all = &self.families;
-        let (controller, queue) = (&[name], &[name, name]);
+        let controller = &[name];
+        let queue = &[name, name];
         let result = |result| all.reconciles.with_label_values(&[name, result]);
         ControllerMetrics {
             reconcile_success: result("success"),
@@ -70,7 +71,8 @@ impl Metrics {
     }
 
     pub fn cache(&self, kind: &str, view: &str) -> CacheMetrics {
-        let (all, labels) = (&self.families, &[kind, view]);
+        let all = &self.families;
+        let labels = &[kind, view];
         CacheMetrics {
             objects: all.cache_objects.with_label_values(labels),
             owners: all.cache_owners.with_label_values(labels),
@@ -206,7 +208,8 @@ mod tests {
     fn replica_sums_follow_each_owners_latest_counts() {
         let metrics = metrics();
         let controller = metrics.controller("c");
-        let (a, b) = (("ns".into(), "a".into()), ("ns".into(), "b".into()));
+        let a = ("ns".into(), "a".into());
+        let b = ("ns".into(), "b".into());
         controller.children("Pod").replicas(&a, 5, 1, 0);
         controller.children("Pod").replicas(&b, 3, 3, 3);
         controller.children("Pod").replicas(&a, 4, 2, 1);

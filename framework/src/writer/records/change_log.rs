@@ -58,7 +58,8 @@ mod tests {
 
     #[test]
     fn reader_gets_every_later_name_or_is_told_to_start_over() {
-        let (mut log, name) = (ChangeLog::default(), Name::from("p"));
+        let mut log = ChangeLog::default();
+        let name = Name::from("p");
         log.restart();
         log.push(&"earlier".into());
         let cursor = log.end();

@@ -24,11 +24,10 @@ pub(crate) const NAMESPACE_TERMINATING: &str = "NamespaceTerminating";
 
 const FIRST_PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 const FIRST_PAUSE_AFTER_FAILED_CHILD: Duration = Duration::from_millis(500);
-/// A *trial* is one limited batch of creates. Its children must last this long before twice as many
-/// follow.
-const TRIAL_TIME: Duration = Duration::from_secs(2);
-/// The trial of this size is the last, and ends the back-off.
-const LARGEST_TRIAL: usize = 128;
+/// The children of one limited batch must last this long before twice as many follow.
+const SURVIVAL_TIME: Duration = Duration::from_secs(2);
+/// The batch of this size is the last, and ends the back-off.
+const LARGEST_BATCH: usize = 128;
 /// Each key backs off by itself, so that a bad one holds up no other. Once the creates of this many
 /// have failed, the cause is likely to be common to the keys that were waiting behind them, which then
 /// back off too. A key that loses its child later is tried at once.
@@ -64,13 +63,13 @@ struct Errors {
 enum FailedChildren {
     /// Only one wave has failed. It is replaced at once.
     Once { at: Instant },
-    /// Replacements have failed too. Creation goes on in trials of 1, 2, 4 and so on.
+    /// Replacements have failed too. Creation goes on in batches of 1, 2, 4 and so on.
     Repeatedly {
         at: Instant,
         /// How many pauses came before the present one.
         repeats: u32,
         until: Instant,
-        trial_size: usize,
+        batch_size: usize,
     },
 }
 
@@ -100,14 +99,15 @@ impl CreateBackoff {
         let quota_freed = |it: &mut Errors| it.active_at_quota.is_some_and(|then| active < then);
         backoff.errors.take_if(quota_freed);
         if let Some(errors) = backoff.errors.as_ref().filter(|it| now < it.until) {
-            let (until, cause) = (errors.until, errors.latest.clone());
+            let until = errors.until;
+            let cause = errors.latest.clone();
             return Permit::AfterError { until, cause };
         }
         match backoff.failed_children {
             Some(FailedChildren::Repeatedly { until, .. }) if now < until => {
                 Permit::ChildrenFailing { until }
             }
-            Some(FailedChildren::Repeatedly { trial_size, .. }) => Permit::UpTo(trial_size),
+            Some(FailedChildren::Repeatedly { batch_size, .. }) => Permit::UpTo(batch_size),
             _ => Permit::UpTo(usize::MAX),
         }
     }
@@ -212,14 +212,14 @@ impl CreateBackoff {
         };
         backoff.errors = None;
         if let Some(FailedChildren::Repeatedly {
-            until, trial_size, ..
+            until, batch_size, ..
         }) = &mut backoff.failed_children
         {
-            if *trial_size >= LARGEST_TRIAL {
+            if *batch_size >= LARGEST_BATCH {
                 backoff.failed_children = None;
             } else {
-                *trial_size *= 2;
-                *until = now + TRIAL_TIME;
+                *batch_size *= 2;
+                *until = now + SURVIVAL_TIME;
             }
         }
     }
@@ -245,7 +245,7 @@ impl CreateBackoff {
             at: now,
             repeats,
             until: now + doubling(FIRST_PAUSE_AFTER_FAILED_CHILD, repeats),
-            trial_size: 1,
+            batch_size: 1,
         });
         true
     }
@@ -280,7 +280,8 @@ mod tests {
 
     #[test]
     fn children_that_fail_together_are_one_wave() {
-        let (mut backoff, start) = (CreateBackoff::default(), Instant::now());
+        let mut backoff = CreateBackoff::default();
+        let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         assert!((1..20).all(|second| !backoff.child_failed(ANY, start, at(second))));
         assert!(matches!(
@@ -308,10 +309,13 @@ mod tests {
 
     #[test]
     fn keys_back_off_alone_until_many_have_failed() {
-        let (mut backoff, now) = (CreateBackoff::default(), Instant::now());
-        let (mut is_shared, mut until) = (Vec::new(), now);
+        let mut backoff = CreateBackoff::default();
+        let now = Instant::now();
+        let mut is_shared = Vec::new();
+        let mut until = now;
         for key in 0..20 {
-            let (key, error) = (Purpose::Key(key.to_string().into()), Error::new("", ""));
+            let key = Purpose::Key(key.to_string().into());
+            let error = Error::new("", "");
             until = backoff.create_failed(&key, error, 0, now);
             let (_, permit) = backoff.keys_behind_a_failure(now);
             is_shared.push(!matches!(permit, Permit::UpTo(_)));
@@ -335,7 +339,8 @@ mod tests {
                 false,
             ),
         ] {
-            let (mut backoff, now) = (CreateBackoff::default(), Instant::now());
+            let mut backoff = CreateBackoff::default();
+            let now = Instant::now();
             let status = Status::failure(message, "").with_code(403).boxed();
             backoff.create_failed(ANY, Error::refused(reason, "", status), 5, now);
             assert!(matches!(

@@ -7,16 +7,6 @@
 //! [`Owners`] holds an [`OwnerState`] for each owner. It sits under the same lock as the informer's
 //! store, so that [`observe`] sees the children and the writes to them at one instant. Read apart,
 //! a create that landed between the two reads would be in neither, and would be made twice.
-//!
-//! | Word | Means |
-//! |---|---|
-//! | Pass | One reconcile of one owner |
-//! | Claimant | An owner together with the selector that it claims children by |
-//! | Group | The children that one `scale_to` is about: all, or those that `within` selects |
-//! | Key | What `keep_each` keeps one child for, such as an ordinal or a node. The type `Key` is something else: an object's namespace and name |
-//! | Draft | The body of a new child, which lacks only its name |
-//! | Rule | The part of a ranker that chose a victim. Its name appears in events and metrics |
-//! | Live read | A GET from the API server, in place of a look at the store |
 
 mod altered;
 mod change_log;

@@ -35,11 +35,14 @@ pub(crate) fn new_cache<V: View>(
         // comes from an author's code, so it is read before the lock is taken.
         let state = |entry: &Option<Entry<V>>| entry.as_ref().map(Entry::state);
         let has_moved = change.identity_changed() || state(&change.before) != state(&change.after);
-        let orphan = (change.meta_after()).filter(|it| it.controller().is_none() && has_moved);
+        let orphan = change
+            .meta_after()
+            .filter(|it| it.controller().is_none() && has_moved);
         let was_leaving = change.meta_before().is_some_and(Meta::is_deleting);
-        let urgency = match has_moved && !(was_leaving && change.after.is_none()) {
-            true => Urgency::AtOnce,
-            false => Urgency::Routine,
+        let urgency = if has_moved && !(was_leaving && change.after.is_none()) {
+            Urgency::AtOnce
+        } else {
+            Urgency::Routine
         };
         if let Some(cache) = weak.upgrade() {
             cache.with(|_, owners| owners.wake_concerned(change, orphan, urgency));
@@ -86,7 +89,8 @@ impl<V> Owners<V> {
             generation,
             wake: wake.clone(),
         };
-        let (namespace, uid) = (claimant.key.namespace.clone(), Uid::from(claimant.uid()));
+        let namespace = claimant.key.namespace.clone();
+        let uid = Uid::from(claimant.uid());
         self.in_pass.insert((namespace.clone(), uid.clone()));
         let state = self.by_namespace.entry(namespace).or_default().entry(uid);
         let state = state.or_insert_with(|| Box::new(OwnerState::new(registration())));
@@ -95,12 +99,14 @@ impl<V> Owners<V> {
 
     /// Takes a cluster-scoped owner's running pass into the namespace of `claimant`.
     pub(in crate::writer) fn extend_pass(&mut self, claimant: &Claimant, now: Instant) {
-        let (namespace, uid) = (claimant.key.namespace.clone(), Uid::from(claimant.uid()));
+        let namespace = claimant.key.namespace.clone();
+        let uid = Uid::from(claimant.uid());
         if self.in_pass.contains(&(Name::default(), uid.clone()))
             && !self.in_pass.contains(&(namespace.clone(), uid.clone()))
             && let Some(OwnerState { registration, .. }) = self.get_in("", &uid)
         {
-            let (generation, wake) = (registration.generation, registration.wake.clone());
+            let generation = registration.generation;
+            let wake = registration.wake.clone();
             self.begin_pass(claimant, generation, &wake, now);
             let further = self.further_namespaces.entry(uid).or_default();
             further.insert(namespace);
@@ -219,7 +225,8 @@ impl<V> Owners<V> {
 
 impl<V: View> Handler<V> for Owners<V> {
     fn on_change(&mut self, change: &Change<V>, now: Instant) {
-        let (before, after) = (change.meta_before(), change.meta_after());
+        let before = change.meta_before();
+        let after = change.meta_after();
         let is_same_object = before.zip(after).is_some_and(|(a, b)| a.uid == b.uid);
         let may_be_hidden = self.is_filtered && after.is_none() && change.source != Source::Absence;
         if let Some(before) = &change.before

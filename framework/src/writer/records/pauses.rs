@@ -29,19 +29,12 @@ struct Pause<T> {
     pass: u64,
 }
 
+#[derive(educe::Educe)]
+#[educe(Default(bound(false)))]
 pub(crate) struct Pauses<K, T> {
     by_key: HashMap<K, Pause<T>>,
     /// Counts the owner's passes.
     pass: u64,
-}
-
-impl<K, T> Default for Pauses<K, T> {
-    fn default() -> Self {
-        Self {
-            by_key: HashMap::new(),
-            pass: 0,
-        }
-    }
 }
 
 impl<K: Hash + Eq, T: Clone> Pauses<K, T> {
@@ -99,7 +92,8 @@ mod tests {
 
     #[test]
     fn pause_holds_from_the_next_pass_and_grows_once_for_each_pass() {
-        let (mut pauses, mut now) = (Pauses::default(), Instant::now());
+        let mut pauses = Pauses::default();
+        let mut now = Instant::now();
         let length = |repeats| doubling(Duration::from_secs(1), repeats);
         for seconds in [1, 2, 4] {
             pauses.start("a", (), now, length);

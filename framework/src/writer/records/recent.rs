@@ -13,21 +13,14 @@ use crate::{Child, api::object::Name};
 pub(super) const RECENT: Duration = Duration::from_secs(30);
 const MAX_GONE: usize = 64;
 
+#[derive(educe::Educe)]
+#[educe(Default(bound(false)))]
 pub(crate) struct RecentChildren<V> {
     /// By our own clock, since the API server's may be far off.
     created_at: BTreeMap<Name, Instant>,
     /// Those that have gone since, as they last were. Otherwise whoever deletes failed children
     /// quickly would hide the failures.
     gone: VecDeque<(Child<V>, Instant)>,
-}
-
-impl<V> Default for RecentChildren<V> {
-    fn default() -> Self {
-        Self {
-            created_at: BTreeMap::new(),
-            gone: VecDeque::new(),
-        }
-    }
 }
 
 impl<V> RecentChildren<V> {

@@ -172,7 +172,8 @@ mod tests {
             (403, quota, [true, true]),
         ] {
             let status = Status::failure(message, "").with_code(code).boxed();
-            let (error, mut names) = (Error::refused("", "", status), ReservedNames::default());
+            let error = Error::refused("", "", status);
+            let mut names = ReservedNames::default();
             names.insert(made(Purpose::Direct));
             for expected in reusable {
                 names.rejected("p", &error);

@@ -31,10 +31,8 @@ impl Fixture {
     fn new() -> Self {
         let silent = |_| std::future::pending::<Result<http::Response<Body>, Infallible>>();
         let client = kube::Client::new(tower::service_fn(silent), "ns");
-        let (cache, woken) = (
-            new_cache(Objects::new(client), Vec::new(), Arc::default()),
-            Arc::<AtomicBool>::default(),
-        );
+        let cache = new_cache(Objects::new(client), Vec::new(), Arc::default());
+        let woken = Arc::<AtomicBool>::default();
         let flag = woken.clone();
         let wake: Wake = Arc::new(move |_, _| flag.store(true, Relaxed));
         cache.with(|_, owners| owners.begin_pass(&owner(), 1, &wake, Instant::now()));
@@ -116,7 +114,8 @@ async fn recent_child_that_vanishes_has_the_owner_read_again() {
         it.cache.watch_deletion(child(name, version + 1).meta());
         needs_recheck().unwrap()
     };
-    let (first, second) = (create_and_lose("a", 3), create_and_lose("b", 5));
+    let first = create_and_lose("a", 3);
+    let second = create_and_lose("b", 5);
     it.state(|it| it.rechecks.owner_was_alive(first));
     assert!(needs_recheck().is_some());
     it.state(|it| it.rechecks.owner_was_alive(second));

@@ -297,8 +297,10 @@ mod tests {
 
     #[test]
     fn delete_stays_unconfirmed_after_a_refused_retry_until_the_version_moves() {
-        let (mut writes, now) = (UnconfirmedWrites::default(), Instant::now());
-        let (target, moved) = (child("p", 1), child("p", 2));
+        let mut writes = UnconfirmedWrites::default();
+        let now = Instant::now();
+        let target = child("p", 1);
+        let moved = child("p", 2);
         writes.sending(target.meta(), Intent::Delete("first"), now);
         writes.sending(target.meta(), Intent::Delete("second"), now);
         writes.had_no_effect(target.meta());
@@ -311,7 +313,8 @@ mod tests {
 
     #[test]
     fn delete_is_reported_once_when_the_watch_is_quicker_than_the_reply() {
-        let (mut writes, target) = (UnconfirmedWrites::default(), child("p", 1));
+        let mut writes = UnconfirmedWrites::default();
+        let target = child("p", 1);
         writes.sending(target.meta(), Intent::Delete("rule"), Instant::now());
         writes.end_outdated(OWNER_UID, |_| None);
         writes.applied(OWNER_UID, target.meta(), Intent::Delete("rule"), None);
@@ -321,8 +324,10 @@ mod tests {
 
     #[test]
     fn late_reply_leaves_the_record_of_a_newer_write() {
-        let (mut writes, now) = (UnconfirmedWrites::default(), Instant::now());
-        let (old, new) = (child("p", 1), child("p", 2));
+        let mut writes = UnconfirmedWrites::default();
+        let now = Instant::now();
+        let old = child("p", 1);
+        let new = child("p", 2);
         writes.sending(old.meta(), Intent::Patch, now);
         writes.sending(new.meta(), Intent::Delete("rule"), now);
         writes.applied(OWNER_UID, old.meta(), Intent::Patch, Some(new.meta()));

@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::OnceCell;
 
-use super::Cluster;
+use super::running::{Cluster, admit_pods};
 use super::servers::Servers;
 use crate::error::{Context, Result};
 use crate::{Nodes, Program, eventually};
@@ -24,9 +24,10 @@ pub struct ClusterBuilder {
     controller_manager_args: Vec<String>,
 }
 
-impl ClusterBuilder {
-    pub(super) fn new() -> Self {
-        Self {
+impl Cluster {
+    /// Starts describing a cluster.
+    pub fn builder() -> ClusterBuilder {
+        ClusterBuilder {
             kubernetes_version: None,
             crds: Vec::new(),
             controllers: vec!["garbagecollector".to_owned()],
@@ -37,7 +38,9 @@ impl ClusterBuilder {
             controller_manager_args: Vec::new(),
         }
     }
+}
 
+impl ClusterBuilder {
     /// Runs the servers of this Kubernetes release, such as `1.32.3`, in place of the pinned one.
     /// `kubectl` keeps its version.
     ///
@@ -115,7 +118,7 @@ impl ClusterBuilder {
         }
         // The API server makes the `default` namespace in the background.
         eventually("the default namespace takes Pods", || {
-            super::admit_pods(&client, "default")
+            admit_pods(&client, "default")
         })
         .is(())
         .await?;

@@ -12,8 +12,8 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 use tokio::time::sleep;
 
+use super::orders::{Key, Shared};
 use super::pod::{Addresses, BoundPod, Write};
-use super::{Key, Shared};
 
 const WRITES_IN_FLIGHT: usize = 8;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);

@@ -9,7 +9,7 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Key, Nodes, Orders};
+use super::orders::{Key, Orders, POD_IP_KEY};
 use crate::PodBehavior;
 
 /// The few fields that a node reads.
@@ -134,17 +134,11 @@ impl BoundPod {
             return Ok(Some(*address));
         }
         let parse = |value: &String| {
-            value.parse().map_err(|_| {
-                format!(
-                    "{} is {value:?}, which is not an IP address",
-                    Nodes::POD_IP_KEY
-                )
-            })
+            value
+                .parse()
+                .map_err(|_| format!("{} is {value:?}, which is not an IP address", POD_IP_KEY))
         };
-        self.annotations()
-            .get(Nodes::POD_IP_KEY)
-            .map(parse)
-            .transpose()
+        self.annotations().get(POD_IP_KEY).map(parse).transpose()
     }
 
     /// A strategic merge patch for the status, unless it is right already.

@@ -13,7 +13,7 @@ use kube::{
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::Key;
+use super::orders::Key;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 

@@ -13,10 +13,11 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use super::package::Package;
-use super::{FOLDER_VARIABLE, Program, variable};
+use super::program::Program;
 use crate::Process;
 use crate::error::{Context, Error, Result};
 
+pub(super) const FOLDER_VARIABLE: &str = "WORKLOAD_TESTKIT_BIN";
 const CACHE_VARIABLE: &str = "WORKLOAD_TESTKIT_CACHE";
 const POLL: Duration = Duration::from_millis(50);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -139,4 +140,11 @@ async fn run(command: &mut Command) -> Result<()> {
 /// Not `eprintln!`, which the test harness would swallow.
 fn report(message: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("test kit: {message}\n").as_bytes());
+}
+
+/// A path from the environment. Empty counts as unset.
+pub(super) fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }

@@ -1,9 +1,13 @@
 //! Finding and installing programs, with a script in the place of the package manager.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::*;
+use super::Program;
+use super::install::Installer;
+use super::package::{KUBERNETES, Package};
+use crate::Result;
 
 /// Its package manager runs `script`, with the folder to install into as `$7`.
 fn installer(folder: &Path, script: &str) -> Installer {

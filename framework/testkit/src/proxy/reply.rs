@@ -1,7 +1,12 @@
 //! Answers that the proxy gives in the API server's place.
 
+use std::io;
+
+use bytes::Bytes;
+use http::StatusCode;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{Response, StatusCode};
+use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
 use kube::client::Body;
 use serde_json::json;
 
@@ -54,7 +59,7 @@ impl Reply {
         self
     }
 
-    pub(super) fn response(&self) -> Option<Response<Body>> {
+    pub(super) fn response(&self) -> Option<http::Response<Body>> {
         let status = self.status?;
         let reason = match status.as_u16() {
             422 => "Invalid".to_owned(),
@@ -69,7 +74,7 @@ impl Reply {
             "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure",
             "code": status.as_u16(), "reason": reason, "message": self.message,
         });
-        let mut response = Response::builder()
+        let mut response = http::Response::builder()
             .status(status)
             .header(CONTENT_TYPE, "application/json");
         if let Some(seconds) = self.retry_after {
@@ -85,4 +90,10 @@ impl From<u16> for Reply {
     fn from(code: u16) -> Self {
         Self::status(code)
     }
+}
+
+pub(super) type Response = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
+
+pub(super) fn boxed(response: http::Response<Body>) -> Response {
+    response.map(|body| body.map_err(io::Error::other).boxed_unsync())
 }

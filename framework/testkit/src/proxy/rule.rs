@@ -4,16 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Reply, Request, State, Verb};
+use super::{Reply, Request, Verb};
 use crate::error::Result;
 use crate::wait::patiently;
 
+/// The rules in force, the oldest first.
+pub(super) type Rules = Arc<Mutex<Vec<Arc<Active>>>>;
 type Filter = Box<dyn Fn(&Request) -> bool + Send + Sync>;
 
 pub(super) enum Fault {
@@ -28,7 +31,7 @@ pub(super) enum Fault {
 /// Narrows a rule, then gives it its fault. Unless limited, a rule applies to every match.
 #[must_use = "a rule does nothing until it is given a fault"]
 pub struct RuleBuilder {
-    state: Arc<State>,
+    rules: Rules,
     label: String,
     filters: Vec<Filter>,
     skip: usize,
@@ -36,11 +39,11 @@ pub struct RuleBuilder {
 }
 
 impl RuleBuilder {
-    pub(super) fn new(state: Arc<State>, verb: Verb, resource: &str) -> Self {
+    pub(super) fn new(rules: Rules, verb: Verb, resource: &str) -> Self {
         let label = format!("{verb:?} {resource}");
         let resource = resource.to_owned();
         Self {
-            state,
+            rules,
             label,
             filters: Vec::new(),
             skip: 0,
@@ -116,7 +119,7 @@ impl RuleBuilder {
 
     fn install(self, fault: Fault) -> Rule {
         let Self {
-            state,
+            rules,
             label,
             filters,
             skip,
@@ -132,9 +135,9 @@ impl RuleBuilder {
             discarded: AtomicBool::new(false),
             in_hand: TaskTracker::new(),
         });
-        state.rules.lock().push(active.clone());
+        rules.lock().push(active.clone());
         Rule {
-            state,
+            rules,
             label,
             active,
         }
@@ -178,7 +181,7 @@ impl Active {
 /// A rule in force. Dropping it ends the rule and lets whatever it kept go on.
 #[must_use = "the rule ends when this is dropped"]
 pub struct Rule {
-    state: Arc<State>,
+    rules: Rules,
     label: String,
     active: Arc<Active>,
 }
@@ -225,8 +228,7 @@ impl Rule {
     }
 
     fn end(&self) {
-        self.state
-            .rules
+        self.rules
             .lock()
             .retain(|rule| !Arc::ptr_eq(rule, &self.active));
         self.active.in_hand.close();

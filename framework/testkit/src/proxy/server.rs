@@ -4,27 +4,25 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::header::{
     ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING,
 };
 use http::request::Parts;
 use http_body_util::BodyExt;
-use http_body_util::combinators::UnsyncBoxBody;
+
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use kube::Client;
-use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
+use super::reply::{Response, boxed};
 use super::rule::{Active, Fault};
-use super::{Reply, Request, State, Verb};
-
-pub(super) type Response = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
+use super::state::State;
+use super::{Reply, Request, Verb};
 
 pub(super) async fn serve(listener: TcpListener, upstream: Client, state: Arc<State>) {
     loop {
@@ -198,8 +196,4 @@ impl Exchange {
             let _ = client.send(response);
         }
     }
-}
-
-pub(super) fn boxed(response: http::Response<Body>) -> Response {
-    response.map(|body| body.map_err(io::Error::other).boxed_unsync())
 }

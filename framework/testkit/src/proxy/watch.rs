@@ -11,7 +11,7 @@ use kube::Client;
 use kube::client::Body;
 use tokio::sync::{mpsc, watch};
 
-use super::server::{Response, boxed};
+use super::reply::{Response, boxed};
 
 /// The annotation of the bookmark that ends the objects of a streaming list.
 const END_OF_LIST: &[u8] = b"k8s.io/initial-events-end";

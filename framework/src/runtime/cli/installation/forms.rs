@@ -39,7 +39,8 @@ impl Installation<'_> {
     }
 
     pub fn kustomize_folder(&self) -> Result<Vec<File>, BoxError> {
-        let (parts, mut files) = (&self.parts, self.objects()?);
+        let parts = &self.parts;
+        let mut files = self.objects()?;
         let resources: String = files
             .iter()
             .map(|(path, _)| format!("- {path}\n"))

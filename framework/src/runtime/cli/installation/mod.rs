@@ -6,7 +6,7 @@ mod parts;
 mod text;
 
 use super::flags::Manifests;
-use crate::{BoxError, api::object::check_name, runtime::manager::Manager};
+use crate::{BoxError, api::object::check_dns_label, runtime::manager::Manager};
 use forms::{Installation, RELEASE_NAMESPACE};
 use parts::{Parts, own_namespace};
 
@@ -45,7 +45,7 @@ pub(super) fn generate(manager: &Manager, flags: &Manifests) -> Result<String, B
             .clone()
             .or(options.scope.home.clone());
         let namespace = given.unwrap_or_else(|| own_namespace(manager));
-        check_name("install namespace", &namespace, false)?;
+        check_dns_label("install namespace", &namespace)?;
         namespace
     };
     let installation = Installation {

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::text::{fill, inline, nested};
 use crate::{
-    BoxError, Options, api::object::check_name, ownership::short_hash, runtime::manager::Manager,
+    BoxError, Options, api::object::check_dns_label, ownership::short_hash,
+    runtime::manager::Manager,
 };
 
 const RESOURCES: &str = include_str!("templates/resources.yaml");
@@ -85,7 +86,7 @@ impl<'a> Parts<'a> {
             )
             .into());
         }
-        check_name("name of the Service", &name, false).map_err(|error| {
+        check_dns_label("name of the Service", &name).map_err(|error| {
             format!("{error}; with --owner-selector, --leader-elect-resource-name sets it")
         })?;
         if name.starts_with(|it: char| it.is_ascii_digit()) {

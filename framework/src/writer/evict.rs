@@ -1,14 +1,11 @@
 //! Evicting one Pod, so that no disruption budget is wasted and none holds up what it does not protect.
 
-pub(super) mod history;
-pub(super) mod queue;
-
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::history::Standing;
 use super::{
+    evictions::BudgetFacts,
     handle::Writer,
     records::{Intent, eviction_pause, write_pause},
     write::{Aim, Write},
@@ -17,7 +14,6 @@ use crate::{
     Error, Meta, View,
     api::object::{Entry, noun},
     client::{ApiError, Attempt},
-    informer::Source,
 };
 
 /// The reason of the error when a disruption budget refuses an eviction.
@@ -67,7 +63,8 @@ impl<V: View> Writer<V> {
 
     async fn evict_now(&self, target: &Meta, rule: &'static str) -> Result<Attempt<V>, Error> {
         let intent = Intent::Evict(rule);
-        let (cache, history) = (&self.kind.cache, &self.kind.eviction_history);
+        let cache = &self.kind.cache;
+        let history = &self.kind.eviction_history;
 
         // The server spends the budget before it looks at the preconditions, and a failure gives
         // nothing back. So no eviction is sent on the word of the cache.
@@ -77,20 +74,14 @@ impl<V: View> Writer<V> {
         let (live, json) = read.unzip();
         let is_unchanged = |live: &Entry<V>| live.meta().is_same_version(target);
         let Some(pod) = json.filter(|_| live.as_ref().is_some_and(is_unchanged)) else {
-            cache.reply(
-                &ticket,
-                self.owner.uid(),
-                live.clone(),
-                Source::Other,
-                |_| {},
-            )?;
+            cache.take_in(&ticket, self.owner.uid(), live.clone())?;
             return Ok(Attempt::Conflict(live));
         };
-        let standing = Standing::of(&pod);
+        let facts = BudgetFacts::of(&pod);
         // The precondition proves that the Pod is still as it was read.
         let delete = || self.send(Write::Delete { target, rule });
         // No budget counts such a Pod. Its eviction could still be refused, or else ignores our precondition.
-        if standing.is_started_but_unready() {
+        if facts.is_started_but_unready() {
             return delete().await;
         }
 
@@ -99,7 +90,7 @@ impl<V: View> Writer<V> {
             Err(error) if error.is_failed_precondition() => {
                 history
                     .lock()
-                    .spent_in_vain(target, standing.clone(), Instant::now());
+                    .spent_in_vain(target, facts.clone(), Instant::now());
             }
             Err(_) => {}
         };
@@ -121,7 +112,7 @@ impl<V: View> Writer<V> {
             return Err(error);
         };
         let now = Instant::now();
-        if answer.is_blocked_by_budget() && history.lock().is_paid_for(target, &standing, now) {
+        if answer.is_blocked_by_budget() && history.lock().is_paid_for(target, &facts, now) {
             return delete().await;
         }
         if answer.is_blocked_by_budget() {
@@ -134,8 +125,10 @@ impl<V: View> Writer<V> {
     fn refusal(&self, target: &Meta, intent: Intent, answer: &ApiError) -> Error {
         self.kind.metrics.evictions().blocked.inc();
         let cause = answer.budget_cause().unwrap_or_default();
-        let (failure, verb) = (intent.reason(), intent.verb());
-        let (noun, name) = (noun::<V>(), target.name());
+        let failure = intent.reason();
+        let verb = intent.verb();
+        let noun = noun::<V>();
+        let name = target.name();
         let message = format!(
             "cannot {verb} {noun} {name}: {}",
             cause.trim_end_matches('.')

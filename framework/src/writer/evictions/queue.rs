@@ -17,13 +17,9 @@ use tokio::sync::{self, OwnedMutexGuard};
 use crate::{Error, api::object::Name};
 
 /// Fair locks that exist only while someone holds or awaits them.
+#[derive(educe::Educe)]
+#[educe(Default(bound(false)))]
 struct Locks<K, T>(Mutex<HashMap<K, Weak<sync::Mutex<T>>>>);
-
-impl<K, T> Default for Locks<K, T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
 
 impl<K: Hash + Eq, T: Default> Locks<K, T> {
     fn get(&self, key: K) -> Arc<sync::Mutex<T>> {
@@ -37,7 +33,7 @@ impl<K: Hash + Eq, T: Default> Locks<K, T> {
 }
 
 #[derive(Default)]
-pub(in crate::writer) struct Queue {
+pub(in crate::writer) struct EvictionQueue {
     /// By namespace and owner's name. An owner has only one eviction waiting for the namespace, so
     /// owners take turns however many victims each has.
     owners: Locks<(Name, Name), Option<Error>>,
@@ -45,27 +41,27 @@ pub(in crate::writer) struct Queue {
 }
 
 /// The right to evict in one namespace, until it is dropped.
-pub(super) struct Turn {
+pub(in crate::writer) struct RightToEvict {
     _namespace: OwnedMutexGuard<()>,
     failure: OwnedMutexGuard<Option<Error>>,
 }
 
-impl Queue {
-    /// Fails if an earlier turn of this owner has [failed the rest](Turn::fail_the_rest).
-    pub(super) async fn turn(&self, namespace: &Name, owner: &Name) -> Result<Turn, Error> {
+impl EvictionQueue {
+    /// Fails if an earlier turn of this owner has [failed the rest](RightToEvict::fail_the_rest).
+    pub async fn turn(&self, namespace: &Name, owner: &Name) -> Result<RightToEvict, Error> {
         let own = self.owners.get((namespace.clone(), owner.clone()));
         let failure = own.lock_owned().await;
         if let Some(error) = &*failure {
             return Err(error.clone());
         }
-        Ok(Turn {
+        Ok(RightToEvict {
             _namespace: self.namespaces.get(namespace.clone()).lock_owned().await,
             failure,
         })
     }
 }
 
-impl Turn {
+impl RightToEvict {
     /// Gives `error` to the owner's evictions that are waiting.
     pub fn fail_the_rest(&mut self, error: &Error) {
         *self.failure = Some(error.clone());
@@ -83,7 +79,8 @@ mod tests {
 
     /// Each eviction takes a second. Returns the second at which each began.
     async fn starts(evictions: &[(&str, &str)]) -> Vec<u64> {
-        let (queue, began) = (&Queue::default(), Instant::now());
+        let queue = &EvictionQueue::default();
+        let began = Instant::now();
         let evict = async |&(namespace, owner): &(&str, &str)| {
             let _turn = queue.turn(&namespace.into(), &owner.into()).await;
             let start = began.elapsed().as_secs();
@@ -102,7 +99,8 @@ mod tests {
 
     #[tokio::test]
     async fn failure_reaches_only_the_evictions_that_were_waiting() {
-        let (queue, name) = (Queue::default(), Name::from("a"));
+        let queue = EvictionQueue::default();
+        let name = Name::from("a");
         let mut first = queue.turn(&name, &name).await.unwrap();
         let mut waiting = Box::pin(queue.turn(&name, &name));
         assert!(futures::poll!(&mut waiting).is_pending());

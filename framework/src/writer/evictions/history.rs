@@ -23,14 +23,14 @@ const RECOUNT_TIME: Duration = Duration::from_secs(5);
 
 /// What the budgets look at in a Pod.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Standing {
+pub(in crate::writer) struct BudgetFacts {
     labels: Value,
     is_pending: bool,
     /// The `lastTransitionTime` of the `Ready` condition, while that is true.
     ready_since: Option<Value>,
 }
 
-impl Standing {
+impl BudgetFacts {
     pub fn of(pod: &Value) -> Self {
         let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
         let ready = conditions.find(|it| it["type"] == "Ready" && it["status"] == "True");
@@ -53,38 +53,38 @@ struct Unexplained {
 }
 
 #[derive(Default)]
-pub(in crate::writer) struct History {
+pub(in crate::writer) struct EvictionHistory {
     /// The Pods whose eviction got past the budget and then failed its precondition.
-    approved: HashMap<Uid, (Instant, Standing)>,
+    approved: HashMap<Uid, (Instant, BudgetFacts)>,
     unexplained: HashMap<Uid, Unexplained>,
     /// When a budget in each namespace may last have been spent.
     last_spent: HashMap<Name, Instant>,
 }
 
-impl History {
+impl EvictionHistory {
     /// Records an eviction that the budget let through.
-    pub(super) fn spent(&mut self, pod: &Meta, now: Instant) {
+    pub fn spent(&mut self, pod: &Meta, now: Instant) {
         self.forget_old(now);
         self.unexplained.remove(&pod.uid);
         self.last_spent.insert(pod.key.namespace.clone(), now);
     }
 
     /// Records an eviction that the budget let through, and that left the Pod in place.
-    pub(super) fn spent_in_vain(&mut self, pod: &Meta, standing: Standing, now: Instant) {
+    pub fn spent_in_vain(&mut self, pod: &Meta, facts: BudgetFacts, now: Instant) {
         self.spent(pod, now);
-        self.approved.insert(pod.uid.clone(), (now, standing));
+        self.approved.insert(pod.uid.clone(), (now, facts));
     }
 
     /// Whether the budget already counts the Pod as gone, so that deleting it takes nothing more from
     /// the budget. An approval is void if the Pod has had other labels or was unready, because then
     /// another budget, or none, may have been asked.
-    pub(super) fn is_paid_for(&self, pod: &Meta, standing: &Standing, now: Instant) -> bool {
+    pub fn is_paid_for(&self, pod: &Meta, facts: &BudgetFacts, now: Instant) -> bool {
         let approval = self.approved.get(&pod.uid);
-        approval.is_some_and(|(at, then)| then == standing && now - *at < APPROVAL_LASTS)
+        approval.is_some_and(|(at, then)| then == facts && now - *at < APPROVAL_LASTS)
     }
 
     /// Records a refusal with this `cause`, and returns whether the budget is not being counted.
-    pub(super) fn refused(&mut self, pod: &Meta, cause: &str, now: Instant) -> bool {
+    pub fn refused(&mut self, pod: &Meta, cause: &str, now: Instant) -> bool {
         self.forget_old(now);
         // An eviction lowers the allowance at once, and the count of healthy Pods a moment later.
         let was_just_spent = self.last_spent.contains_key(&pod.key.namespace);
@@ -137,7 +137,8 @@ mod tests {
             (counts(0, 0), true),
             (uncounted.to_owned(), true),
         ] {
-            let (mut history, now) = (History::default(), Instant::now());
+            let mut history = EvictionHistory::default();
+            let now = Instant::now();
             assert!(!history.refused(pod.meta(), &cause, now));
             let later = history.refused(pod.meta(), &cause, now + RECOUNT_TIME);
             assert_eq!(later, is_broken, "{cause}");
@@ -146,7 +147,8 @@ mod tests {
 
     #[test]
     fn counts_that_lag_behind_our_own_evictions_show_nothing() {
-        let (mut history, mut now) = (History::default(), Instant::now());
+        let mut history = EvictionHistory::default();
+        let mut now = Instant::now();
         for _ in 0..3 {
             history.spent(child("other", 1).meta(), now);
             assert!(!history.refused(child("p", 1).meta(), &counts(3, 4), now));
@@ -156,20 +158,22 @@ mod tests {
 
     #[test]
     fn approval_holds_briefly_and_only_for_the_same_standing() {
-        let standing = |role: &str, since: &str| {
+        let facts = |role: &str, since: &str| {
             let ready = json!({ "type": "Ready", "status": "True", "lastTransitionTime": since });
             let labels = json!({ "role": role });
-            Standing::of(
+            BudgetFacts::of(
                 &json!({ "metadata": { "labels": labels }, "status": { "conditions": [ready] } }),
             )
         };
-        let (mut history, now) = (History::default(), Instant::now());
-        let (pod, approved) = (child("p", 1), standing("a", "1"));
+        let mut history = EvictionHistory::default();
+        let now = Instant::now();
+        let pod = child("p", 1);
+        let approved = facts("a", "1");
         assert!(!history.is_paid_for(pod.meta(), &approved, now));
         history.spent_in_vain(pod.meta(), approved.clone(), now);
         assert!(history.is_paid_for(pod.meta(), &approved, now));
         assert!(!history.is_paid_for(pod.meta(), &approved, now + APPROVAL_LASTS));
-        assert!(!history.is_paid_for(pod.meta(), &standing("b", "1"), now));
-        assert!(!history.is_paid_for(pod.meta(), &standing("a", "2"), now));
+        assert!(!history.is_paid_for(pod.meta(), &facts("b", "1"), now));
+        assert!(!history.is_paid_for(pod.meta(), &facts("a", "2"), now));
     }
 }
