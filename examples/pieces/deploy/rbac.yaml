@@ -14,13 +14,6 @@ rules:
 - apiGroups:
   - ""
   resources:
-  - events
-  verbs:
-  - create
-  - patch
-- apiGroups:
-  - ""
-  resources:
   - pods
   verbs:
   - create
@@ -53,42 +46,6 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: pieces
-subjects:
-- kind: ServiceAccount
-  name: pieces
-  namespace: pieces-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: pieces-leader-election
-  namespace: pieces-system
-rules:
-- apiGroups:
-  - coordination.k8s.io
-  resources:
-  - leases
-  verbs:
-  - create
-- apiGroups:
-  - coordination.k8s.io
-  resourceNames:
-  - pieces
-  resources:
-  - leases
-  verbs:
-  - get
-  - update
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: pieces-leader-election
-  namespace: pieces-system
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: pieces-leader-election
 subjects:
 - kind: ServiceAccount
   name: pieces

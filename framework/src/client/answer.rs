@@ -105,6 +105,7 @@ impl ApiError {
     pub fn may_have_committed(&self) -> bool {
         match self {
             _ if self.is_blocked_by_budget() => false,
+            Self::Status { status, .. } if status::is_under_several_budgets(status) => false,
             Self::Status { status, was_resent } => {
                 *was_resent || matches!(status.code, 408 | 429 | 499..)
             }

@@ -1,19 +1,21 @@
 //! kube's OpenSSL settings, and what its connector lacks: HTTP/2, an IPv6 address as the host, an
 //! authority that is no root, and an authority file that changes.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{net::IpAddr, path::PathBuf, sync::Arc};
 
 use http::Uri;
 use hyper_openssl::client::legacy::{HttpsConnector, HttpsLayer};
 use kube::{Config, client::ConfigExt};
+use openssl::x509::{X509, store::X509Store};
 use openssl::{
     error::ErrorStack,
-    ssl::{ConnectConfiguration, SslFiletype, SslVerifyMode},
+    ssl::{ConnectConfiguration, SslVerifyMode},
     x509::{
-        store::{X509Lookup, X509StoreBuilder},
+        store::X509StoreBuilder,
         verify::{X509CheckFlags, X509VerifyFlags},
     },
 };
+use parking_lot::Mutex;
 use tower::Layer;
 
 use crate::BoxError;
@@ -44,6 +46,7 @@ impl Tls {
                 is_off: config.accept_invalid_certs,
                 name: config.tls_server_name.clone().filter(|it| !it.is_empty()),
                 authority_file: config.root_cert_file.clone(),
+                authorities: Arc::default(),
             },
         })
     }
@@ -66,22 +69,40 @@ struct Verification {
     name: Option<String>,
     /// A Pod's `ca.crt`, which the kubelet replaces when the cluster's authority is rotated.
     authority_file: Option<PathBuf>,
+    /// What that file last held. It stays in use while the file cannot be read.
+    authorities: Arc<Mutex<Vec<X509>>>,
 }
 
 impl Verification {
+    fn latest_authorities(&self) -> Result<Option<X509Store>, ErrorStack> {
+        let mut authorities = self.authorities.lock();
+        let read = |file| X509::stack_from_pem(&std::fs::read(file).ok()?).ok();
+        let fresh = self.authority_file.as_ref().and_then(read);
+        if let Some(fresh) = fresh.filter(|all| !all.is_empty()) {
+            *authorities = fresh;
+        }
+        if authorities.is_empty() {
+            return Ok(None);
+        }
+        let mut store = X509StoreBuilder::new()?;
+        for authority in authorities.iter() {
+            store.add_cert(authority.clone())?;
+        }
+        Ok(Some(store.build()))
+    }
+
     fn apply(&self, handshake: &mut ConnectConfiguration, url: &Uri) -> Result<(), ErrorStack> {
         if self.is_off {
             handshake.set_verify(SslVerifyMode::NONE);
-        } else if let Some(file) = &self.authority_file {
-            let mut authorities = X509StoreBuilder::new()?;
-            let lookup = authorities.add_lookup(X509Lookup::file())?;
-            lookup.load_cert_file(file, SslFiletype::PEM)?;
-            handshake.set_verify_cert_store(authorities.build())?;
+        } else if let Some(store) = self.latest_authorities()? {
+            handshake.set_verify_cert_store(store)?;
         }
         // As for kubectl, any trusted certificate ends a chain, even the server's own.
         let checks = handshake.param_mut();
         checks.set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
-        checks.set_hostflags(X509CheckFlags::NO_PARTIAL_WILDCARDS);
+        checks.set_hostflags(
+            X509CheckFlags::NO_PARTIAL_WILDCARDS | X509CheckFlags::NEVER_CHECK_SUBJECT,
+        );
 
         // These two would replace the name below with the URL's host, brackets and all.
         handshake.set_verify_hostname(false);

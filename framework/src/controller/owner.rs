@@ -67,6 +67,11 @@ impl<O: Owner> OwnerView<O> {
 }
 
 impl<O> OwnerView<O> {
+    /// A second delete can ask for this, to save the children.
+    pub fn is_orphaning(&self) -> bool {
+        self.finalizers.iter().any(|name| name == "orphan")
+    }
+
     fn status_json(&self) -> &str {
         self.status.as_deref().map_or("null", RawValue::get)
     }

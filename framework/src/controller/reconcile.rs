@@ -38,6 +38,7 @@ impl<O: Owner> Reconcile<O> {
                     now.uid() == found.uid()
                         && now.generation == found.generation
                         && now.is_deleting() == found.is_deleting()
+                        && now.is_orphaning() == found.is_orphaning()
                 })
         };
         let pass = Pass::new(PassSetup {

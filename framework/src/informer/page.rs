@@ -11,10 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::wire::{Frame, LONGEST_MESSAGE};
 use crate::{
     DecodeError,
-    api::object::{
-        Format, parse_version,
-        protobuf::{PREFIX, text},
-    },
+    api::object::{Format, parse_version, protobuf::PREFIX},
 };
 
 /// A protobuf field's number and length take no more than this.

@@ -237,9 +237,9 @@ fn key_comes_back_in_its_own_revision_until_the_rollout_reaches_it() {
     ] {
         let mut earlier = snapshot(before);
         let mut seen = snapshot(children);
-        earlier.shares.made_for = OLD;
+        earlier.stored.made_for = OLD;
         first_step(options, &mut earlier);
-        seen.stored = earlier.shares;
+        seen.stored = earlier.stored;
         assert_eq!(first_step(options, &mut seen), step, "{before}, {children}");
     }
 }
@@ -252,7 +252,7 @@ fn only_keys_that_had_no_child_yet_count_as_new_when_a_rollout_begins() {
         first_step("", &mut earlier);
         seen.stored = StoredShares {
             made_for: OLD,
-            ..earlier.shares
+            ..earlier.stored
         };
         assert_eq!(first_step("", &mut seen), step, "{before}");
     }
@@ -281,9 +281,9 @@ fn key_whose_old_revision_is_refused_gets_the_wanted_one() {
     ] {
         let mut earlier = snapshot(before);
         let mut seen = snapshot(children);
-        earlier.shares.made_for = OLD;
+        earlier.stored.made_for = OLD;
         first_step(options, &mut earlier);
-        seen.stored = earlier.shares;
+        seen.stored = earlier.stored;
         seen.keys.refused.insert("0".into());
         assert_eq!(first_step(options, &mut seen), step, "{before}, {children}");
     }

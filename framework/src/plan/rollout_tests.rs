@@ -58,7 +58,7 @@ fn after(goal: &Goal, before: &str, children: &str) -> Snapshot<PodView> {
     let mut earlier = snapshot(before);
     let mut seen = snapshot(children);
     first_step(goal, &mut earlier);
-    seen.stored = earlier.shares;
+    seen.stored = earlier.stored;
     seen
 }
 

@@ -208,8 +208,8 @@ impl<O, V: View> Replicas<'_, O, V, RollTo> {
 
 impl<O, V: View, Method: Rolls> Replicas<'_, O, V, Method> {
     /// While paused, no revision is stored and no child is replaced, but scaling goes on. In mid
-    /// rollout, each revision keeps its share. An owner that has been paused from its start has no
-    /// revision, and gets no children.
+    /// rollout, each revision keeps its share, until the new one alone has all the replicas available. An owner
+    /// that has been paused from its start has no revision, and gets no children.
     pub fn paused(mut self, paused: bool) -> Self {
         self.call.paused = paused;
         self

@@ -2,8 +2,6 @@
 
 use std::{any::TypeId, collections::BTreeMap};
 
-use kube::{Resource, ResourceExt};
-
 use crate::{
     Error,
     api::object::Name,

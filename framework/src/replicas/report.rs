@@ -43,7 +43,8 @@ pub struct Rolled {
     pub shortfall: usize,
     /// Victims whose eviction a PodDisruptionBudget is holding up, among those that were tried.
     pub blocked: usize,
-    /// Whether a child is still to be created or removed, for whatever cause. Those of the `shortfall` are not.
+    /// Whether a child is still to be created or removed. Those of the `shortfall` count only for an owner that
+    /// is being deleted, so that its finalizer waits for them.
     pub has_work_left: bool,
     /// All but the conditions.
     pub(super) status: RolloutStatus,
@@ -92,14 +93,18 @@ impl Rolled {
             .floor(wanted)
             .max(usize::from(key_counts.is_some() && wanted > 0));
         let planned = work.standing.planned_total.max(wanted);
+        let draining = work.draining.max(counts.draining);
+        // Once its finalizer is gone, the garbage collector would take those that have refused to go.
+        let is_emptying = writer.owner.deleting && !writer.owner.is_orphaning;
+        let holds_up_deletion = is_emptying && work.standing.shortfall + draining > 0;
         let selector = writer.owner.selector.as_ref().map(ToString::to_string);
         Self {
             created: work.created,
             deleted: work.deleted,
-            draining: work.draining.max(counts.draining),
+            draining,
             shortfall: work.standing.shortfall,
             blocked: work.blocked,
-            has_work_left: !work.standing.is_reached,
+            has_work_left: !work.standing.is_reached || holds_up_deletion,
             status: RolloutStatus {
                 observed_generation: writer.pass.generation(),
                 replicas: as_i32(counts.replicas),

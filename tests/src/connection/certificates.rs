@@ -39,6 +39,11 @@ static CLUSTER: SharedCluster = SharedCluster::new(|| {
         ))
         .api_server_arg(serve("self-signed", "p256.key", "self-signed"))
         .api_server_arg(serve("self-signed", "p256.key", "other-name"))
+        .api_server_arg(format!(
+            "--tls-sni-cert-key={},{}:loopback",
+            fixture("loopback.crt").display(),
+            fixture("p256.key").display()
+        ))
         .api_server_arg(serve("expired", "p256.key", "expired"))
         .api_server_arg(serve("p521-key", "p521.key", "p521-key"))
         .api_server_arg(serve("p521-issuer", "p256.key", "p521-issuer"))
@@ -158,7 +163,7 @@ async fn any_server_certificate_works_if_verification_is_off() -> Result<()> {
 async fn authority_file_is_read_for_each_connection() -> Result<()> {
     let scene = scene("pod-authority").await?;
     let file = scene.cluster.temp_dir()?.join("ca.crt");
-    replace(&file, text("self-signed.crt"))?;
+    replace(&file, text("ca.crt"))?;
     let mut config = scene.cluster.config();
     config.root_cert_file = Some(file.clone());
     config.tls_server_name = Some("self-signed.test".into());
@@ -166,12 +171,11 @@ async fn authority_file_is_read_for_each_connection() -> Result<()> {
 
     let pods = Api::<Pod>::namespaced(client, &scene.namespace);
     let connect = async || pods.watch(&Default::default(), "0").await.map(drop);
-    connect().await?;
-    // Another authority would not show, since a resumed TLS session is not verified again.
-    replace(&file, "no certificate")?;
     let error = connect().await.unwrap_err().to_string();
-    assert!(error.contains("PEM routines"), "{error}");
+    assert!(error.contains("self-signed certificate"), "{error}");
     replace(&file, text("self-signed.crt"))?;
+    connect().await?;
+    replace(&file, "no certificate")?;
     Ok(connect().await?)
 }
 
@@ -191,6 +195,18 @@ async fn server_certificate_that_cannot_be_trusted_is_explained() -> Result<()> 
         let kubeconfig = trusting(&scene, authority, name)?;
         kubeconfig.fails_saying(words).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn common_name_does_not_stand_in_for_a_host_name() -> Result<()> {
+    let scene = scene("common-name").await?;
+    let mut config = scene.cluster.config();
+    config.root_cert_file = Some(fixture("ca.crt"));
+    config.tls_server_name = Some("loopback".into());
+    let (client, _manager) = client_of_manager(&scene, config).await?;
+    let error = client.apiserver_version().await.unwrap_err().to_string();
+    assert!(error.contains("hostname mismatch"), "{error}");
     Ok(())
 }
 

@@ -6,17 +6,20 @@ use kube::{
     Api,
     api::{DeleteParams, Patch},
 };
-use myreplicaset::MyReplicaSetStatus;
+use myreplicaset::{MyReplicaSet, MyReplicaSetStatus};
 use serde_json::json;
 use workload_sdk::{
     Action, Child, Error, PodView, State, View,
     children::{RemovalReason, Retire},
-    rollout::{Keys, Revision},
+    manifests,
+    rollout::{Amount, Keys, Revision, Strategy},
 };
-use workload_sdk_testkit::{eventually, proxy::Verb};
+use workload_sdk_testkit::{Cluster, SharedCluster, eventually, proxy::Verb};
 
 use super::{by_name, idle_pods, keeps, label, lend, run};
-use crate::support::{Cx, Log, Running, Scene, Set, claiming, claims, parked_set, set};
+use crate::support::{
+    Cx, Log, Running, Scene, Set, claiming, claims, parked_set, report_count, set,
+};
 
 #[tokio::test]
 async fn status_that_someone_else_has_overtaken_is_a_conflict() -> Result<()> {
@@ -83,7 +86,9 @@ async fn draining_finalizer(
         };
         let (mut pods, template) = (cx.claim::<PodView>().await?, &set.spec.template);
         let report = if is_keyed {
-            let rollout = pods.keep_each(Keys::ordinals(0, count), Revision::of(template));
+            // Its revisions may be gone before it, as when its namespace is deleted.
+            let revision = Revision::of(template).or_stored(is_deleted.then_some(7));
+            let rollout = pods.keep_each(Keys::ordinals(0, count), revision);
             rollout.retire(retire).await.into_result()?
         } else {
             pods.scale_to(count, template, &by_name())
@@ -140,6 +145,81 @@ async fn finalizer_drains_nothing_that_is_to_be_orphaned() -> Result<()> {
 }
 
 #[tokio::test]
+async fn child_that_refuses_is_work_left_for_a_deleted_owner() -> Result<()> {
+    static REPORTS: Log<(usize, bool)> = Log::new();
+    let scene = Scene::new("held-up").await?;
+    let reconcile = |set: Set, cx: Cx| async move {
+        let is_deleted = set.metadata.deletion_timestamp.is_some();
+        let mut pods = cx.claim::<PodView>().await?;
+        let report = pods
+            .scale_to(usize::from(!is_deleted), &set.spec.template, &by_name())
+            .retire(|_, _| async { Ok::<_, Error>(Retire::Refused) })
+            .await?;
+        if is_deleted {
+            REPORTS.push((report.shortfall, report.has_work_left));
+        }
+        Ok::<_, Error>(Action::await_change())
+    };
+    let _controller = run(&scene, claiming(reconcile).finalizer("example.com/drain"));
+    scene.create_set(parked_set("web", 1)).await?;
+    eventually("the Pod", || scene.active("web"))
+        .satisfies(|pods| pods.len() == 1)
+        .await?;
+    scene
+        .sets
+        .delete("web", &DeleteParams::background())
+        .await?;
+    let reports = REPORTS.until("a report", |all| !all.is_empty()).await?;
+    assert_eq!(reports[0], (1, true));
+    Ok(())
+}
+
+#[tokio::test]
+async fn orphaning_that_is_asked_for_during_a_drain_stops_it() -> Result<()> {
+    // A garbage collector would end the drain by itself, in its own time.
+    static CLUSTER: SharedCluster = SharedCluster::new(|| {
+        Cluster::builder()
+            .crd(manifests::crd::<MyReplicaSet>())
+            .controllers([])
+            .scheduler(false)
+            .nodes(0)
+    });
+    let scene = Scene::on(CLUSTER.get().await?, "saved").await?;
+    let mut deleted = set("web", 0);
+    deleted["metadata"]["finalizers"] = json!(["example.com/drain"]);
+    let (sender, mut lent) = tokio::sync::mpsc::unbounded_channel();
+    let reconcile = move |set: Set, cx: Cx| {
+        let sender = sender.clone();
+        async move {
+            let count = cx.claim::<PodView>().await?.count();
+            if set.metadata.deletion_timestamp.is_none() {
+                return report_count(&set, &cx, count).await;
+            }
+            drop(sender.send((set, cx)));
+            std::future::pending().await
+        }
+    };
+    idle_pods(&scene, &["web-0"]).await?;
+    let _controller = run(&scene, claiming(reconcile));
+    scene.create_set(deleted).await?;
+    scene.status("web", |status| status.replicas == 1).await?;
+    scene
+        .sets
+        .delete("web", &DeleteParams::background())
+        .await?;
+    let (set, cx) = lent.recv().await.unwrap();
+
+    scene.sets.delete("web", &DeleteParams::orphan()).await?;
+    // The reply to this write shows the controller the new finalizer.
+    cx.set_status(&MyReplicaSetStatus::default()).await?;
+    let mut pods = cx.claim::<PodView>().await?;
+    let scaled = pods.scale_to(0, &set.spec.template, &by_name()).await;
+    assert!(scaled.is_err_and(|error| error.is_conflict()));
+    assert_eq!(scene.proxy.count(Verb::Delete, "pods"), 0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn retire_is_told_whether_its_victim_is_replaced() -> Result<()> {
     static ASKED: Log<(String, RemovalReason)> = Log::new();
     let scene = Scene::new("reasons").await?;
@@ -177,6 +257,29 @@ async fn retire_is_told_whether_its_victim_is_replaced() -> Result<()> {
         ("web-1".into(), RemovalReason::ScaleDown),
     ];
     assert_eq!(asked, expected);
+    Ok(())
+}
+
+#[tokio::test]
+async fn child_that_a_partition_holds_is_only_ever_scaled_away() -> Result<()> {
+    static ASKED: Log<RemovalReason> = Log::new();
+    let scene = Scene::new("held-reason").await?;
+    idle_pods(&scene, &["web-0", "web-1"]).await?;
+    let (_controller, set, cx) =
+        lend(&scene, |it| claims::<PodView>(it).stores_revisions()).await?;
+    // With an outside input, no Pod is taken over as current.
+    let revision = Revision::of(&set.spec.template).with("release", "2");
+    let retire = |_, reason| async move {
+        ASKED.push(reason);
+        Ok::<_, Error>(Retire::Delete)
+    };
+    let mut pods = cx.claim::<PodView>().await?;
+    pods.roll_to(1, revision, &by_name())
+        .strategy(&Strategy::default().partition(Amount::Count(2)))
+        .retire(retire)
+        .await
+        .into_result()?;
+    assert_eq!(ASKED.all(), [RemovalReason::ScaleDown]);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! The API server's refusals as text: a form that is safe to log, and the server's own words.
 //!
-//! Three facts are in no code, reason or cause, and only in the wording of a message. The functions that
+//! Four facts are in no code, reason or cause, and only in the wording of a message. The functions that
 //! read them are here, and nothing else may branch on a message.
 
 use std::fmt::Write;
@@ -16,6 +16,12 @@ pub(crate) fn exceeds_quota(status: &Status) -> bool {
 /// nothing but these words.
 pub(crate) fn is_from_webhook(status: &Status) -> bool {
     status.message.starts_with("admission webhook ")
+}
+
+/// Whether an eviction was refused because several budgets cover the Pod. Unlike any other 500, this one has
+/// changed nothing.
+pub(crate) fn is_under_several_budgets(status: &Status) -> bool {
+    status.code == 500 && status.message.contains("more than one PodDisruptionBudget")
 }
 
 /// The numbers in "The disruption budget web needs 3 healthy pods and has 2 currently". Any other

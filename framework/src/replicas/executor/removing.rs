@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use super::{retire::RETIRE, state::Executor};
 use crate::{
-    Child, Error, State, View,
+    Child, Error, View,
     api::object::{Entry, Name},
     plan::{Outcome, RankRequest, Role},
     ranker::Victim,

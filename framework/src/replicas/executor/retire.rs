@@ -83,10 +83,10 @@ impl<V: View> Executor<'_, V> {
                 keyed.wanted.iter().any(|wanted| Some(&**wanted) == key)
             }
             Shape::Pool(wanted) => {
-                let replaces = matches!(
-                    self.goal.rollout.mode,
-                    Mode::Rolling { .. } | Mode::Recreate
-                );
+                let replaces = match self.goal.rollout.mode {
+                    Mode::Rolling { partition } => partition < *wanted,
+                    mode => mode == Mode::Recreate,
+                };
                 replaces && *wanted > 0 && (self.sources.traits)(&victim).is_outdated()
             }
         };

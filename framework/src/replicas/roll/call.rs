@@ -79,7 +79,7 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
             };
             run.work_towards(wanted, shape, rollout).await
         }
-        (Some(shape), None) if target.obstacle.is_none() && call.claim.writer.owner.deleting => {
+        (Some(shape), None) if call.mistake.is_none() && call.claim.writer.owner.deleting => {
             drain(call, shape, &judge).await
         }
         _ => Work::none(target.obstacle.clone()),

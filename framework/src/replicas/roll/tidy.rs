@@ -2,7 +2,7 @@
 
 use crate::{
     Error, State, View,
-    api::{object::Entry, strategy::Mode},
+    api::object::Entry,
     clock,
     plan::MAX_PER_CALL,
     replicas::{judge::Judge, report::Rolled, revisions::History},

@@ -12,7 +12,7 @@ use workload_sdk::{
     Action, Conditions, Context, Controller, Error, Manager, PodView, Selector, children::Removal,
     pod, ranking, rollout::Amount,
 };
-use workload_sdk_testkit::{eventually, proxy::Verb};
+use workload_sdk_testkit::{PodBehavior, eventually, proxy::Verb};
 
 use super::{CLUSTER, create_budget};
 use crate::{
@@ -121,5 +121,31 @@ async fn budget_from_the_helper_allows_evictions_down_to_zero() -> Result<()> {
     scale(&scene, 0).await?;
     scene.shows("get pods -o name", "").await?;
     assert_eq!(scene.proxy.count(Verb::Delete, "pods"), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn pod_under_two_budgets_does_not_stay_the_victim() -> Result<()> {
+    let scene = Scene::on(CLUSTER.get().await?, "squad").await?;
+    let _controller = start(&scene, true).await?;
+    create_budget(&scene, "second", json!({ "minAvailable": 1 })).await?;
+    scale(&scene, 2).await?;
+    let path = r#"{.status.conditions[?(@.type=="ReplicaFailure")].message}"#;
+    let line = format!("get squad {} -o jsonpath={path}", scene.namespace);
+    let refusal = eventually("the failure", || scene.kubectl(&line))
+        .satisfies(|message| message.contains("more than one PodDisruptionBudget"))
+        .await?;
+
+    let pods = scene.pods.list(&Default::default()).await?;
+    let mut names = pods.iter().map(|pod| pod.name_any());
+    let other = names.find(|name| !refusal.contains(name)).unwrap();
+    scene
+        .cluster
+        .nodes()
+        .set_pod(&scene.namespace, &other, PodBehavior::Unready);
+    eventually("the unready Pod", || scene.pods.get_opt(&other))
+        .satisfies(Option::is_none)
+        .await?;
+    assert_eq!(scene.pods.list(&Default::default()).await?.items.len(), 2);
     Ok(())
 }
