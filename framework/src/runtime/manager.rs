@@ -224,8 +224,14 @@ mod tests {
         config
     }
 
+    fn leading(name: &str) -> Manager {
+        Manager::new(name).leader_task("idle", |_| async { Ok(()) })
+    }
+
     fn rbac_objects(options: Options) -> Vec<Value> {
-        let manager = Manager::new("pool").permit(Permission::on::<Node>(&["list"]));
+        let manager = leading("pool")
+            .permit(Permission::on::<Node>(&["list"]))
+            .permit(Permission::on::<Event>(&["create"]));
         serde_saphyr::from_multiple(&manager.rbac_yaml("system", &options).unwrap()).unwrap()
     }
 
@@ -272,7 +278,8 @@ mod tests {
 
     #[test]
     fn one_namespace_needs_no_cluster_role() {
-        let rbac = |options| Manager::new("fleet").rbac_yaml("system", &options).unwrap();
+        let manager = leading("fleet").permit(Permission::on::<Event>(&["create"]));
+        let rbac = |options| manager.rbac_yaml("system", &options).unwrap();
         assert!(rbac(Options::default()).contains("ClusterRole"));
         let yaml = rbac(Options::default().namespace("games"));
         assert!(yaml.contains("leases") && yaml.contains("events") && !yaml.contains("Cluster"));
