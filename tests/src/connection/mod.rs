@@ -17,11 +17,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::{Api, Client, Config};
-use tokio::sync::mpsc;
-use workload_sdk::{Action, Controller, Error, Manager};
+use tokio::sync::oneshot;
+use workload_sdk::Manager;
 use workload_sdk_testkit::eventually;
 
-use crate::support::{Cx, Running, Scene, Set, parked_set};
+use crate::support::{Running, Scene};
 
 /// A key or certificate that `generate.sh` beside it has made.
 fn fixture(name: &str) -> PathBuf {
@@ -29,17 +29,15 @@ fn fixture(name: &str) -> PathBuf {
     folder.join(name)
 }
 
-/// The client that a reconciler gets from a manager that runs on `config`.
+/// The client that a manager on `config` lends to an author's code. The manager itself sends no request.
 async fn client_of_manager(scene: &Scene, config: Config) -> Result<(Client, Running)> {
-    let (sender, mut receiver) = mpsc::unbounded_channel();
-    let controller = Controller::new(move |_: Set, cx: Cx| {
-        _ = sender.send(cx.client().clone());
-        async { Ok::<_, Error>(Action::await_change()) }
+    let (sender, receiver) = oneshot::channel();
+    let manager = Manager::new("lender").leader_task("lend", async |client| {
+        drop(sender.send(client));
+        Ok(())
     });
-    let manager = Manager::new("lender").controller(controller);
     let running = Running::start(manager, config, scene.options());
-    scene.create_set(parked_set("lender", 0)).await?;
-    Ok((receiver.recv().await.context("no reconcile")?, running))
+    Ok((receiver.await.context("the manager ended")?, running))
 }
 
 async fn lease(scene: &Scene) -> Result<LeaseSpec> {
