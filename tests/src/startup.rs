@@ -58,7 +58,7 @@ async fn fails_saying(command: &mut Command, words: &[&str]) -> Result<String> {
     let last = last.lines().last().unwrap_or_default();
     assert_eq!(code, Some(1), "{said}");
     assert!(last.starts_with("error: ") && last.len() < 400, "{said}");
-    assert!(said.lines().count() <= 3, "{said}");
+    assert!(said.lines().count() <= 5, "{said}");
     for word in words {
         assert!(last.contains(word), "no {word:?} in: {last}");
     }
@@ -160,16 +160,25 @@ async fn unknown_context_lists_the_known_ones() -> Result<()> {
 }
 
 #[tokio::test]
-async fn denied_list_names_the_account_and_the_rbac_command() -> Result<()> {
+async fn denied_request_names_the_account_and_the_rbac_command() -> Result<()> {
     let cluster = cluster().await?;
     let namespace = cluster.namespace("denied").await?;
     let account = cluster.service_account(&namespace, "nobody").await?;
     let home = Home::new()?;
-    let mut command = home.run(&format!("--namespace {namespace} --kubeconfig"));
-    let words = ["cannot list", ":nobody", "`rbac`"];
-    fails_saying(command.arg(account.kubeconfig()), &words)
-        .await
-        .map(drop)
+    for (elects, failure) in [
+        (true, "not allowed to get the Lease"),
+        (false, "cannot list"),
+    ] {
+        let mut command = home.run(&format!(
+            "--leader-elect={elects} --namespace {namespace} --kubeconfig"
+        ));
+        fails_saying(
+            command.arg(account.kubeconfig()),
+            &[failure, ":nobody", "`rbac`"],
+        )
+        .await?;
+    }
+    Ok(())
 }
 
 #[tokio::test]

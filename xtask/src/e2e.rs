@@ -55,8 +55,9 @@ pub async fn check(
     let folder = kustomize_folder(myreplicaset::manager(), image, &[]).await?;
     let manifests = format!("--kustomize={}", folder.path().display());
     let (manifests, namespace) = (manifests.as_str(), &*format!("namespace/{NAMESPACE}"));
+    let crds = &*format!("--filename={}", folder.path().join("crd.yaml").display());
     let mut present = String::new();
-    for objects in [manifests, namespace] {
+    for objects in [crds, manifests, namespace] {
         present += &kubectl(
             cluster,
             &["get", objects, "--ignore-not-found", "--output=name"],
@@ -72,7 +73,7 @@ pub async fn check(
     kubectl(cluster, &["create", "namespace", NAMESPACE]).await?;
 
     let tried = tokio::select! {
-        tried = install_and_try(cluster, manifests, out) => tried,
+        tried = install_and_try(cluster, [crds, manifests], out) => tried,
         () = interrupted => Err(anyhow!("interrupted")),
     };
     // A closed output must not keep the cluster from being cleaned up.
@@ -81,7 +82,7 @@ pub async fn check(
     }
     let _ = writeln!(out, "\n=== Removing the namespace and the installation ===");
     let mut removed = Ok(());
-    for objects in [namespace, manifests] {
+    for objects in [namespace, manifests, crds] {
         let deleted = kubectl(
             cluster,
             &["delete", objects, "--ignore-not-found", "--timeout=3m"],
@@ -97,11 +98,13 @@ pub async fn check(
 
 async fn install_and_try(
     cluster: &impl Target,
-    manifests: &str,
+    installation: [&str; 2],
     out: &mut (dyn Write + Send),
 ) -> Result<()> {
     writeln!(out, "\n=== Installing the controller ===")?;
-    write!(out, "{}", kubectl(cluster, &["apply", manifests]).await?)?;
+    for objects in installation {
+        write!(out, "{}", kubectl(cluster, &["apply", objects]).await?)?;
+    }
     rolled_out(cluster)
         .await
         .context("the controller did not start; can the cluster get its image?")?;

@@ -2,6 +2,10 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: fleets.games.example.com
 spec:
   group: games.example.com
@@ -28,6 +32,11 @@ spec:
       openAPIV3Schema:
         description: Fleet runs game servers, and never removes one that is allocated to players.
         properties:
+          metadata:
+            properties:
+              name:
+                type: string
+            type: object
           spec:
             description: The game servers that should run, and the objects around them.
             properties:
@@ -93,10 +102,6 @@ spec:
                         - message: must be a number from 0, or a percentage up to 100%, such as 25%
                           rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^([0-9]{1,2}|100)%$')"
                     type: object
-                    x-kubernetes-validations:
-                    - fieldPath: .maxUnavailable
-                      message: may not be 0 when maxSurge is 0
-                      rule: "!(has(self.maxSurge) && (type(self.maxSurge) == int ? self.maxSurge == 0 : self.maxSurge in ['0%', '00%']) && has(self.maxUnavailable) && (type(self.maxUnavailable) == int ? self.maxUnavailable == 0 : self.maxUnavailable in ['0%', '00%']))"
                   type:
                     default: RollingUpdate
                     description: >-
@@ -106,12 +111,16 @@ spec:
                     - RollingUpdate
                     - Recreate
                     - OnDelete
+                    - ""
                     type: string
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .rollingUpdate
-                  message: may be given only when the type is RollingUpdate
-                  rule: "!has(self.rollingUpdate) || self.type == 'RollingUpdate'"
+                  message: may not be given when the type is Recreate
+                  rule: "!has(self.rollingUpdate) || self.type != 'Recreate'"
+                - fieldPath: .rollingUpdate.maxUnavailable
+                  message: may not be 0 when maxSurge is 0
+                  rule: "!has(self.rollingUpdate) || self.type == 'OnDelete' || !(has(self.rollingUpdate.maxSurge) && self.rollingUpdate.maxSurge in [dyn(0), dyn('0%'), dyn('00%')] && has(self.rollingUpdate.maxUnavailable) && self.rollingUpdate.maxUnavailable in [dyn(0), dyn('0%'), dyn('00%')])"
               template:
                 description: What servers are made from. A change replaces those that are not allocated.
                 properties:
@@ -4969,6 +4978,13 @@ spec:
         - spec
         title: Fleet
         type: object
+        x-kubernetes-validations:
+        - fieldPath: .metadata.name
+          message: "must suit a Service: at most 63 lower-case letters, digits and '-', with a letter first"
+          optionalOldSelf: true
+          rule: >-
+            oldSelf.hasValue() ||
+            (self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$'))
     served: true
     storage: true
     subresources:

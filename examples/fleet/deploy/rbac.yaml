@@ -60,6 +60,16 @@ rules:
   - watch
 - apiGroups:
   - ""
+  resourceNames:
+  - workload-sdk-revision-key
+  resources:
+  - secrets
+  verbs:
+  - create
+  - get
+  - patch
+- apiGroups:
+  - ""
   resources:
   - services
   verbs:
@@ -81,12 +91,19 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+- apiGroups:
   - games.example.com
   resources:
   - fleets
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - games.example.com
@@ -137,6 +154,7 @@ rules:
   - leases
   verbs:
   - create
+  - get
 - apiGroups:
   - coordination.k8s.io
   resourceNames:
@@ -144,7 +162,6 @@ rules:
   resources:
   - leases
   verbs:
-  - get
   - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1

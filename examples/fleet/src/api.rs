@@ -26,6 +26,7 @@ use workload_sdk::{
     printcolumn = r#"{"name":"Ready", "type":"integer", "jsonPath":".status.readyReplicas"}"#,
     printcolumn = r#"{"name":"Up-to-date", "type":"integer", "jsonPath":".status.updatedReplicas"}"#
 )]
+#[schemars(transform = rules::named_as_a_service)]
 #[serde(rename_all = "camelCase")]
 pub struct FleetSpec {
     /// How many servers to keep, the allocated ones included.

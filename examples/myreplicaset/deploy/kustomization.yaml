@@ -3,8 +3,9 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
 - namespace.yaml
-- crd.yaml
 - rbac.yaml
 - deployment.yaml
 - poddisruptionbudget.yaml
 - service.yaml
+configurations:
+- references.yaml

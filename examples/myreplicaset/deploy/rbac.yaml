@@ -41,6 +41,7 @@ rules:
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - apps.example.com
@@ -54,6 +55,12 @@ rules:
   - myreplicasets/status
   verbs:
   - patch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -80,6 +87,7 @@ rules:
   - leases
   verbs:
   - create
+  - get
 - apiGroups:
   - coordination.k8s.io
   resourceNames:
@@ -87,7 +95,6 @@ rules:
   resources:
   - leases
   verbs:
-  - get
   - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -15,14 +15,6 @@ spec:
         # Without this, Cluster Autoscaler by default keeps every node that runs one of these Pods.
         cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
     spec:
-      # The scheduler's default spreading does not know a custom resource's Pods as one group.
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              tier: frontend
       containers:
         - name: nginx
           image: nginx:1.14.2

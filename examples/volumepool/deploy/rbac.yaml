@@ -35,6 +35,7 @@ rules:
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - apps.example.com
@@ -48,6 +49,12 @@ rules:
   - volumepools/status
   verbs:
   - patch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -74,6 +81,7 @@ rules:
   - leases
   verbs:
   - create
+  - get
 - apiGroups:
   - coordination.k8s.io
   resourceNames:
@@ -81,7 +89,6 @@ rules:
   resources:
   - leases
   verbs:
-  - get
   - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -2,6 +2,10 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: mydeployments.apps.example.com
 spec:
   group: apps.example.com
@@ -176,10 +180,6 @@ spec:
                         - message: must be a number from 0, or a percentage up to 100%, such as 25%
                           rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^([0-9]{1,2}|100)%$')"
                     type: object
-                    x-kubernetes-validations:
-                    - fieldPath: .maxUnavailable
-                      message: may not be 0 when maxSurge is 0
-                      rule: "!(has(self.maxSurge) && (type(self.maxSurge) == int ? self.maxSurge == 0 : self.maxSurge in ['0%', '00%']) && has(self.maxUnavailable) && (type(self.maxUnavailable) == int ? self.maxUnavailable == 0 : self.maxUnavailable in ['0%', '00%']))"
                   type:
                     default: RollingUpdate
                     description: >-
@@ -189,12 +189,16 @@ spec:
                     - RollingUpdate
                     - Recreate
                     - OnDelete
+                    - ""
                     type: string
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .rollingUpdate
-                  message: may be given only when the type is RollingUpdate
-                  rule: "!has(self.rollingUpdate) || self.type == 'RollingUpdate'"
+                  message: may not be given when the type is Recreate
+                  rule: "!has(self.rollingUpdate) || self.type != 'Recreate'"
+                - fieldPath: .rollingUpdate.maxUnavailable
+                  message: may not be 0 when maxSurge is 0
+                  rule: "!has(self.rollingUpdate) || self.type == 'OnDelete' || !(has(self.rollingUpdate.maxSurge) && self.rollingUpdate.maxSurge in [dyn(0), dyn('0%'), dyn('00%')] && has(self.rollingUpdate.maxUnavailable) && self.rollingUpdate.maxUnavailable in [dyn(0), dyn('0%'), dyn('00%')])"
               template:
                 description: What Pods are made from. A change replaces them.
                 properties:
@@ -5073,6 +5077,10 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: mystatefulsets.apps.example.com
 spec:
   group: apps.example.com
@@ -5103,6 +5111,11 @@ spec:
           MyStatefulSet keeps Pods running that each have a stable name and their own
           storage.
         properties:
+          metadata:
+            properties:
+              name:
+                type: string
+            type: object
           spec:
             description: >-
               The numbered Pods that should exist, their volume claims, and how the Pods are
@@ -5142,6 +5155,7 @@ spec:
                     enum:
                     - Retain
                     - Delete
+                    - ""
                     type: string
                   whenScaled:
                     default: Retain
@@ -5149,6 +5163,7 @@ spec:
                     enum:
                     - Retain
                     - Delete
+                    - ""
                     type: string
                 type: object
               podManagementPolicy:
@@ -5157,6 +5172,8 @@ spec:
                 enum:
                 - OrderedReady
                 - Parallel
+                - ""
+                maxLength: 16
                 type: string
               replicas:
                 default: 1
@@ -10035,10 +10052,6 @@ spec:
                         - message: must be a number from 0, or a percentage up to 100%, such as 25%
                           rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^([0-9]{1,2}|100)%$')"
                     type: object
-                    x-kubernetes-validations:
-                    - fieldPath: .maxUnavailable
-                      message: may not be 0 when maxSurge is 0
-                      rule: "!((!has(self.maxSurge) || has(self.maxSurge) && (type(self.maxSurge) == int ? self.maxSurge == 0 : self.maxSurge in ['0%', '00%'])) && has(self.maxUnavailable) && (type(self.maxUnavailable) == int ? self.maxUnavailable == 0 : self.maxUnavailable in ['0%', '00%']))"
                   type:
                     default: RollingUpdate
                     description: >-
@@ -10048,12 +10061,16 @@ spec:
                     - RollingUpdate
                     - Recreate
                     - OnDelete
+                    - ""
                     type: string
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .rollingUpdate
-                  message: may be given only when the type is RollingUpdate
-                  rule: "!has(self.rollingUpdate) || self.type == 'RollingUpdate'"
+                  message: may not be given when the type is Recreate
+                  rule: "!has(self.rollingUpdate) || self.type != 'Recreate'"
+                - fieldPath: .rollingUpdate.maxUnavailable
+                  message: may not be 0 when maxSurge is 0
+                  rule: "!has(self.rollingUpdate) || self.type == 'OnDelete' || !((!has(self.rollingUpdate.maxSurge) || has(self.rollingUpdate.maxSurge) && self.rollingUpdate.maxSurge in [dyn(0), dyn('0%'), dyn('00%')]) && has(self.rollingUpdate.maxUnavailable) && self.rollingUpdate.maxUnavailable in [dyn(0), dyn('0%'), dyn('00%')])"
               volumeClaimTemplates:
                 default: []
                 description: Each Pod gets a claim made from each of these, as the volume of that name.
@@ -10223,29 +10240,21 @@ spec:
                             limits:
                               additionalProperties:
                                 default: "0"
-                                not:
-                                  maxLength: 0
-                                  maximum: 0.0
-                                  minLength: 1
-                                  minimum: 1.0
+                                maxLength: 32
                                 pattern: >-
                                   ^
                                   *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
-                                x-kubernetes-preserve-unknown-fields: true
+                                x-kubernetes-int-or-string: true
                               nullable: true
                               type: object
                             requests:
                               additionalProperties:
                                 default: "0"
-                                not:
-                                  maxLength: 0
-                                  maximum: 0.0
-                                  minLength: 1
-                                  minimum: 1.0
+                                maxLength: 32
                                 pattern: >-
                                   ^
                                   *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
-                                x-kubernetes-preserve-unknown-fields: true
+                                x-kubernetes-int-or-string: true
                               nullable: true
                               type: object
                           type: object
@@ -10404,7 +10413,30 @@ spec:
                           type: string
                       type: object
                   type: object
+                maxItems: 64
                 type: array
+                x-kubernetes-validations:
+                - message: field is immutable
+                  rule: >-
+                    self.map(claim, [dyn(claim.?metadata.?name.orValue('')),
+                    dyn(claim.?metadata.?labels.orValue({})), dyn(claim.?metadata.?annotations.orValue({})),
+                    dyn(claim.?spec.?accessModes.orValue([])), dyn(claim.?spec.?volumeMode.orValue('Filesystem')),
+                    dyn(claim.?spec.?volumeName.orValue('')),
+                    dyn(claim.?spec.?selector.?matchLabels.orValue({})), dyn(claim.?spec.?selector.?matchExpressions.orValue([])),
+                    dyn(claim.?spec.?storageClassName.orValue('/')),
+                    dyn(claim.?spec.?volumeAttributesClassName.orValue('')), dyn(claim.?spec.?dataSource.?name.orValue('')),
+                    dyn(claim.?spec.?dataSourceRef.?name.orValue(''))]) == oldSelf.map(claim,
+                    [dyn(claim.?metadata.?name.orValue('')), dyn(claim.?metadata.?labels.orValue({})),
+                    dyn(claim.?metadata.?annotations.orValue({})), dyn(claim.?spec.?accessModes.orValue([])),
+                    dyn(claim.?spec.?volumeMode.orValue('Filesystem')), dyn(claim.?spec.?volumeName.orValue('')),
+                    dyn(claim.?spec.?selector.?matchLabels.orValue({})),
+                    dyn(claim.?spec.?selector.?matchExpressions.orValue([])), dyn(claim.?spec.?storageClassName.orValue('/')),
+                    dyn(claim.?spec.?volumeAttributesClassName.orValue('')),
+                    dyn(claim.?spec.?dataSource.?name.orValue('')), dyn(claim.?spec.?dataSourceRef.?name.orValue(''))])
+                - message: field is immutable
+                  rule: "self.map(claim, claim.?spec.?resources.?requests[?'storage'].orValue(0)) == oldSelf.map(claim, claim.?spec.?resources.?requests[?'storage'].orValue(0)) || size(self) <= 8 && size(self) == size(oldSelf) && [0, 1, 2, 3, 4, 5, 6, 7].all(i, i >= size(self) || (!self[i].?spec.?resources.?requests[?'storage'].hasValue() ? quantity('0') : type(self[i].spec.resources.requests['storage']) == int ? quantity('0').add(self[i].spec.resources.requests['storage']) : quantity(self[i].spec.resources.requests['storage'])).compareTo((!oldSelf[i].?spec.?resources.?requests[?'storage'].hasValue() ? quantity('0') : type(oldSelf[i].spec.resources.requests['storage']) == int ? quantity('0').add(oldSelf[i].spec.resources.requests['storage']) : quantity(oldSelf[i].spec.resources.requests['storage']))) == 0)"
+                - message: field is immutable
+                  rule: "self.map(claim, claim.?spec.?resources.?limits[?'storage'].orValue(0)) == oldSelf.map(claim, claim.?spec.?resources.?limits[?'storage'].orValue(0)) || size(self) <= 8 && size(self) == size(oldSelf) && [0, 1, 2, 3, 4, 5, 6, 7].all(i, i >= size(self) || (!self[i].?spec.?resources.?limits[?'storage'].hasValue() ? quantity('0') : type(self[i].spec.resources.limits['storage']) == int ? quantity('0').add(self[i].spec.resources.limits['storage']) : quantity(self[i].spec.resources.limits['storage'])).compareTo((!oldSelf[i].?spec.?resources.?limits[?'storage'].hasValue() ? quantity('0') : type(oldSelf[i].spec.resources.limits['storage']) == int ? quantity('0').add(oldSelf[i].spec.resources.limits['storage']) : quantity(oldSelf[i].spec.resources.limits['storage']))) == 0)"
             required:
             - selector
             - template
@@ -10418,15 +10450,18 @@ spec:
               rule: "has(self.serviceName) ? has(oldSelf.serviceName) && self.serviceName == oldSelf.serviceName : !has(oldSelf.serviceName)"
             - fieldPath: .podManagementPolicy
               message: field is immutable
-              rule: "has(self.podManagementPolicy) ? has(oldSelf.podManagementPolicy) && self.podManagementPolicy == oldSelf.podManagementPolicy : !has(oldSelf.podManagementPolicy)"
-            - fieldPath: .volumeClaimTemplates
-              message: field is immutable
-              rule: "has(self.volumeClaimTemplates) ? has(oldSelf.volumeClaimTemplates) && self.volumeClaimTemplates == oldSelf.volumeClaimTemplates : !has(oldSelf.volumeClaimTemplates)"
+              rule: >-
+                (self.podManagementPolicy == 'Parallel') == (oldSelf.podManagementPolicy ==
+                'Parallel')
             - fieldPath: .updateStrategy
-              message: must be OnDelete, or RollingUpdate without maxSurge
+              message: >-
+                must be OnDelete alone, or RollingUpdate with no maxSurge and with a number as
+                any partition
               rule: >-
                 self.updateStrategy.type != 'Recreate' &&
-                !self.updateStrategy.?rollingUpdate.?maxSurge.hasValue()
+                (!has(self.updateStrategy.rollingUpdate) || self.updateStrategy.type != 'OnDelete' &&
+                !has(self.updateStrategy.rollingUpdate.maxSurge) && type(self.updateStrategy.rollingUpdate.?partition.orValue(0))
+                == int)
           status:
             default: {}
             description: The Pods that the controller last saw, and how far their rollout has come.
@@ -10535,6 +10570,11 @@ spec:
         - spec
         title: MyStatefulSet
         type: object
+        x-kubernetes-validations:
+        - fieldPath: .metadata.name
+          message: "must suit the Pods' host names: at most 61 lower-case letters, digits and '-'"
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || (self.metadata.name.matches('^[-a-z0-9]{1,61}$'))
     served: true
     storage: true
     subresources:
@@ -10547,6 +10587,10 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: mydaemonsets.apps.example.com
 spec:
   group: apps.example.com
@@ -15464,10 +15508,6 @@ spec:
                         - message: must be a number from 0, or a percentage up to 100%, such as 25%
                           rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^([0-9]{1,2}|100)%$')"
                     type: object
-                    x-kubernetes-validations:
-                    - fieldPath: .maxUnavailable
-                      message: may not be 0 when maxSurge is 0
-                      rule: "!((!has(self.maxSurge) || has(self.maxSurge) && (type(self.maxSurge) == int ? self.maxSurge == 0 : self.maxSurge in ['0%', '00%'])) && has(self.maxUnavailable) && (type(self.maxUnavailable) == int ? self.maxUnavailable == 0 : self.maxUnavailable in ['0%', '00%']))"
                   type:
                     default: RollingUpdate
                     description: >-
@@ -15477,12 +15517,16 @@ spec:
                     - RollingUpdate
                     - Recreate
                     - OnDelete
+                    - ""
                     type: string
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .rollingUpdate
-                  message: may be given only when the type is RollingUpdate
-                  rule: "!has(self.rollingUpdate) || self.type == 'RollingUpdate'"
+                  message: may not be given when the type is Recreate
+                  rule: "!has(self.rollingUpdate) || self.type != 'Recreate'"
+                - fieldPath: .rollingUpdate.maxUnavailable
+                  message: may not be 0 when maxSurge is 0
+                  rule: "!has(self.rollingUpdate) || self.type == 'OnDelete' || !((!has(self.rollingUpdate.maxSurge) || has(self.rollingUpdate.maxSurge) && self.rollingUpdate.maxSurge in [dyn(0), dyn('0%'), dyn('00%')]) && has(self.rollingUpdate.maxUnavailable) && self.rollingUpdate.maxUnavailable in [dyn(0), dyn('0%'), dyn('00%')])"
             required:
             - selector
             - template
@@ -15499,9 +15543,15 @@ spec:
             - fieldPath: .updateStrategy.rollingUpdate.maxSurge
               message: may be given only when maxUnavailable is 0
               rule: >-
-                self.updateStrategy.?rollingUpdate.?maxSurge.orValue(0) in [dyn(0), dyn('0%')]
-                || self.updateStrategy.?rollingUpdate.?maxUnavailable.orValue(1) in [dyn(0),
-                dyn('0%')]
+                self.updateStrategy.type == 'OnDelete' ||
+                self.updateStrategy.?rollingUpdate.?maxSurge.orValue(0) in [dyn(0), dyn('0%')] ||
+                self.updateStrategy.?rollingUpdate.?maxUnavailable.orValue(1) in [dyn(0), dyn('0%')]
+            - fieldPath: .updateStrategy.rollingUpdate.maxSurge
+              message: must not be greater than 100%
+              rule: >-
+                self.updateStrategy.type == 'OnDelete' ||
+                type(self.updateStrategy.?rollingUpdate.?maxSurge.orValue(0)) == int ||
+                self.updateStrategy.rollingUpdate.maxSurge.matches('^0*([0-9]{1,2}|100)%$')
           status:
             default: {}
             description: >-

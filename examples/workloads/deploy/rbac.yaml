@@ -53,6 +53,16 @@ rules:
   verbs:
   - create
 - apiGroups:
+  - ""
+  resourceNames:
+  - workload-sdk-revision-key
+  resources:
+  - secrets
+  verbs:
+  - create
+  - get
+  - patch
+- apiGroups:
   - apps
   resources:
   - controllerrevisions
@@ -77,6 +87,7 @@ rules:
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - apps.example.com
@@ -97,6 +108,7 @@ rules:
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - apps.example.com
@@ -117,6 +129,7 @@ rules:
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - apps.example.com
@@ -130,6 +143,12 @@ rules:
   - mystatefulsets/status
   verbs:
   - patch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -156,6 +175,7 @@ rules:
   - leases
   verbs:
   - create
+  - get
 - apiGroups:
   - coordination.k8s.io
   resourceNames:
@@ -163,7 +183,6 @@ rules:
   resources:
   - leases
   verbs:
-  - get
   - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1

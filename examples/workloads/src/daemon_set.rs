@@ -39,9 +39,17 @@ use crate::number;
 ))]
 #[schemars(transform = rules::require(
     "updateStrategy.rollingUpdate.maxSurge",
-    "self.updateStrategy.?rollingUpdate.?maxSurge.orValue(0) in [dyn(0), dyn('0%')] \
+    "self.updateStrategy.type == 'OnDelete' \
+        || self.updateStrategy.?rollingUpdate.?maxSurge.orValue(0) in [dyn(0), dyn('0%')] \
      || self.updateStrategy.?rollingUpdate.?maxUnavailable.orValue(1) in [dyn(0), dyn('0%')]",
     "may be given only when maxUnavailable is 0"
+))]
+#[schemars(transform = rules::require(
+    "updateStrategy.rollingUpdate.maxSurge",
+    "self.updateStrategy.type == 'OnDelete' \
+        || type(self.updateStrategy.?rollingUpdate.?maxSurge.orValue(0)) == int \
+        || self.updateStrategy.rollingUpdate.maxSurge.matches('^0*([0-9]{1,2}|100)%$')",
+    "must not be greater than 100%"
 ))]
 #[serde(rename_all = "camelCase")]
 pub struct MyDaemonSetSpec {

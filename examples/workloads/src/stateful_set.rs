@@ -39,12 +39,21 @@ use crate::number;
 )]
 #[schemars(transform = rules::selector_and_template("selector", "template"))]
 #[schemars(transform = rules::immutable("serviceName"))]
-#[schemars(transform = rules::immutable("podManagementPolicy"))]
-#[schemars(transform = rules::immutable("volumeClaimTemplates"))]
+#[schemars(transform = rules::name(
+    "self.metadata.name.matches('^[-a-z0-9]{1,61}$')",
+    "must suit the Pods' host names: at most 61 lower-case letters, digits and '-'"
+))]
+#[schemars(transform = rules::require(
+    "podManagementPolicy",
+    "(self.podManagementPolicy == 'Parallel') == (oldSelf.podManagementPolicy == 'Parallel')",
+    "field is immutable"
+))]
 #[schemars(transform = rules::require(
     "updateStrategy",
-    "self.updateStrategy.type != 'Recreate' && !self.updateStrategy.?rollingUpdate.?maxSurge.hasValue()",
-    "must be OnDelete, or RollingUpdate without maxSurge"
+    "self.updateStrategy.type != 'Recreate' && (!has(self.updateStrategy.rollingUpdate) \
+        || self.updateStrategy.type != 'OnDelete' && !has(self.updateStrategy.rollingUpdate.maxSurge) \
+        && type(self.updateStrategy.rollingUpdate.?partition.orValue(0)) == int)",
+    "must be OnDelete alone, or RollingUpdate with no maxSurge and with a number as any partition"
 ))]
 #[serde(rename_all = "camelCase")]
 pub struct MyStatefulSetSpec {
@@ -59,6 +68,7 @@ pub struct MyStatefulSetSpec {
     pub template: PodTemplateSpec,
     /// Each Pod gets a claim made from each of these, as the volume of that name.
     #[serde(default)]
+    #[schemars(transform = rules::immutable_claims)]
     pub volume_claim_templates: Vec<PersistentVolumeClaim>,
     /// Whether the claims outlive this set, and a scale-down. By default they do.
     #[serde(default)]
@@ -69,6 +79,7 @@ pub struct MyStatefulSetSpec {
     pub service_name: String,
     /// Whether Pods come and go one at a time, which is the default, or all at once.
     #[serde(default)]
+    #[schemars(with = "String", length(max = 16), extend("enum" = ["OrderedReady", "Parallel", ""]))]
     pub pod_management_policy: PodManagementPolicy,
     /// How Pods are replaced. The highest ordinal goes first.
     #[serde(default)]
@@ -88,6 +99,7 @@ pub struct MyStatefulSetSpec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum PodManagementPolicy {
     #[default]
+    #[serde(alias = "")]
     OrderedReady,
     Parallel,
 }
@@ -170,6 +182,8 @@ fn claims(set: &MyStatefulSet, ordinal: &str) -> Vec<PersistentVolumeClaim> {
     let mut claims = set.spec.volume_claim_templates.clone();
     for claim in &mut claims {
         claim.metadata.name = Some(format!("{}-{}-{ordinal}", claim.name_any(), set.name_any()));
+        // An exported or restored template may have these.
+        (claim.metadata.namespace, claim.metadata.owner_references) = (None, None);
         let selected = set.spec.selector.match_labels.clone();
         claim.labels_mut().extend(selected.unwrap_or_default());
     }

@@ -72,6 +72,7 @@ pub struct Strategy {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Type {
     #[default]
+    #[serde(alias = "")]
     RollingUpdate,
     Recreate,
     OnDelete,

@@ -19,14 +19,17 @@ pub(super) fn strategy_schema(is_keyed: bool) -> Schema {
     let up_to_all = |description: &str| amount(description, "[0-9]{1,2}|100", " up to 100%,");
     let is_zero = |field| {
         format!(
-            "has(self.{field}) && (type(self.{field}) == int ? self.{field} == 0 : self.{field} in ['0%', '00%'])"
+            "has(self.rollingUpdate.{field}) && self.rollingUpdate.{field} in [dyn(0), dyn('0%'), dyn('00%')]"
         )
     };
     let (surge_default, unavailable_default, has_no_surge) = if is_keyed {
         (
             "0",
             "1, or to 0 if there is a surge",
-            format!("(!has(self.maxSurge) || {})", is_zero("maxSurge")),
+            format!(
+                "(!has(self.rollingUpdate.maxSurge) || {})",
+                is_zero("maxSurge")
+            ),
         )
     } else {
         ("25%, rounded up", "25%, rounded down", is_zero("maxSurge"))
@@ -40,7 +43,7 @@ pub(super) fn strategy_schema(is_keyed: bool) -> Schema {
             "type": {
                 "description": "RollingUpdate replaces a few at a time. Recreate removes all outdated ones first. OnDelete replaces only those that are deleted.",
                 "type": "string",
-                "enum": ["RollingUpdate", "Recreate", "OnDelete"],
+                "enum": ["RollingUpdate", "Recreate", "OnDelete", ""],
                 "default": "RollingUpdate",
             },
             "rollingUpdate": {
@@ -51,17 +54,19 @@ pub(super) fn strategy_schema(is_keyed: bool) -> Schema {
                     "maxUnavailable": up_to_all(&unavailable),
                     "partition": up_to_all("How many stay on the earlier revision. Defaults to 0."),
                 },
-                "x-kubernetes-validations": [{
-                    "rule": format!("!({has_no_surge} && {})", is_zero("maxUnavailable")),
-                    "fieldPath": ".maxUnavailable",
-                    "message": "may not be 0 when maxSurge is 0",
-                }],
             },
         },
         "x-kubernetes-validations": [{
-            "rule": "!has(self.rollingUpdate) || self.type == 'RollingUpdate'",
+            "rule": "!has(self.rollingUpdate) || self.type != 'Recreate'",
             "fieldPath": ".rollingUpdate",
-            "message": "may be given only when the type is RollingUpdate",
+            "message": "may not be given when the type is Recreate",
+        }, {
+            "rule": format!(
+                "!has(self.rollingUpdate) || self.type == 'OnDelete' || !({has_no_surge} && {})",
+                is_zero("maxUnavailable"),
+            ),
+            "fieldPath": ".rollingUpdate.maxUnavailable",
+            "message": "may not be 0 when maxSurge is 0",
         }],
     })
 }

@@ -21,6 +21,8 @@ pub(crate) struct Claim<V> {
     listing: Mutex<Arc<Listing<V>>>,
     /// The adoptions and releases that failed.
     pub failures: Vec<Error>,
+    /// Set for a namespace that the owner no longer names, where every scaling removes all children.
+    pub is_unwanted: bool,
     /// These three are the view's own answers, unless the author has given others.
     pub classify: Ask<V, State>,
     pub is_ready: Ask<V, bool>,
@@ -35,6 +37,7 @@ impl<V: View> Claim<V> {
             writer,
             listing: Mutex::default(),
             failures: Vec::new(),
+            is_unwanted: false,
             classify: Box::new(Child::state),
             is_ready: Box::new(|child| V::counts_as_ready(child)),
             ready_since: Box::new(|child| V::counts_as_ready_since(child)),
@@ -43,8 +46,44 @@ impl<V: View> Claim<V> {
         claim.refresh();
         let unsettled = claim.listing().unsettled.len();
         let span = tracing::info_span!("claim", kind = noun::<V>(), unsettled);
-        claim.failures = claim.adopt_and_release().instrument(span).await;
+        let settle = async {
+            match claim.find_children_of_former_selectors().await {
+                Ok(()) => claim.adopt_and_release().await,
+                Err(error) => vec![claim.writer.pass.fail(error)],
+            }
+        };
+        claim.failures = settle.instrument(span).await;
+        // A new child has no status yet. Its siblings show whether it is going to get one.
+        let expects_a_report = claim
+            .listing()
+            .children
+            .values()
+            .any(|it| it.meta().reported_ready.is_some());
+        claim.is_ready = Box::new(move |child| {
+            V::counts_as_ready(child)
+                && child.identity().reported_ready.unwrap_or(!expects_a_report)
+        });
         claim
+    }
+
+    async fn find_children_of_former_selectors(&mut self) -> Result<(), Error> {
+        if self.writer.owner.labels_its_children() {
+            // The author may only ever list these children, and so never cause the look that a create does.
+            self.writer.look_outside_the_filter().await?;
+        }
+        let listing = self.listing();
+        let unsettled = listing.unsettled.values().map(Entry::meta);
+        let mut mismatched =
+            Vec::from_iter(unsettled.filter(|it| it.controller().is_some()).cloned());
+        if mismatched.is_empty() {
+            return Ok(());
+        }
+        let altered = self.writer.altered_children();
+        mismatched.retain(|child| altered.iter().all(|it| it.uid != child.uid));
+        self.writer.learn_former_selectors(mismatched).await?;
+        *self.listing.lock() = Arc::default();
+        self.refresh();
+        Ok(())
     }
 
     /// Returns the failures.
@@ -69,7 +108,9 @@ impl<V: View> Claim<V> {
         results.extend(concurrently(REQUESTS_AT_ONCE, unsettled, transfer).await);
 
         let release_if_hidden = |name: Name| async move {
-            if let Some(hidden) = writer.read_hidden(&name, "FailedRelease").await? {
+            if let Some(hidden) = writer.read_hidden(&name, "FailedRelease").await?
+                && let Some(hidden) = writer.bring_into_filter(hidden).await?
+            {
                 transfers.settle(hidden).await?;
             }
             writer.forget_hidden(&name);

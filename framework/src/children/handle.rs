@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
 use serde::Serialize;
 
-use super::claim::Claim;
+use super::{claim::Claim, prerequisites::label_for};
 use crate::{
     Child, Error, Meta, State, View,
     api::object::Entry,
@@ -29,6 +29,7 @@ pub struct Children<O, V> {
 impl<O, V: View> Children<O, V> {
     pub(crate) async fn new(owner: Arc<O>, writer: Writer<V>) -> Self {
         let claim = Claim::new(writer).await;
+        claim.delete_left_overs().await;
         Self { owner, claim }
     }
 
@@ -36,7 +37,7 @@ impl<O, V: View> Children<O, V> {
     /// through this handle: [`active`](Self::active), [`count`](Self::count), replica counts, scaling
     /// and rollouts. So a status counts by the same rule as the scaling does.
     ///
-    /// Only active children count. Those that have finished are left for you to clean up, unless they hold
+    /// Only active children count. A child that only `classify` calls finished is yours to delete, unless it holds
     /// a [key](Self::keep_each). Those that are draining are asked to [retire](crate::rollout::Replicas::retire).
     #[must_use]
     pub fn classified_by(
@@ -126,7 +127,7 @@ impl<O, V: View> Children<O, V> {
         if writer.owner.deleting {
             return Err(Error::invalid(FAILED_CREATE, "the owner is being deleted"));
         }
-        let draft = Draft::new(object, &writer.owner)?;
+        let draft = Draft::labelled(object, &writer.owner, label_for(object))?;
         let (unreserved, prefix) = match object.meta().name.as_deref() {
             Some(name) => match self.get(name).filter(|child| !child.is_deleting()) {
                 Some(child) => return Ok(child),

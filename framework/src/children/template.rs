@@ -30,7 +30,8 @@ pub(crate) enum Recipe<'a, K> {
 
 impl<'a, K> Template<'a, K> {
     /// Makes each child by calling `make` with its name: for variation, or for prerequisites
-    /// such as a Secret.
+    /// such as a Secret. In a pool, a Secret or ConfigMap that it [creates](super::Children::create) with that name
+    /// in its own is deleted once the child is gone.
     ///
     /// If the create then fails, the name and the result are used again. `make` is called again,
     /// with the same name, once the owner's spec changes, the API server finds the result invalid

@@ -4,9 +4,12 @@
 //! requests each has ready. Each also has a slot that no other can use, so one whose requests are answered
 //! never waits for those whose requests hang.
 
-use std::{sync::Arc, task::Poll};
+use std::{sync::Arc, task::Poll, time::Duration};
 
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{Mutex, OwnedSemaphorePermit, Semaphore},
+    time::Instant,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::limiter::Limiter;
@@ -20,6 +23,8 @@ struct Share {
     /// Held by the one request that is next.
     next: Mutex<()>,
     own_slot: Arc<Semaphore>,
+    /// Until when the server has asked to be spared this reconcile's requests.
+    retry_at: parking_lot::Mutex<Option<Instant>>,
 }
 
 impl Share {
@@ -27,6 +32,7 @@ impl Share {
         Arc::new(Self {
             next: Mutex::new(()),
             own_slot: Arc::new(Semaphore::new(1)),
+            retry_at: Default::default(),
         })
     }
 }
@@ -35,13 +41,23 @@ tokio::task_local! {
     static SHARE: Arc<Share>;
 }
 
-/// Runs `work` with a share of its own.
-pub(crate) fn with_own_share<F: Future>(work: F) -> impl Future<Output = F::Output> {
-    SHARE.scope(Share::new(), work)
+/// Runs `work` with a share of its own. Also returns the end of the longest `Retry-After` that it was given.
+pub(crate) async fn with_own_share<F: Future>(work: F) -> (F::Output, Option<Instant>) {
+    let share = Share::new();
+    let output = SHARE.scope(share.clone(), work).await;
+    (output, *share.retry_at.lock())
+}
+
+/// Holds up only the owner that is being reconciled. Lists, watches and events have back-offs of their own.
+pub(super) fn note_retry_after(delay: Duration) {
+    _ = SHARE.try_with(|share| {
+        let mut retry_at = share.retry_at.lock();
+        *retry_at = (*retry_at).max(Some(Instant::now() + delay));
+    });
 }
 
 pub(super) struct Admission {
-    pub limiter: Limiter,
+    limiter: Limiter,
     shared_slots: Arc<Semaphore>,
     /// The one share of everything else, such as lists, leader tasks and tasks that a reconciler spawns.
     others: Arc<Share>,
@@ -108,7 +124,7 @@ mod tests {
             drop(admission.admit().await);
             began.elapsed()
         });
-        tokio::join!(join_all((0..3).map(crowd)), latecomer).1
+        tokio::join!(join_all((0..3).map(crowd)), latecomer).1.0
     }
 
     #[tokio::test(start_paused = true)]

@@ -14,9 +14,14 @@ use crate::{
 
 type Request = http::Request<Vec<u8>>;
 
-/// An extension on the response to a request that was sent again after a 429.
+/// An extension on the response to a request that was sent again, after a 429 or with more time.
 #[derive(Clone, Copy)]
 pub(super) struct Resent;
+
+/// Whether a write that is answered with this code may have reached storage, or may yet.
+pub(super) fn may_commit_later(code: u16) -> bool {
+    matches!(code, 408 | 429 | 499..)
+}
 
 /// The body of a successful reply to a request that asks for nothing but JSON.
 pub(crate) async fn fetch(client: &Client, request: Request) -> Result<Bytes, ApiError> {
@@ -105,10 +110,13 @@ impl ApiError {
     pub fn may_have_committed(&self) -> bool {
         match self {
             _ if self.is_blocked_by_budget() => false,
-            Self::Status { status, .. } if status::is_under_several_budgets(status) => false,
-            Self::Status { status, was_resent } => {
-                *was_resent || matches!(status.code, 408 | 429 | 499..)
+            Self::Status { status, .. }
+                if status::is_under_several_budgets(status)
+                    || status::misfits_the_schema(status) =>
+            {
+                false
             }
+            Self::Status { status, was_resent } => *was_resent || may_commit_later(status.code),
             Self::NoAnswer(_) => true,
             Self::Unsent(_) => false,
         }

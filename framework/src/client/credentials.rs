@@ -39,7 +39,8 @@ pub(super) enum Authorization {
 }
 
 impl Authorization {
-    /// Blocks while a credential plugin runs. The order of precedence is kube's.
+    /// Blocks while a credential plugin runs. As for kubectl, a token stands in only for a token file that
+    /// cannot be read.
     pub fn load(config: &Config) -> Result<Self, BoxError> {
         let user = &config.auth_info;
         let provider = user.auth_provider.as_ref();
@@ -49,9 +50,11 @@ impl Authorization {
             bearer(token).ok_or(TokenError::BadToken)?;
         }
         let has_password = user.username.is_some() && user.password.is_some();
-        let is_outranked = provider.is_some() || has_password || token.is_some();
-        match &user.token_file {
-            Some(path) if !is_outranked => Ok(Self::File(Arc::new(TokenFile::open(path)?))),
+        let is_outranked = provider.is_some() || has_password;
+        let file = user.token_file.as_deref().filter(|_| !is_outranked);
+        match file.map(TokenFile::open) {
+            Some(Ok(file)) => Ok(Self::File(Arc::new(file))),
+            Some(Err(error)) if token.is_none() => Err(error.into()),
             _ => Ok(config.auth_layer()?.map_or(Self::None, Self::Kube)),
         }
     }

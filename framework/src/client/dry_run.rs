@@ -3,7 +3,7 @@
 use kube::{Client, Resource, api::PostParams};
 use serde_json::Value;
 
-use super::{ApiError, fetch};
+use super::{ApiError, fetch, lane::Repeatable};
 use crate::{DecodeError, api::error::status::exceeds_quota};
 
 /// The object as it would be stored, after defaults and admission.
@@ -20,7 +20,9 @@ pub(crate) async fn dry_run<K: Resource<DynamicType = ()>>(
         field_manager: None,
     };
     let namespace = Some(namespace).filter(|name| !name.is_empty());
-    let request = kube::core::Request::new(K::url_path(&(), namespace)).create(&params, body)?;
+    let mut request =
+        kube::core::Request::new(K::url_path(&(), namespace)).create(&params, body)?;
+    request.extensions_mut().insert(Repeatable);
     match fetch(client, request).await {
         Ok(reply) => Ok(serde_json::from_slice(&reply).map_err(DecodeError::from)?),
         Err(ApiError::Status { status, .. }) if exceeds_quota(&status) => Ok(None),

@@ -19,6 +19,7 @@ pub(crate) struct Fence {
     extra_time: Duration,
     state: Mutex<State>,
     extra_time_wanted: Notify,
+    renewed: Notify,
 }
 
 struct State {
@@ -58,6 +59,7 @@ impl Fence {
                 covered: Duration::ZERO,
             }),
             extra_time_wanted: Notify::new(),
+            renewed: Notify::new(),
         }
     }
 
@@ -81,11 +83,28 @@ impl Fence {
             state.gate = Gate::Until(until);
             state.covered = covered;
         }
+        self.renewed.notify_waiters();
     }
 
     /// Waits until a write has run out of time, which a renewal would give the next one more of.
     pub async fn extra_time_wanted(&self) {
         self.extra_time_wanted.notified().await;
+    }
+
+    /// Waits until the Lease covers the extra time, and returns false if that does not happen soon.
+    pub(super) async fn wait_for_extra_time(&self) -> bool {
+        let covered = async {
+            loop {
+                let renewed = self.renewed.notified();
+                if !self.state.lock().covered.is_zero() {
+                    return;
+                }
+                renewed.await;
+            }
+        };
+        tokio::time::timeout(self.usual_timeout, covered)
+            .await
+            .is_ok()
     }
 
     /// Refuses all further writes. Returns the time after which none can commit.
@@ -169,11 +188,11 @@ impl Write<'_> {
 
     /// Takes in the server's answer, and returns whether the write ran out of time. That is a 504,
     /// or a 500 if a webhook's call was cut short first.
-    pub fn answered(mut self, server_error: bool) -> bool {
+    pub fn answered(mut self, is_in_doubt: bool) -> bool {
         let fence = self.fence;
         let took = self.sent.elapsed();
-        self.resolved = !server_error;
-        let ran_out = server_error && took >= self.timeout();
+        self.resolved = !is_in_doubt;
+        let ran_out = is_in_doubt && took >= self.timeout();
         if ran_out || (self.is_long && took >= fence.usual_timeout) {
             let mut state = fence.state.lock();
             state.last_slow_write = Some(Instant::now());

@@ -17,8 +17,8 @@ use tracing::{Instrument, field::Empty};
 
 use super::{
     Fence,
-    admission::Admission,
-    answer::Resent,
+    admission::{Admission, note_retry_after},
+    answer::{Resent, may_commit_later},
     call::{Call, Kind, with_server_timeout},
     cause::cause,
     cluster::Cluster,
@@ -48,6 +48,14 @@ enum SendError {
 /// As an extension of a request, it has the reply's body handed over as it arrives.
 #[derive(Clone, Copy)]
 pub(crate) struct Streamed;
+
+/// As an extension of a write, it says that a name or a precondition lets only one of two copies commit.
+#[derive(Clone, Copy)]
+pub(super) struct Repeatable;
+
+/// An extension on the reply to a write that ran out of time, and that a longer Lease would give more.
+#[derive(Clone, Copy)]
+struct NeedsMoreTime;
 
 /// What the lanes share.
 pub(super) struct Server {
@@ -133,7 +141,13 @@ impl Lane {
             if reply.status() == StatusCode::UNAUTHORIZED && self.reload_credentials(sent).await {
                 reply = self.attempt(kind, &head, &body).await?;
             }
-            if resends > 0 {
+            let is_given_more_time = reply.extensions().get::<NeedsMoreTime>().is_some()
+                && head.extensions.get::<Repeatable>().is_some()
+                && self.server.fence.wait_for_extra_time().await;
+            if is_given_more_time {
+                reply = self.attempt(kind, &head, &body).await?;
+            }
+            if resends > 0 || is_given_more_time {
                 reply.extensions_mut().insert(Resent);
             }
             // An eviction's 429 is usually a disruption budget's answer about one Pod. Waiting it
@@ -144,7 +158,7 @@ impl Lane {
             };
             // A 429 was refused before anything was done. After a 5xx a write may yet commit.
             if reply.status() != StatusCode::TOO_MANY_REQUESTS || resends == RESENDS {
-                self.admission.limiter.pause(delay);
+                note_retry_after(delay);
                 return Ok(reply);
             }
             resends += 1;
@@ -164,7 +178,6 @@ impl Lane {
     async fn attempt(&self, kind: Kind, head: &Parts, body: &Bytes) -> Result<Reply, BoxError> {
         let server = &*self.server;
         let _slot = if kind.is_endless() {
-            self.admission.limiter.resumed().await;
             None
         } else {
             Some(self.admission.admit().await?)
@@ -210,13 +223,16 @@ impl Lane {
         let code = status.as_ref().map_or("<error>", StatusCode::as_str);
         let method = head.method.as_str();
         server.metrics.requests(code, method, &server.host).inc();
-        let reply = server
+        let mut reply = server
             .warnings
             .report(body, outcome?, !kind.is_endless())
             .await?;
         if let Some(write) = write {
             let given = write.timeout();
-            if write.answered(reply.status().is_server_error()) {
+            if write.answered(may_commit_later(reply.status().as_u16())) {
+                if given < server.fence.longest_timeout() {
+                    reply.extensions_mut().insert(NeedsMoreTime);
+                }
                 let advice = out_of_time::advice(given, server.fence.longest_timeout(), timeout);
                 tracing::warn!("{advice}");
                 return out_of_time::append(reply, &advice).await;

@@ -49,17 +49,24 @@ async fn a_429_is_resent_a_bounded_number_of_times() {
     assert_eq!(send(&lane, "POST", PODS).await, Ok(429));
     assert_eq!(sent.load(SeqCst), 5);
     assert!(start.elapsed() >= 8 * SECOND);
-    assert_eq!(lane.server.fence.close(), start, "no write is unresolved");
+    assert_eq!(
+        lane.server.fence.close(),
+        Instant::now() + 4 * SECOND,
+        "the write may yet commit"
+    );
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_5xx_is_not_resent_but_delays_later_requests_and_the_handover() {
-    let ((lane, sent), start) = (lane(504, Duration::ZERO, 0.0), Instant::now());
-    assert_eq!(send(&lane, "POST", PODS).await, Ok(504));
-    assert_eq!(sent.load(SeqCst), 1);
-    assert_eq!(send(&lane, "GET", PODS).await, Ok(504));
-    assert_eq!(start.elapsed(), 2 * SECOND);
-    assert_eq!(lane.server.fence.close(), start + 4 * SECOND);
+async fn a_408_or_5xx_is_not_resent_and_delays_the_handover_but_no_other_request() {
+    for status in [408, 504] {
+        let ((lane, sent), start) = (lane(status, Duration::ZERO, 0.0), Instant::now());
+        let (answer, retry_at) = crate::client::with_own_share(send(&lane, "POST", PODS)).await;
+        assert_eq!((answer, sent.load(SeqCst)), (Ok(status), 1));
+        assert_eq!(retry_at, (status == 504).then_some(start + 2 * SECOND));
+        assert_eq!(send(&lane, "GET", PODS).await, Ok(status));
+        assert_eq!(start.elapsed(), Duration::ZERO);
+        assert_eq!(lane.server.fence.close(), start + 4 * SECOND);
+    }
 }
 
 #[tokio::test(start_paused = true)]

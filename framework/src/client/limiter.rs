@@ -1,9 +1,8 @@
-//! When a request may be sent: a token bucket, and the pauses that the server asks for.
+//! The rate limit, which is a token bucket.
 
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 /// Bounds one wait, so that no rate is too small to compute with.
 const LONGEST_WAIT: f64 = 86_400.0;
@@ -11,7 +10,6 @@ const LONGEST_WAIT: f64 = 86_400.0;
 pub(super) struct Limiter {
     /// Waiters queue on this lock, which is fair, so a cancelled request spends no token.
     bucket: Option<tokio::sync::Mutex<Bucket>>,
-    paused_until: Mutex<Option<Instant>>,
 }
 
 struct Bucket {
@@ -33,13 +31,10 @@ impl Limiter {
         };
         Self {
             bucket: (qps > 0.0 && qps.is_finite()).then(|| bucket.into()),
-            paused_until: Mutex::default(),
         }
     }
 
     pub async fn take(&self) {
-        // Tokens are taken after a pause, so that what it held back is not sent all at once.
-        self.resumed().await;
         let Some(bucket) = &self.bucket else { return };
         let mut bucket = bucket.lock().await;
         bucket.refill();
@@ -47,24 +42,9 @@ impl Limiter {
             let wait = ((1.0 - bucket.tokens) / bucket.qps).min(LONGEST_WAIT);
             sleep(Duration::from_secs_f64(wait)).await;
         }
-        self.resumed().await;
+
         bucket.refill();
         bucket.tokens -= 1.0;
-    }
-
-    pub fn pause(&self, time: Duration) {
-        let mut until = self.paused_until.lock();
-        *until = (*until).max(Some(Instant::now() + time));
-    }
-
-    pub async fn resumed(&self) {
-        loop {
-            let until = *self.paused_until.lock();
-            match until {
-                Some(until) if until > Instant::now() => sleep_until(until).await,
-                _ => return,
-            }
-        }
     }
 }
 
@@ -109,13 +89,5 @@ mod tests {
         let cut_short = tokio::time::timeout(Duration::from_millis(500), crowd).await;
         assert!(cut_short.is_err());
         assert_eq!(millis_to_take(&limiter, 1).await, 500);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_pause_is_never_shortened() {
-        let limiter = Limiter::new(0.0, 1);
-        limiter.pause(Duration::from_secs(3));
-        limiter.pause(Duration::from_secs(1));
-        assert_eq!(millis_to_take(&limiter, 1).await, 3000);
     }
 }

@@ -14,6 +14,7 @@ mod dry_run;
 mod fence;
 pub(crate) mod format;
 mod lane;
+pub(crate) mod lease;
 mod limiter;
 mod objects;
 mod out_of_time;

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::{
     ApiError,
     format::{for_view, object_in},
+    lane::Repeatable,
     open,
     transport::collected,
 };
@@ -81,7 +82,8 @@ impl<V: View> Objects<V> {
         Ok(Entry::new(meta, &object))
     }
 
-    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<Response<Bytes>, ApiError> {
+    async fn send(&self, mut request: http::Request<Vec<u8>>) -> Result<Response<Bytes>, ApiError> {
+        request.extensions_mut().insert(Repeatable);
         // Only in JSON can any field be looked up by its path.
         let needs_json = self.filter.has_fields();
         let request = if needs_json {
@@ -121,6 +123,13 @@ impl<V: View> Objects<V> {
     fn patch_request(key: &Key, edit: Edit) -> Result<http::Request<Vec<u8>>, ApiError> {
         let (patch, params) = match edit.style {
             Style::Merge => (Patch::Merge(edit.body), PatchParams::default()),
+            Style::MergeBy(manager) => (
+                Patch::Merge(edit.body),
+                PatchParams {
+                    field_manager: Some(manager),
+                    ..PatchParams::default()
+                },
+            ),
             Style::Strategic => (Patch::Strategic(edit.body), PatchParams::default()),
             Style::Apply(manager) => (
                 Patch::Apply(edit.body),

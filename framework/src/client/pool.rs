@@ -112,7 +112,11 @@ impl Connector {
         };
         let url = proxy.uri().clone();
         if matches!(url.scheme_str(), Some("socks5" | "socks5h")) {
-            return pool_over(self.tls.over(SocksV5::new(url, tcp), protocols));
+            let mut socks = SocksV5::new(url, tcp);
+            if let Some((user, password)) = proxy.raw_auth() {
+                socks = socks.with_auth(user.into(), password.into());
+            }
+            return pool_over(self.tls.over(socks, protocols));
         }
         let mut tunnel = Tunnel::new(url, self.tls.over(tcp, HTTP1));
         if let Some(password) = proxy.basic_auth() {

@@ -45,28 +45,36 @@ impl Warnings {
         has_end: bool,
     ) -> Result<Reply, BoxError> {
         let headers = reply.headers().get_all(WARNING);
-        let mut texts: Vec<_> = headers.iter().flat_map(parse).collect();
-        for text in &texts {
-            // Outside a reconcile there is nobody to collect them.
-            _ = COLLECTED.try_with(|collected| {
-                let mut collected = collected.borrow_mut();
-                if collected.len() < PER_RECONCILE {
-                    collected.insert(text.clone());
-                }
-            });
-        }
-        texts.retain(|text| self.is_new(text));
+        let texts: Vec<_> = headers.iter().flat_map(parse).collect();
         if texts.is_empty() {
             return Ok(reply);
         }
         let sent = Encoded::json(sent).ok();
         if !has_end {
-            log(texts, sent);
+            self.pass_on(texts, &Secrets::of(sent));
             return Ok(reply);
         }
         let reply = collected(reply).await?;
-        log(texts, sent.into_iter().chain(object_in(&reply).ok()));
+        self.pass_on(
+            texts,
+            &Secrets::of(sent.into_iter().chain(object_in(&reply).ok())),
+        );
         Ok(boxed(reply.map(Full::new)))
+    }
+
+    fn pass_on(&self, texts: Vec<String>, secrets: &Secrets) {
+        for warning in texts.into_iter().map(|text| secrets.mask(text)) {
+            if self.is_new(&warning) {
+                tracing::warn!(warning, "the API server sent a warning");
+            }
+            // Outside a reconcile there is nobody to collect them.
+            _ = COLLECTED.try_with(|collected| {
+                let mut collected = collected.borrow_mut();
+                if collected.len() < PER_RECONCILE {
+                    collected.insert(warning);
+                }
+            });
+        }
     }
 
     fn is_new(&self, text: &str) -> bool {
@@ -98,14 +106,6 @@ fn parse(header: &HeaderValue) -> Vec<String> {
         }
     }
     texts
-}
-
-fn log<'a>(texts: Vec<String>, objects: impl IntoIterator<Item = Encoded<'a>>) {
-    let secrets = Secrets::of(objects);
-    for text in texts {
-        let warning = secrets.mask(text);
-        tracing::warn!(warning, "the API server sent a warning");
-    }
 }
 
 #[cfg(test)]

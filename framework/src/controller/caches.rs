@@ -29,8 +29,8 @@ pub(crate) struct Caches<'a> {
     by_view: HashMap<CacheKey, Arc<dyn Any + Send + Sync>>,
     reflectors: Vec<BoxFuture<'static, FirstListError>>,
     controller_names: HashSet<String>,
-    /// Each owner's group and kind, with a cache that it has children in.
-    child_views: HashSet<(String, String, CacheKey)>,
+    /// Each owner's kind, with a kind of its children.
+    child_kinds: HashSet<(String, String)>,
 }
 
 impl<'a> Caches<'a> {
@@ -41,7 +41,7 @@ impl<'a> Caches<'a> {
             by_view: HashMap::new(),
             reflectors: Vec::new(),
             controller_names: HashSet::new(),
-            child_views: HashSet::new(),
+            child_kinds: HashSet::new(),
         }
     }
 
@@ -60,23 +60,21 @@ impl<'a> Caches<'a> {
         Err(StartError::SameName(name.to_owned()))
     }
 
-    /// A cache keeps one state for each owner, so only one controller of a kind may write through it.
-    pub(super) fn for_children<O: Owner, V: View>(
+    /// Two views of an owner's children would each count, release and delete the other's.
+    pub(super) fn add_child_kind<O: Owner, V: View>(
         &mut self,
         controller: &str,
-        filter: &Filter,
-    ) -> Result<Arc<Cache<V>>, StartError> {
-        let key = (
-            O::group(&()).into(),
-            O::kind(&()).into(),
-            (TypeId::of::<V>(), filter.clone()),
-        );
-        if self.child_views.insert(key) {
-            return self.get(filter);
+    ) -> Result<(), StartError> {
+        let child = group_and_kind::<V::Resource>();
+        if self
+            .child_kinds
+            .insert((group_and_kind::<O>(), child.clone()))
+        {
+            return Ok(());
         }
-        Err(StartError::SameView {
+        Err(StartError::SameKind {
             controller: controller.to_owned(),
-            view: type_name::<V>(),
+            kind: child,
         })
     }
 
@@ -156,4 +154,9 @@ impl<'a> Caches<'a> {
 fn view_name<V>() -> &'static str {
     let path = type_name::<V>().split('<').next().unwrap_or_default();
     path.rsplit("::").next().unwrap_or_default()
+}
+
+fn group_and_kind<K: Resource<DynamicType = ()>>() -> String {
+    let name = format!("{}.{}", K::kind(&()), K::group(&()));
+    name.trim_end_matches('.').to_owned()
 }

@@ -2,6 +2,7 @@
 
 use std::{
     any::{TypeId, type_name},
+    collections::BTreeSet,
     sync::Arc,
 };
 
@@ -44,12 +45,37 @@ impl<O: Owner> Context<O> {
         self.claim_where(None).await
     }
 
-    /// Likewise for a cluster-scoped owner, and its children in one namespace.
+    /// Likewise for a cluster-scoped owner, and its children in one namespace that never changes. For namespaces
+    /// that a spec names, use [`claim_each`](Self::claim_each).
     ///
     /// Each namespace is counted, scaled and rolled out by itself. Orphans are adopted only where the
     /// owner claims. Fails for a namespace that is not watched, and for another than a namespaced owner's own.
     pub async fn claim_in<V: View>(&self, namespace: &str) -> Result<Children<O, V>, Error> {
         self.claim_where(Some(namespace)).await
+    }
+
+    /// Claims a cluster-scoped owner's children in each of these namespaces, and in every other one where it
+    /// still has some. Each result comes with its namespace, so that a failure in one need hold up no other.
+    ///
+    /// In a namespace that is no longer named, a scaling or a rollout removes all children, whatever count or
+    /// keys it is given. It does so with its own `protect` and `retire`.
+    pub async fn claim_each<V: View>(
+        &self,
+        namespaces: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Vec<(String, Result<Children<O, V>, Error>)>, Error> {
+        let named =
+            BTreeSet::from_iter(namespaces.into_iter().map(|name| name.as_ref().to_owned()));
+        let mut all = named.clone();
+        all.extend(self.namespaces_with::<V>()?);
+        let mut claims = Vec::new();
+        for namespace in all {
+            let mut children = self.claim_in::<V>(&namespace).await;
+            if let Ok(children) = &mut children {
+                children.claim.is_unwanted = !named.contains(&namespace);
+            }
+            claims.push((namespace, children));
+        }
+        Ok(claims)
     }
 
     async fn claim_where<V: View>(&self, namespace: Option<&str>) -> Result<Children<O, V>, Error> {
@@ -58,8 +84,7 @@ impl<O: Owner> Context<O> {
         Ok(Children::new(self.owner.clone(), writer).await)
     }
 
-    /// The namespaces in which the owner has children of view `V`, in order. A cluster-scoped owner needs
-    /// this to clean up those that it no longer names.
+    /// The namespaces in which the owner has children of view `V`, in order.
     pub fn namespaces_with<V: View>(&self) -> Result<Vec<String>, Error> {
         let namespaces = self.reconcile.pass.namespaces_with::<V>();
         let namespaces = namespaces.ok_or_else(|| unknown::<V>("`claims` or `owns`"))?;
@@ -155,6 +180,13 @@ impl<O: Owner> Context<O> {
                 "{view} is not cached in the namespace {namespace:?}; watch that, or name it in the view's filter"
             );
             return Err(Error::invalid("InvalidNamespace", message));
+        }
+        if cache.with(|store, _| store.is_any_resetting(&key.namespace)) {
+            let message = format!(
+                "{} cannot be listed since an outage, so its cache may be wrong",
+                type_name::<V>()
+            );
+            return Err(Error::new("CacheUnavailable", message));
         }
         if let Some(readers) = controller.readers.get(&view)
             && !self.reconcile.pass.ended.is_cancelled()

@@ -1,5 +1,6 @@
 //! What the manager lends to its controllers.
 
+use super::installation::Installation;
 use std::{sync::Arc, time::Duration};
 
 use tokio::sync::Notify;
@@ -19,6 +20,8 @@ pub(crate) struct Environment {
     /// Empty for all.
     pub namespaces: Vec<String>,
     pub owner_selector: Option<Selector>,
+    /// `None` without an election.
+    pub installation: Option<Arc<Installation>>,
     pub workers: usize,
     pub reconcile_timeout: Duration,
     /// Nothing is listed before this is notified.

@@ -9,12 +9,9 @@ pub(crate) enum StartError {
     #[error("two controllers are named {0:?}; give one another name with `Controller::named`")]
     SameName(String),
     #[error(
-        "controller {controller:?} has children of view {view}, as its owner kind already does; keep one"
+        "controller {controller:?} has children of kind {kind}, as its owner kind already does; claim or own each kind once"
     )]
-    SameView {
-        controller: String,
-        view: &'static str,
-    },
+    SameKind { controller: String, kind: String },
     #[error("the filter for {view} is invalid: {cause}")]
     InvalidFilter { view: &'static str, cause: String },
     #[error(

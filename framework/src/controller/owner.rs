@@ -1,11 +1,17 @@
 //! An owner as its cache holds it. One that does not fit its type can still be told so.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock, Weak},
+};
 
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
-use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error as _},
+};
 use serde_json::{Value, value::RawValue};
 
 use crate::{
@@ -13,6 +19,9 @@ use crate::{
     api::object::{Entry, decode},
     informer::Change,
 };
+
+/// With a controller's name after it, an annotation that names the installation which reconciles the owner.
+pub(super) const RECONCILED_BY: &str = "reconciled-by.workload-sdk/";
 
 /// Any kind that a controller can reconcile, namespaced or cluster-scoped. Implemented for all of them.
 pub trait Owner: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static {}
@@ -42,6 +51,8 @@ pub(super) struct OwnerView<O> {
     decoded_for_good: OnceLock<Option<Arc<O>>>,
     pub generation: i64,
     pub finalizers: Vec<String>,
+    /// The annotations that start with [`RECONCILED_BY`].
+    installations: Vec<(String, String)>,
     status: Option<Box<RawValue>>,
 }
 
@@ -53,7 +64,15 @@ impl<O: Owner> OwnerView<O> {
         }
         let json = lz4_flex::decompress_size_prepended(&self.compressed);
         let json = json.map_err(|error| DecodeError::new(error.to_string()))?;
-        let object = Arc::new(decode(&String::from_utf8_lossy(&json))?);
+        let mut object: O = decode(&String::from_utf8_lossy(&json))?;
+        if !self.installations.is_empty() {
+            // A reconciler may copy the annotations into a template, and a handover must replace no child.
+            object
+                .annotations_mut()
+                .retain(|key, _| !key.starts_with(RECONCILED_BY));
+            object.meta_mut().annotations.take_if(|all| all.is_empty());
+        }
+        let object = Arc::new(object);
         *self.decoded.lock() = Arc::downgrade(&object);
         Ok(object)
     }
@@ -70,6 +89,12 @@ impl<O> OwnerView<O> {
     /// A second delete can ask for this, to save the children.
     pub fn is_orphaning(&self) -> bool {
         self.finalizers.iter().any(|name| name == "orphan")
+    }
+
+    pub fn installation(&self, annotation: &str) -> Option<&str> {
+        let mut all = self.installations.iter();
+        all.find(|(key, _)| key == annotation)
+            .map(|(_, name)| &**name)
     }
 
     fn status_json(&self) -> &str {
@@ -94,31 +119,43 @@ impl<O> OwnerView<O> {
 pub(super) fn is_only_a_new_status<O>(change: &Change<OwnerView<O>>) -> bool {
     let [before, after] =
         [&change.before, &change.after].map(|it| it.as_ref().and_then(Entry::child));
-    let is_new_status = before
-        .zip(after)
-        .is_some_and(|(a, b)| a.generation == b.generation && a.status_json() != b.status_json());
+    let is_new_status = before.zip(after).is_some_and(|(a, b)| {
+        a.generation == b.generation
+            && a.installations == b.installations
+            && a.status_json() != b.status_json()
+    });
     is_new_status && !change.identity_changed()
 }
 
 impl<O: Owner> View for OwnerView<O> {
     type Resource = O;
+
+    const MAY_REPORT_READINESS: bool = false;
 }
 
 impl<'de, O: Owner> Deserialize<'de> for OwnerView<O> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
-        struct Common {
-            metadata: Metadata,
+        struct Common<'a> {
+            #[serde(borrow)]
+            metadata: Metadata<'a>,
             status: Option<Box<RawValue>>,
         }
         #[derive(Deserialize)]
-        struct Metadata {
+        struct Metadata<'a> {
+            #[serde(borrow)]
+            annotations: Option<BTreeMap<String, &'a RawValue>>,
             generation: Option<i64>,
             finalizers: Option<Vec<String>>,
         }
         let json = <&RawValue>::deserialize(deserializer)?.get();
         let Common { metadata, status } = serde_json::from_str(json).map_err(D::Error::custom)?;
+        let annotations = metadata.annotations.into_iter().flatten();
+        let installations = annotations
+            .filter(|(key, _)| key.starts_with(RECONCILED_BY))
+            .filter_map(|(key, name)| Some((key, serde_json::from_str(name.get()).ok()?)));
         Ok(Self {
+            installations: installations.collect(),
             compressed: lz4_flex::compress_prepend_size(json.as_bytes())[..].into(),
             decoded: Mutex::default(),
             decoded_for_good: OnceLock::new(),

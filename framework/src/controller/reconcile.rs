@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{
     owner::{Owner, OwnerView},
-    shared::Shared,
+    shared::{OwnerRecord, Shared},
 };
 use crate::{
     Child,
@@ -35,13 +35,24 @@ impl<O: Owner> Reconcile<O> {
             shared
                 .cached_owner(&found.identity().key)
                 .is_some_and(|now| {
-                    now.uid() == found.uid()
+                    let named = now.installation(&shared.annotation);
+                    let ours = shared.installation.as_ref().map(|it| &*it.name);
+                    let is_taken = ours.is_some()
+                        && ![None, ours, found.installation(&shared.annotation)].contains(&named);
+                    !is_taken
+                        && now.uid() == found.uid()
                         && now.generation == found.generation
                         && now.is_deleting() == found.is_deleting()
                         && now.is_orphaning() == found.is_orphaning()
                 })
         };
+        let conflicts_since = controller
+            .records
+            .lock()
+            .get(&owner.identity().key)
+            .and_then(|it| it.conflicts_since);
         let pass = Pass::new(PassSetup {
+            conflicts_since,
             owner: owner.identity().key.clone(),
             generation: owner.generation,
             round,
@@ -64,6 +75,16 @@ impl<O: Owner> Reconcile<O> {
 
     pub fn wrote_owner(&self, written: Child<OwnerView<O>>) {
         *self.owner.lock() = written;
+    }
+
+    /// `None` once the owner has been forgotten.
+    pub fn record<T>(&self, action: impl FnOnce(&mut OwnerRecord) -> T) -> Option<T> {
+        let owner = self.owner();
+        self.controller
+            .records
+            .lock()
+            .get_mut(&owner.identity().key)
+            .map(action)
     }
 
     /// True only the first time.

@@ -8,10 +8,12 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     child_views::ChildView,
+    installation::Installation,
     next_run::StatusWrites,
     owner::{Owner, OwnerView},
     quiet_writes::QuietWrites,
@@ -35,6 +37,10 @@ pub(super) struct Shared<O> {
     pub name: String,
     pub manager_name: String,
     pub finalizer: Option<String>,
+    /// `None` without an election, and for a controller that has neither children nor dependents.
+    pub installation: Option<Arc<Installation>>,
+    /// The annotation of an owner that names the installation in which this controller reconciles it.
+    pub annotation: String,
     pub owners: Arc<Cache<OwnerView<O>>>,
     /// In the order of their declaration.
     pub child_views: Vec<ChildView<O>>,
@@ -66,6 +72,26 @@ pub(super) struct OwnerRecord {
     pub status_writes: StatusWrites,
     /// After failed writes to the owner, by what they were for.
     pub write_pauses: Pauses<&'static str, Error>,
+    /// The end of the last `Retry-After` that a request for this owner was given.
+    pub retry_at: Option<Instant>,
+    /// Since when every pass has ended in a conflict, and has written no child.
+    pub conflicts_since: Option<Instant>,
+    pub responsibility: Responsibility,
+}
+
+/// Which installation reconciles an owner, as far as this process has seen.
+#[derive(Clone, Default)]
+pub(super) enum Responsibility {
+    #[default]
+    Ours,
+    /// `since` is when the `other` installation was first named, or was last known to watch the owner.
+    Elsewhere {
+        other: String,
+        since: Instant,
+        is_reported: bool,
+    },
+    /// The other installation writes nothing after this time.
+    TakenOver { quiet_at: Instant },
 }
 
 impl<O: Owner> Shared<O> {

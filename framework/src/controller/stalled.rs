@@ -68,7 +68,7 @@ impl<O: Owner> Reconcile<O> {
             }
             return;
         };
-        let shown = Error::for_the_owner(error);
+        let shown = self.pass.unless_lasting(Error::for_the_owner(error));
         self.pass.warn(&shown);
         if Retry::of(error) == Some(Retry::Never) {
             self.report_terminal(&shown).await;

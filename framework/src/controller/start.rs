@@ -7,28 +7,58 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::select_all};
-use k8s_openapi::api::core::v1::{Pod, PodTemplate};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Pod, PodTemplate, Secret},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     caches::Caches,
     declaration::Controller,
     error::StartError,
-    owner::{Owner, OwnerView, is_only_a_new_status},
+    owner::{Owner, OwnerView, RECONCILED_BY, is_only_a_new_status},
     quiet_writes::QuietWrites,
     run::Runnable,
     shared::Shared,
+    subscriptions::Subscription,
     worker::Workers,
 };
 use crate::{
     Filter,
     api::object::{Key, is_namespaced},
+    dependents::ManagedBy,
     manifests::Permission,
+    ownership::labelled_children,
     queue::{Cause, Priority, Queue, Urgency},
-    replicas::revisions::StoredRevision,
+    replicas::{revisions, revisions::StoredRevision},
 };
 
 impl<O: Owner> Controller<O> {
+    fn writes_children(&self) -> bool {
+        self.subscriptions.iter().any(|it| it.is_controlled)
+    }
+
+    /// Other people's Secrets stay out of the cache, unless the author reads them or has given a filter.
+    fn default_filter(&self, subscription: &Subscription<O>) -> Filter {
+        let of_view = self
+            .subscriptions
+            .iter()
+            .filter(|it| it.view == subscription.view);
+        let are_own_secrets = subscription.resource == TypeId::of::<Secret>()
+            && subscription.is_owned_by_reference
+            && of_view.count() == 1;
+        Filter::of_labels(are_own_secrets.then(labelled_children))
+    }
+
+    fn filter_of(&self, subscription: &Subscription<O>) -> Filter {
+        let given = self.filters.get(&subscription.view);
+        given.map_or_else(
+            || self.default_filter(subscription),
+            |(_, filter)| filter.clone(),
+        )
+    }
+
     /// Finds the declarations that cannot mean what the author wants.
     fn check(&self) -> Result<(), StartError> {
         let is_registered = |view| self.subscriptions.iter().any(|it| it.view == view);
@@ -54,13 +84,17 @@ impl<O: Owner> Runnable for Controller<O> {
             Permission::on::<O>(&["get", "list", "watch"]),
             Permission::on::<O>(&["patch"]).subresource("status"),
         ];
-        all.extend(
-            self.finalizer
-                .iter()
-                .map(|_| Permission::on::<O>(&["patch"])),
-        );
+        if self.finalizer.is_some() || self.writes_children() {
+            all.push(Permission::on::<O>(&["patch"]));
+        }
+        if self.writes_children() {
+            // This tells whether the installation that an owner names is still running.
+            all.push(Permission::on::<Lease>(&["get"]));
+        }
         let subscriptions = || self.subscriptions.iter();
-        if subscriptions().any(|it| it.view == TypeId::of::<StoredRevision>())
+        let stores_revisions = subscriptions().any(|it| it.view == TypeId::of::<StoredRevision>());
+        all.extend(stores_revisions.then(revisions::key_permission));
+        if stores_revisions
             && subscriptions().any(|it| it.is_controlled && it.resource == TypeId::of::<Pod>())
         {
             // A dry run of one tells whether two Pod templates mean the same. None is ever stored.
@@ -129,7 +163,13 @@ impl<O: Owner> Runnable for Controller<O> {
                 );
             }
         });
+        let filters = Vec::from_iter(self.subscriptions.iter().map(|it| self.filter_of(it)));
         let mut controller = Shared {
+            installation: env.installation.clone().filter(|_| self.writes_children()),
+            annotation: format!(
+                "{RECONCILED_BY}{}",
+                ManagedBy::new(&env.manager_name, &self.name).as_str()
+            ),
             name: self.name,
             manager_name: env.manager_name.clone(),
             finalizer: self.finalizer,
@@ -150,13 +190,8 @@ impl<O: Owner> Runnable for Controller<O> {
             stop,
         };
         let mut tasks = Vec::new();
-        for subscription in self.subscriptions {
-            let filter = self.filters.get(&subscription.view).map(|it| it.1.clone());
-            tasks.extend((subscription.connect)(
-                &mut controller,
-                caches,
-                &filter.unwrap_or_default(),
-            )?);
+        for (subscription, filter) in self.subscriptions.into_iter().zip(filters) {
+            tasks.extend((subscription.connect)(&mut controller, caches, &filter)?);
         }
         let workers = Workers {
             controller: Arc::new(controller),

@@ -135,11 +135,7 @@ impl<O: Owner> Reconcile<O> {
         &self,
         action: impl FnOnce(&mut Pauses<&'static str, Error>) -> T,
     ) -> Option<T> {
-        let owner = self.owner();
-        let mut records = self.controller.records.lock();
-        Some(action(
-            &mut records.get_mut(&owner.identity().key)?.write_pauses,
-        ))
+        self.record(|record| action(&mut record.write_pauses))
     }
 }
 

@@ -17,6 +17,7 @@ use crate::{
     Child, Filter, View,
     dependents::{self, Applied, ManagedBy},
     manifests::Permission,
+    ownership::labelled_children,
     pod,
     queue::{Cause, Priority},
     writer::ChildKind,
@@ -37,6 +38,8 @@ pub(super) struct Subscription<O> {
     pub permission: Permission,
     /// Whether the owner controls these objects.
     pub is_controlled: bool,
+    /// Whether they are children that no selector claims.
+    pub is_owned_by_reference: bool,
     /// For dependents: their group and kind.
     pub dependent_kind: Option<String>,
     pub connect: Connect<O>,
@@ -49,6 +52,7 @@ impl<O> Subscription<O> {
             resource: TypeId::of::<V::Resource>(),
             permission: Permission::on::<V::Resource>(verbs),
             is_controlled: false,
+            is_owned_by_reference: false,
             dependent_kind: None,
             connect,
         }
@@ -67,11 +71,16 @@ pub(super) fn children<O: Owner, V: View>(
     ordinals_only: bool,
     home: Option<String>,
 ) -> Subscription<O> {
+    let is_owned_by_reference = select.is_none();
     let connect: Connect<O> = Box::new(move |controller, caches, filter| {
+        caches.add_child_kind::<O, V>(&controller.name)?;
         let mut kind = child_kind::<O, V>(controller, caches, filter)?;
-        controller
-            .readable
-            .insert(TypeId::of::<V>(), kind.cache.clone());
+        // The author has not asked for that filter, and would take an object outside it for absent.
+        if filter.labels != Some(labelled_children()) {
+            controller
+                .readable
+                .insert(TypeId::of::<V>(), kind.cache.clone());
+        }
         kind.home = home;
         let kind = Arc::new(kind);
         controller.child_views.push(ChildView {
@@ -82,7 +91,10 @@ pub(super) fn children<O: Owner, V: View>(
         });
         Ok(None)
     });
-    Subscription::controlled::<V>(connect)
+    Subscription {
+        is_owned_by_reference,
+        ..Subscription::controlled::<V>(connect)
+    }
 }
 
 pub(super) fn dependents<O: Owner, K>() -> Subscription<O>
@@ -118,7 +130,7 @@ fn child_kind<O: Owner, V: View>(
     caches: &mut Caches<'_>,
     filter: &Filter,
 ) -> Result<ChildKind<V>, StartError> {
-    let cache = caches.for_children::<O, V>(&controller.name, filter)?;
+    let cache = caches.get::<V>(filter)?;
     let kind = V::Resource::kind(&());
     let rules = if kind == "Pod" {
         pod::rules::names()

@@ -87,10 +87,27 @@ impl<O: Owner> Workers<O> {
             return controller.queue.done(&key, None, None);
         };
         let owner = controller.cached_owner(&key);
-        self.update_record(&key, owner.as_ref());
+        if self.update_record(&key, owner.as_ref()) {
+            controller.hand_over(&key).await;
+        }
         let Some(owner) = owner else {
             return controller.queue.done(&key, None, None);
         };
+        let retry_at = controller
+            .records
+            .lock()
+            .get(&key)
+            .and_then(|it| it.retry_at);
+        if let Some(left) = retry_at
+            .map(|at| at.saturating_duration_since(Instant::now()))
+            .filter(|left| !left.is_zero())
+        {
+            return controller.queue.done(
+                &key,
+                Some((left, Cause::Other("a Retry-After has ended"))),
+                None,
+            );
+        }
         let span = tracing::info_span!(
             "reconcile",
             controller = controller.name,
@@ -101,7 +118,7 @@ impl<O: Owner> Workers<O> {
             tracing::debug!(cause = cause.map(tracing::field::display), "reconciling")
         });
         let reconcile = Arc::new(Reconcile::new(controller.clone(), owner.clone(), round));
-        let (reasons, wrote) = with_own_share(self.run_pass(&reconcile))
+        let ((reasons, wrote), retry_at) = with_own_share(self.run_pass(&reconcile))
             .instrument(span)
             .await;
         controller
@@ -113,14 +130,16 @@ impl<O: Owner> Workers<O> {
         let mut delay = None;
         let mut rest = None;
         if let Some(record) = controller.records.lock().get_mut(&key) {
+            record.retry_at = retry_at;
             delay = next_run(&reasons, &mut record.failures);
             rest = rest_after_pass(children, wrote, &mut record.status_writes, Instant::now());
         }
         controller.queue.done(&key, delay, rest);
     }
 
-    /// A new owner under an old name starts afresh, and one that has gone leaves nothing behind.
-    fn update_record(&self, key: &Key, owner: Option<&Child<OwnerView<O>>>) {
+    /// A new owner under an old name starts afresh, and one that has gone leaves nothing behind. Returns
+    /// whether one has gone with none of its writes unconfirmed.
+    fn update_record(&self, key: &Key, owner: Option<&Child<OwnerView<O>>>) -> bool {
         let mut records = self.controller.records.lock();
         let is_gone = |record: &OwnerRecord| owner.is_none_or(|it| it.uid() != &*record.uid);
         let gone = records
@@ -134,22 +153,30 @@ impl<O: Owner> Workers<O> {
                 failures: 0,
                 status_writes: Default::default(),
                 write_pauses: Pauses::default(),
+                retry_at: None,
+                conflicts_since: None,
+                responsibility: Default::default(),
             });
             if std::mem::replace(&mut record.generation, owner.generation) != owner.generation {
                 record.write_pauses.end_all();
+                record.conflicts_since = None;
             }
             record.write_pauses.begin_pass(Instant::now());
         }
         drop(records);
-        if let Some(gone) = gone.flatten() {
-            for view in &self.controller.child_views {
-                view.kind.forget(key, &gone.uid);
-            }
-            self.controller
-                .readers
-                .values()
-                .for_each(|it| it.forget(key));
+        let Some(gone) = gone.flatten() else {
+            return false;
+        };
+        let mut is_quiet = true;
+        for view in &self.controller.child_views {
+            is_quiet &= !view.kind.has_unconfirmed_writes(key, &gone.uid);
+            view.kind.forget(key, &gone.uid);
         }
+        self.controller
+            .readers
+            .values()
+            .for_each(|it| it.forget(key));
+        is_quiet
     }
 
     async fn run_pass(&self, reconcile: &Arc<Reconcile<O>>) -> (Reasons, Wrote) {
@@ -166,6 +193,11 @@ impl<O: Owner> Workers<O> {
         let (result, server_warnings) = collect_warnings(work).await;
         let owner = reconcile.owner();
         let journal = reconcile.pass.take_journal();
+        reconcile.record(|record| {
+            let is_stuck = journal.has_conflict && !journal.has_writes();
+            record.conflicts_since =
+                is_stuck.then(|| record.conflicts_since.unwrap_or_else(Instant::now));
+        });
         let readers = self.controller.readers.values();
         readers.for_each(|it| it.end_pass(&owner.identity().key));
         let views = self.controller.child_views.iter();
@@ -236,6 +268,9 @@ impl<O: Owner> Workers<O> {
     async fn reconcile(&self, reconcile: &Arc<Reconcile<O>>) -> Result<Action, BoxError> {
         let controller = &self.controller;
         let found = reconcile.owner();
+        if let Some(wait) = reconcile.take_responsibility().await? {
+            return Ok(Action::requeue(wait));
+        }
         for view in &controller.child_views {
             view.kind.read_unconfirmed(found.identity()).await;
         }
@@ -243,6 +278,7 @@ impl<O: Owner> Workers<O> {
         reconcile.report_stall(claimants.as_ref().err()).await;
         let kinds = controller.child_views.iter().map(|view| view.kind.clone());
         reconcile.pass.set_kinds(kinds.zip(claimants?).collect());
+        reconcile.catch_up().await?;
         if controller.finalizer.is_some() {
             reconcile.set_finalizer(true).await?;
         }

@@ -7,7 +7,7 @@
 //! companion is only *marked*, with a label. The owner deletes it once its key has no child and is still
 //! unwanted, at the marked version. A key that is wanted again gets no child until the mark is off.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::{Resource, ResourceExt};
@@ -19,7 +19,7 @@ use crate::{
     Error, Meta, Selector, State, View,
     api::object::{Edit, Entry, Name, noun},
     client::Attempt,
-    ownership::Draft,
+    ownership::{CHILD, Draft, short_hash},
     plan::MAX_PER_CALL,
     writer::{
         FAILED_CREATE, Intent, NewObject, Purpose, REQUESTS_AT_ONCE, Reservation, Write, Writer,
@@ -32,14 +32,22 @@ const MARK: &str = "workload-sdk/delete-after-scale-down";
 /// Says that the owner controls this companion only so that it is deleted with the owner.
 const HELD: &str = "workload-sdk/delete-with-owner";
 
+/// Holds a hash of the name of the owner that has made this companion.
+const COMPANION_OF: &str = "workload-sdk/companion-of";
+/// Holds the owner's UID and a hash of the key that this companion is to go with. A key that has no child when
+/// it is dropped leaves no other trace.
+const GOES_WITH: &str = "workload-sdk/delete-with-key";
+
 /// What becomes of the objects that are kept beside each replica, such as its volume claims.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RetentionPolicy {
     /// What becomes of them when their owner is deleted. Defaults to Retain.
+    #[schemars(with = "String", extend("enum" = ["Retain", "Delete", ""]))]
     pub when_deleted: Retention,
     /// What becomes of them when their replica is scaled away. Defaults to Retain.
+    #[schemars(with = "String", extend("enum" = ["Retain", "Delete", ""]))]
     pub when_scaled: Retention,
 }
 
@@ -59,6 +67,7 @@ impl RetentionPolicy {
 pub enum Retention {
     /// It stays.
     #[default]
+    #[serde(alias = "")]
     Retain,
     /// It is deleted.
     Delete,
@@ -89,15 +98,18 @@ pub(crate) struct Companions<'a, W: View> {
     make: Make<'a, W::Resource>,
 }
 
-/// The two things that the policy decides about one companion.
-#[derive(Clone, Copy, PartialEq)]
+/// What the policy decides about one companion.
+#[derive(Clone, Default, PartialEq)]
 struct Fate {
     is_held: bool,
     is_marked: bool,
+    /// The value of [`GOES_WITH`].
+    goes_with: Option<String>,
 }
 
 enum Work<K> {
-    Create(K),
+    /// With its key.
+    Create(Name, K),
     Edit(Meta, Fate),
     Delete(Meta),
 }
@@ -123,11 +135,34 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
         })
     }
 
-    fn fate_for(&self, is_wanted: bool) -> Fate {
+    /// For a companion that is to go now. The owner holds it, so that it goes even if the owner goes first.
+    fn marked() -> Fate {
+        Fate {
+            is_held: true,
+            is_marked: true,
+            goes_with: None,
+        }
+    }
+
+    fn fate_for(&self, key: &str, is_wanted: bool) -> Fate {
+        let goes_with_key = self.policy.when_scaled == Retention::Delete;
+        if goes_with_key && !is_wanted {
+            return Self::marked();
+        }
         Fate {
             is_held: self.policy.when_deleted == Retention::Delete,
-            is_marked: !is_wanted && self.policy.when_scaled == Retention::Delete,
+            is_marked: false,
+            goes_with: goes_with_key.then(|| self.goes_with(key)),
         }
+    }
+
+    fn goes_with(&self, key: &str) -> String {
+        format!("{}.{}", self.writer.owner.uid(), short_hash(key))
+    }
+
+    /// The value of [`COMPANION_OF`].
+    fn owners_hash(&self) -> String {
+        short_hash(&self.writer.owner.key.name)
     }
 
     /// `None` for an object that is being deleted, or that something else controls.
@@ -137,7 +172,61 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
         (is_ours_to_decide && !object.is_deleting()).then(|| Fate {
             is_held: object.is_controlled_by(uid),
             is_marked: object.labels().get(MARK).is_some_and(|it| it == uid),
+            goes_with: object
+                .labels()
+                .get(GOES_WITH)
+                .filter(|it| it.starts_with(uid))
+                .cloned(),
         })
+    }
+
+    /// Whether `found` was made for an owner of this name. One that does not say, as a StatefulSet's claim
+    /// does not, must have all the labels of the object that would be `made` in its place.
+    fn is_ours(&self, found: &Meta, made: &W::Resource) -> bool {
+        let uid = self.writer.owner.uid();
+        match found.labels().get(COMPANION_OF) {
+            Some(owner) => *owner == self.owners_hash(),
+            None if found.is_controlled_by(uid)
+                || found.labels().get(MARK).is_some_and(|it| it == uid) =>
+            {
+                true
+            }
+            None => !made.labels().is_empty() && has_labels_of(found, made),
+        }
+    }
+
+    /// The edit that `found` needs, if the policy applies to it.
+    fn edit_for(
+        &self,
+        found: &Meta,
+        made: &W::Resource,
+        wanted: Fate,
+    ) -> Option<Work<W::Resource>> {
+        let differs = self.fate_of(found)? != wanted || found.hidden;
+        (differs && self.is_ours(found, made)).then(|| Work::Edit(found.clone(), wanted))
+    }
+
+    /// For a companion that `make` no longer gives for any key that is `in_use`.
+    fn work_for_left_over(
+        &self,
+        object: Meta,
+        in_use: &HashSet<String>,
+    ) -> Option<Work<W::Resource>> {
+        let fate = self.fate_of(&object)?;
+        let goes_with_key = self.policy.when_scaled == Retention::Delete;
+        let has_lost_its_key = fate
+            .goes_with
+            .as_ref()
+            .is_some_and(|key| !in_use.contains(key));
+        let wanted = match (goes_with_key, fate.is_marked) {
+            (true, true) => return Some(Work::Delete(object)),
+            (true, false) if has_lost_its_key => Self::marked(),
+            _ => Fate {
+                is_held: fate.is_held && self.policy.when_deleted == Retention::Delete,
+                ..Fate::default()
+            },
+        };
+        (fate != wanted).then_some(Work::Edit(object, wanted))
     }
 
     fn work(&self, keys: &BTreeMap<Name, KeyInUse>) -> Result<Vec<Work<W::Resource>>, Error> {
@@ -148,7 +237,7 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
             .collect();
         let is_any_marked = left_over.values().any(|it| it.labels().contains_key(MARK));
         // Several keys may share a companion. It is then wanted if any of them is.
-        let mut needed = BTreeMap::<String, (W::Resource, KeyInUse)>::new();
+        let mut needed = BTreeMap::<String, (W::Resource, &Name, KeyInUse)>::new();
         for (key, usage) in keys {
             // A huge count means very many keys without a child. They matter only for a companion
             // that might otherwise be taken for a left-over, or be deleted.
@@ -161,7 +250,7 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
                     || usage.has_child
                     || needed.contains_key(&name)
                 {
-                    let (_, all) = needed.entry(name).or_insert((object, *usage));
+                    let (_, _, all) = needed.entry(name).or_insert((object, key, *usage));
                     all.is_wanted |= usage.is_wanted;
                     all.has_child |= usage.has_child;
                 }
@@ -172,29 +261,25 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
         self.writer.wake_on_deletion_of(names);
 
         let mut work = Vec::new();
-        for left_over in left_over.into_values() {
-            let Some(fate) = self.fate_of(&left_over) else {
-                continue;
-            };
-            let policy = self.fate_for(false);
-            let kept = Fate {
-                is_held: fate.is_held && policy.is_held,
-                is_marked: false,
-            };
-            if fate.is_marked && policy.is_marked {
-                work.push(Work::Delete(left_over));
-            } else if fate != kept {
-                work.push(Work::Edit(left_over, kept));
-            }
+        if !left_over.is_empty() {
+            let in_use = keys.keys().map(|key| self.goes_with(key)).collect();
+            work.extend(
+                left_over
+                    .into_values()
+                    .filter_map(|it| self.work_for_left_over(it, &in_use)),
+            );
         }
-        for (name, (object, usage)) in needed {
-            let wanted = self.fate_for(usage.is_wanted);
-            match self.writer.cached(&name).as_ref().map(Entry::meta) {
-                Some(found) if self.fate_of(found).is_some_and(|it| it != wanted) => {
-                    work.push(Work::Edit(found.clone(), wanted));
+        for (name, (object, key, usage)) in needed {
+            match self.writer.cached(&name) {
+                Some(found) => work.extend(self.edit_for(
+                    found.meta(),
+                    &object,
+                    self.fate_for(key, usage.is_wanted),
+                )),
+                None if usage.is_wanted && usage.has_child => {
+                    work.push(Work::Create(key.clone(), object))
                 }
-                None if usage.is_wanted && usage.has_child => work.push(Work::Create(object)),
-                _ => {}
+                None => {}
             }
         }
         Ok(work)
@@ -204,12 +289,17 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
     fn held_or_marked(&self) -> Result<Vec<Meta>, Error> {
         let owner = &self.writer.owner;
         let marked = Selector::equals(MARK, owner.uid())?;
+        let with_key =
+            Selector::equals(COMPANION_OF, &self.owners_hash())?.and(&GOES_WITH.parse()?);
         Ok(self.writer.in_store(|store| {
             let held = store.controlled_by(&owner.key).map(Entry::meta);
             let held = held.filter(|it| it.labels().contains_key(HELD));
-            let unheld = store
-                .orphans(&owner.key.namespace, &marked)
-                .map(Entry::meta);
+            let unheld = [&marked, &with_key].into_iter().flat_map(|selector| {
+                let orphans = store
+                    .orphans(&owner.key.namespace, selector)
+                    .map(Entry::meta);
+                orphans.filter(|it| selector.matches(it.labels()))
+            });
             held.chain(unheld).cloned().collect()
         }))
     }
@@ -218,11 +308,13 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
         let writer = &self.writer;
         writer.pass.ensure_current()?;
         match work {
-            Work::Create(object) => {
+            Work::Create(key, object) => {
                 let purpose = Purpose::Named(name_of::<W>(&object)?.into());
-                let create =
-                    writer.with_backoff(&purpose, 0, &|_| State::Active, self.create(object));
-                create.await.map(drop)
+                let create = self.create(&key, &object);
+                let found = writer
+                    .with_backoff(&purpose, 0, &|_| State::Active, create)
+                    .await?;
+                self.settle(&key, found.meta(), &object).await
             }
             Work::Edit(object, fate) => self.edit(&object, fate).await,
             Work::Delete(object) => {
@@ -238,14 +330,16 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
     }
 
     /// Returns the object of that name as the API server has it, whoever created it.
-    async fn create(&self, mut object: W::Resource) -> Result<Entry<W>, Error> {
+    async fn create(&self, key: &str, object: &W::Resource) -> Result<Entry<W>, Error> {
         let owner = &self.writer.owner;
-        let reservation = Reservation::of_name(&name_of::<W>(&object)?.into());
-        let draft = if self.fate_for(true).is_held {
-            object.labels_mut().insert(HELD.into(), "true".into());
-            Draft::new(&object, owner)?
+        let reservation = Reservation::of_name(&name_of::<W>(object)?.into());
+        let fate = self.fate_for(key, true);
+        let labels = self.labels_for(&fate).into_iter();
+        let labels = labels.filter_map(|(label, value)| Some((label.to_owned(), value?)));
+        let draft = if fate.is_held {
+            Draft::labelled(object, owner, labels)?
         } else {
-            Draft::unowned(&object, owner)?
+            Draft::unowned(object, owner, labels)?
         };
         let new = NewObject::new::<W>(owner, reservation.with_draft(draft), None);
         let attempt = self
@@ -254,11 +348,32 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
             .await?;
         match attempt.found() {
             // The retention policy could never be applied to it.
-            Some(found) if found.meta().hidden => {
+            Some(found) if found.meta().hidden && !owner.labels_its_children() => {
                 Err(new.error("it does not pass the cache's filter"))
             }
             Some(found) => Ok(found.clone()),
             None => Err(Error::conflict(format!("cannot {} yet", new.action))),
+        }
+    }
+
+    /// `None` for a label that must be absent.
+    fn labels_for(&self, fate: &Fate) -> [(&'static str, Option<String>); 4] {
+        [
+            (COMPANION_OF, Some(self.owners_hash())),
+            (HELD, fate.is_held.then(|| "true".to_owned())),
+            (
+                MARK,
+                fate.is_marked.then(|| self.writer.owner.uid().to_owned()),
+            ),
+            (GOES_WITH, fate.goes_with.clone()),
+        ]
+    }
+
+    /// Applies the policy to the companion of a wanted key.
+    async fn settle(&self, key: &str, found: &Meta, made: &W::Resource) -> Result<(), Error> {
+        match self.edit_for(found, made, self.fate_for(key, true)) {
+            Some(Work::Edit(object, fate)) => self.edit(&object, fate).await,
+            _ => Ok(()),
         }
     }
 
@@ -273,11 +388,13 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
             (true, false) => (Intent::Release, owner.release_edit(object)),
             _ => (Intent::Patch, Edit::default()),
         };
-        let labels = json!({
-            HELD: fate.is_held.then_some("true"),
-            MARK: fate.is_marked.then_some(owner.uid()),
-        });
-        let edit = edit.with_metadata("labels", labels);
+        let mut labels = BTreeMap::from(self.labels_for(&fate));
+        labels.extend(
+            owner
+                .labels_its_children()
+                .then(|| (CHILD, Some("true".to_owned()))),
+        );
+        let edit = edit.with_metadata("labels", json!(labels));
         match self
             .writer
             .send(Write::Patch {
@@ -292,7 +409,7 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
         }
     }
 
-    async fn ensure_one(&self, object: W::Resource) -> Result<(), Error> {
+    async fn ensure_one(&self, key: &str, object: W::Resource) -> Result<(), Error> {
         let name = name_of::<W>(&object)?;
         // The cache may not show yet that it is being deleted, as when a user resets a replica.
         let found = match self.writer.cached(&name) {
@@ -301,7 +418,7 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
         };
         let found = match found {
             Some(found) => found,
-            None => self.create(object).await?,
+            None => self.create(key, &object).await?,
         };
         let found = found.meta();
         let ours = &self.writer.owner.reference;
@@ -312,10 +429,17 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
             let message = format!("waiting for the old {} {name} to go", noun::<W>());
             return Err(Error::new(FAILED_CREATE, message));
         }
-        match (self.fate_of(found), self.fate_for(true)) {
-            (Some(fate), wanted) if fate != wanted => self.edit(found, wanted).await,
-            _ => Ok(()),
+        // Two owners can arrive at one name, as the set `a-b` with the claim `c` and the set `b` with `c-a` do.
+        let is_anothers =
+            found.labels().contains_key(COMPANION_OF) && !self.is_ours(found, &object);
+        if is_anothers && !has_labels_of(found, &object) {
+            let message = format!(
+                "{} {name} was made for another owner, and is left alone",
+                noun::<W>()
+            );
+            return Err(Error::new("NameTaken", message));
         }
+        self.settle(key, found, &object).await
     }
 }
 
@@ -323,7 +447,7 @@ impl<W: View<Resource: Serialize>> AnyCompanions for Companions<'_, W> {
     fn ensure<'a>(&'a self, key: &'a str) -> BoxFuture<'a, Result<(), Error>> {
         async move {
             for object in (self.make)(key) {
-                self.ensure_one(object).await?;
+                self.ensure_one(key, object).await?;
             }
             Ok(())
         }
@@ -351,4 +475,10 @@ fn name_of<W: View>(object: &W::Resource) -> Result<String, Error> {
         let message = format!("a companion {} has no metadata.name", noun::<W>());
         Error::invalid(FAILED_CREATE, message)
     })
+}
+
+fn has_labels_of(found: &Meta, made: &impl ResourceExt) -> bool {
+    made.labels()
+        .iter()
+        .all(|(key, value)| found.labels().get(key) == Some(value))
 }

@@ -38,9 +38,8 @@ impl Dependent {
         }
     }
 
-    /// Takes over an object of this name that has no controller, as after a `kubectl replace` or a
-    /// `kubectl delete --cascade=orphan`. It is then deleted with the owner. By default such an object is
-    /// left alone and reported.
+    /// Takes over an object of this name that has no controller, whoever made it. It is then deleted with the owner.
+    /// By default, only one that this controller has made for an owner of the same name is taken back.
     ///
     /// It also takes one that a controller of another name keeps for the same owner, as after a renaming.
     pub fn adopt(mut self) -> Self {
@@ -49,7 +48,8 @@ impl Dependent {
     }
 
     /// Deletes the object and creates it again when a change touches an immutable field, provided that a
-    /// dry run finds the new one valid. Other managers' fields are lost with it. By default such a change is a
+    /// dry run finds the new one valid. Other managers' fields are lost with it, and a kind that holds data, such as a
+    /// volume claim, is never replaced. By default such a change is a
     /// terminal error.
     ///
     /// Any 422 from the API server's own validation counts as that, but not an admission policy's. An object is

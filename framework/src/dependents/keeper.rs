@@ -11,15 +11,16 @@ use kube::Resource;
 use serde_json::{Map, Value, json};
 
 use super::{
+    clashes,
     declared::Declared,
-    refusal::{IF_IMMUTABLE, is_invalid},
+    refusal::{IF_IMMUTABLE, clashing_lists, is_invalid, is_misfit},
     view::{Applied, MADE_FROM},
 };
 use crate::{
-    Error,
+    Error, Meta,
     api::object::{Digest, Edit, Entry, Name, Style, digest_of, noun},
     client::{Attempt, dry_run},
-    ownership::{CONFLICT_RETRIES, MANAGED_BY},
+    ownership::{CONFLICT_RETRIES, Claimant, MANAGED_BY},
     writer::{Intent, Memory, NewObject, Write, Writer, write_pause},
 };
 
@@ -27,6 +28,14 @@ const FAILED: &str = "FailedApply";
 /// The two pauses of a dependent: after a failure, and after a repair.
 const RETRY: &str = "retry";
 const REPAIR: &str = "repair";
+
+/// The annotation by which a later owner of the same name knows an orphaned object for its own.
+const MADE_FOR: &str = "workload-sdk/made-for";
+
+/// It has the object's own name too, so that a copy under another name is a stranger.
+fn made_for(owner: &Claimant, name: &str) -> String {
+    format!("{}/{}/{name}", owner.reference().kind, owner.key.name)
+}
 
 type Found<K> = Entry<Applied<K>>;
 
@@ -68,6 +77,7 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
         if let Some(declaration) = &declaration {
             body["metadata"]["annotations"][MADE_FROM] = json!(declaration);
         }
+        body["metadata"]["annotations"][MADE_FOR] = json!(made_for(&writer.owner, &declared.name));
         let last_applied = writer.remember(|Applies(last)| last.get(&declared.name).copied());
         Self {
             writer,
@@ -161,7 +171,7 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             .send(Write::CreateByApply(&new, self.edit.clone()))
             .await
         {
-            Err(error) if is_invalid(&error) => Err(error.for_good("")),
+            Err(error) if is_invalid(&error) || is_misfit(&error) => Err(error.for_good("")),
             attempt => attempt,
         }
     }
@@ -192,22 +202,74 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             (Some(_), Some(other)) if !self.declared.adopts => {
                 return Err(is_taken(&format!("is kept by {other}")));
             }
-            (None, _) if !self.declared.adopts => {
+            (None, _) if !self.declared.adopts && !self.was_made_for_a_namesake(object).await? => {
                 return Err(is_taken("exists and has no controller"));
             }
             (None, _) => self.writer.confirm_owner_alive(FAILED).await?,
             (Some(_), _) => {}
         }
-        let write = Write::Patch {
-            target: object,
-            intent: Intent::Apply,
-            edit: self.edit.clone(),
-        };
-        match self.writer.send(write).await {
-            Err(error) if is_invalid(&error) && is_ours => self.replace(found, &error).await,
+        match self.apply(object).await {
+            Err(error) if is_misfit(&error) => Err(error.for_good("")),
+            Err(error) if is_invalid(&error) && is_ours => {
+                match self.remove_clashes(object, &error).await? {
+                    Some(Attempt::Applied(Some(repaired))) => self.apply(repaired.meta()).await,
+                    Some(conflict) => Ok(conflict),
+                    None => self.replace(found, &error).await,
+                }
+            }
             Err(error) if is_invalid(&error) => Err(error.for_good(IF_IMMUTABLE)),
             attempt => attempt,
         }
+    }
+
+    async fn apply(&self, target: &Meta) -> Result<Attempt<Applied<K>>, Error> {
+        let edit = self.edit.clone();
+        self.writer
+            .send(Write::Patch {
+                target,
+                intent: Intent::Apply,
+                edit,
+            })
+            .await
+    }
+
+    /// `None` if the `refusal` is not about a clash that can be removed.
+    async fn remove_clashes(
+        &self,
+        object: &Meta,
+        refusal: &Error,
+    ) -> Result<Option<Attempt<Applied<K>>>, Error> {
+        let lists = clashing_lists(refusal);
+        if lists.is_empty() {
+            return Ok(None);
+        }
+        // The object is about to look as it was last applied, but only another apply makes its items ours again.
+        self.writer
+            .remember(|Applies(last)| last.remove(&self.declared.name));
+        clashes::remove(self.writer, object, &self.edit.body, &lists, self.manager).await
+    }
+
+    /// Whether this controller has made the object for an owner of this name, as before a `--cascade=orphan`.
+    async fn was_made_for_a_namesake(&self, object: &Meta) -> Result<bool, Error> {
+        if object
+            .labels()
+            .get(MANAGED_BY)
+            .is_none_or(|it| it != self.manager)
+        {
+            return Ok(false);
+        }
+        let live = self.writer.read_json(object.name()).await;
+        let live =
+            live.map_err(|error| error.into_error(FAILED, &format!("read {}", self.described())))?;
+        let metadata = &live["metadata"];
+        Ok(match metadata["annotations"][MADE_FOR].as_str() {
+            Some(noted) => noted == made_for(&self.writer.owner, object.name()),
+            // Format 2 has no such annotation.
+            None => {
+                let mut managers = metadata["managedFields"].as_array().into_iter().flatten();
+                managers.any(|it| it["manager"] == self.manager && it["operation"] == "Apply")
+            }
+        })
     }
 
     /// Deletes an object that cannot be updated, if that is allowed and would help.
@@ -224,6 +286,9 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
             .is_none_or(|it| Some(it) == made_from)
         {
             return Err(refusal.for_good(IF_IMMUTABLE));
+        }
+        if holds_data::<K>() {
+            return Err(refusal.for_good("; it is not replaced, because its data would be lost"));
         }
         if !self.is_valid_as_new().await? {
             return Err(refusal
@@ -280,4 +345,15 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
     fn described(&self) -> String {
         format!("{} {}", noun::<Applied<K>>(), self.declared.name)
     }
+}
+
+/// Whether deleting an object of this kind loses more than its declaration can bring back.
+pub(super) fn holds_data<K: Resource<DynamicType = ()>>() -> bool {
+    let kinds = [
+        "CustomResourceDefinition",
+        "Namespace",
+        "PersistentVolume",
+        "PersistentVolumeClaim",
+    ];
+    kinds.contains(&&*K::kind(&()))
 }

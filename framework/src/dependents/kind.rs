@@ -7,14 +7,15 @@ use kube::Resource;
 
 use super::{
     declared::{Declared, invalid},
-    keeper::{Applies, Keeper},
+    keeper::{Applies, Keeper, holds_data},
     view::Applied,
 };
 use crate::{
-    Error, Filter, Selector,
+    Error, Filter, Meta, Selector,
     api::object::{Entry, Key, Name},
+    client::Attempt,
     ownership::{MANAGED_BY, short_hash},
-    writer::{Intent, Pass, Writer},
+    writer::{Intent, Pass, Write, Writer, changed},
 };
 
 /// Who keeps a dependent: the name of the field manager, and the value of a label. By that label a
@@ -32,6 +33,10 @@ impl ManagedBy {
         } else {
             short_hash(&name)
         })
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 
     pub fn filter(&self) -> Filter {
@@ -77,6 +82,22 @@ impl<K: Resource<DynamicType = ()> + Send + Sync + 'static> Kind<K> {
         writer.ok_or_else(|| invalid("the kind of a dependent has no cache"))
     }
 
+    /// It keeps its label and its annotation, so it is taken back if it is declared again.
+    async fn let_go(writer: &Writer<Applied<K>>, object: &Meta) -> Result<(), Error> {
+        let edit = writer.owner.release_edit(object);
+        match writer
+            .send(Write::Patch {
+                target: object,
+                intent: Intent::Release,
+                edit,
+            })
+            .await?
+        {
+            Attempt::Applied(_) => Ok(()),
+            Attempt::Conflict(_) => Err(changed::<Applied<K>>(object)),
+        }
+    }
+
     async fn prune_in(
         pass: &Arc<Pass>,
         namespace: Name,
@@ -100,6 +121,10 @@ impl<K: Resource<DynamicType = ()> + Send + Sync + 'static> Kind<K> {
         let mut result = Ok(());
         for object in found.iter().filter(|it| is_unwanted(it)) {
             pass.ensure_current()?;
+            if holds_data::<K>() {
+                result = result.and(Self::let_go(&writer, object.meta()).await);
+                continue;
+            }
             let survivor = writer.remove(object.meta(), Intent::Delete("undeclared"), is_unwanted);
             result = result.and(survivor.await.map(drop));
         }

@@ -3,6 +3,7 @@
 //! The controller [declares the kinds](crate::Controller::keeps), and each reconcile
 //! [declares the objects](crate::Context::dependents).
 
+mod clashes;
 mod companions;
 mod declared;
 mod keeper;

@@ -17,7 +17,8 @@ use crate::{
 /// Await it to make that so.
 ///
 /// The objects are applied in the order given, and one that fails does not hold up the others. If all
-/// succeed, the owner's other dependents are deleted. Nothing is written for an owner that is being deleted.
+/// succeed, the owner's other dependents are deleted, or released if their kind holds data, as a volume claim does.
+/// Nothing is written for an owner that is being deleted.
 ///
 /// `Ok` means that each object has been applied as it is declared. The repair of one that someone keeps
 /// changing or deleting may still be waiting.
@@ -129,7 +130,9 @@ impl IntoFuture for Dependents {
     fn into_future(self) -> Self::IntoFuture {
         async move {
             let pass = self.pass.clone();
-            let mut failures = self.sync().await.unwrap_or_else(|error| vec![error]);
+            let failures = self.sync().await.unwrap_or_else(|error| vec![error]);
+            let mut failures =
+                Vec::from_iter(failures.into_iter().map(|it| pass.unless_lasting(it)));
             // A terminal one comes first, since only its return shows it. The rest are retried anyway.
             failures.sort_by(|a, b| {
                 b.is_terminal()

@@ -25,6 +25,8 @@ pub(crate) struct Applied<K> {
 impl<K: Resource<DynamicType = ()> + Send + Sync + 'static> View for Applied<K> {
     type Resource = K;
 
+    const MAY_REPORT_READINESS: bool = false;
+
     fn same_as(&self, earlier: &Self) -> bool {
         self.digest == earlier.digest
     }

@@ -168,6 +168,12 @@ impl<V> Store<V> {
         feed.resetting && feed.covers(namespace)
     }
 
+    /// Likewise, where the empty namespace stands for all that the store has.
+    pub fn is_any_resetting(&self, namespace: &str) -> bool {
+        let mut feeds = self.feeds.all();
+        feeds.any(|feed| feed.resetting && (namespace.is_empty() || feed.covers(namespace)))
+    }
+
     /// Take one before sending a request for `key`.
     pub fn ticket(&self, key: &Key) -> Ticket {
         let feed = self.feeds.of(&key.namespace);

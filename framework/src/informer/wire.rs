@@ -60,6 +60,11 @@ impl Frames {
         }
         let Some(end) = memchr::memchr(b'\n', &self.unread[self.searched..]) else {
             self.searched = self.unread.len();
+            if self.searched > LONGEST_MESSAGE {
+                return Err(DecodeError::new(format!(
+                    "an event of over {LONGEST_MESSAGE} bytes"
+                )));
+            }
             return Ok(None);
         };
         let length = std::mem::take(&mut self.searched) + end + 1;

@@ -133,6 +133,16 @@ fn oversized_event_is_refused_before_it_arrives() {
 }
 
 #[test]
+fn endless_line_of_json_is_refused() {
+    let mut frames = Frames::new(Format::Json);
+    let is_refused = |_: &u8| {
+        frames.push(&vec![b' '; 1 << 20]);
+        frames.pop().is_err()
+    };
+    assert_eq!((1..=20).find(is_refused), Some(17));
+}
+
+#[test]
 fn damaged_lists_and_events_cause_no_panic() {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut damage = |mut bytes: Vec<u8>| {

@@ -7,6 +7,16 @@ use serde_json::Value;
 
 use super::repair::repair_root;
 
+/// Deleting a CRD deletes every object of its kind, with all their children.
+const NEVER_DELETE: [(&str, &str); 3] = [
+    (
+        "argocd.argoproj.io/sync-options",
+        "Prune=false,Delete=false",
+    ),
+    ("helm.sh/resource-policy", "keep"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+];
+
 /// The CustomResourceDefinition of `K`, with these repairs to what kube derives:
 ///
 /// - Embedded k8s-openapi types, such as a Pod template, lose their descriptions, so that the CRD
@@ -17,6 +27,7 @@ use super::repair::repair_root;
 /// - Server-side apply merges containers, volumes and mounts by key.
 /// - Your own `i32` fields refuse numbers that would not decode.
 /// - The defaults of `status` show before its first write, so columns print `0`, not a blank.
+/// - Annotations tell Helm, Argo CD and Flux never to delete it.
 /// - A namespaced kind with a Pod template or a scale subresource is in the category `all`, so
 ///   `kubectl get all` lists it and `kubectl delete all` deletes it.
 ///
@@ -32,6 +43,10 @@ pub fn crd<K: CustomResourceExt + JsonSchema>() -> CustomResourceDefinition {
         if let Some(schema) = validation.and_then(|it| it.open_api_v3_schema.as_mut()) {
             repair_root(schema, &named);
         }
+    }
+    let annotations = crd.metadata.annotations.get_or_insert_default();
+    for (key, value) in NEVER_DELETE {
+        annotations.entry(key.into()).or_insert(value.into());
     }
     if is_workload(&crd, &named) {
         let categories = crd.spec.names.categories.get_or_insert_default();
@@ -62,7 +77,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::manifests::{repair::QUANTITY_PATTERN, yaml::documents};
+    use crate::manifests::{rules::QUANTITY_PATTERN, yaml::documents};
 
     #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, KubeSchema)]
     #[kube(group = "example.com", version = "v1", kind = "Fleet", namespaced)]

@@ -63,11 +63,15 @@ impl Rbac<'_> {
         objects.extend(self.grant(self.installation, None, &cluster_wide));
         if let Some(name) = &self.lease_name {
             let lease = [
-                &Permission::on::<Lease>(&["create"]),
-                &Permission::on::<Lease>(&["get", "update"]).named(name),
+                &Permission::on::<Lease>(&["create", "get"]),
+                &Permission::on::<Lease>(&["update"]).named(name),
             ];
             let role = format!("{}-leader-election", self.account);
             objects.extend(self.grant(&role, Some(self.lease_namespace), &lease));
+            if !self.watched.is_empty() && self.watched.iter().all(|it| it != self.lease_namespace)
+            {
+                objects.extend(self.let_others_read(name));
+            }
         }
 
         // The rest is cluster-scoped, so someone who may write only in the watched namespaces could not apply it.
@@ -78,6 +82,19 @@ impl Rbac<'_> {
             objects.push(lease_flow_schema(self.account, self.install_namespace));
         }
         yaml::documents(&objects)
+    }
+
+    /// Another installation that shares one of the namespaces must be able to tell that this one is running.
+    fn let_others_read(&self, lease: &str) -> Vec<Value> {
+        let role = format!("{}-lease-reader", self.account);
+        let read = Permission::on::<Lease>(&["get"]).named(lease);
+        let mut objects = self.grant(&role, Some(self.lease_namespace), &[&read]);
+        if let Some(binding) = objects.last_mut() {
+            binding["subjects"] = json!([
+                { "apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": "system:serviceaccounts" },
+            ]);
+        }
+        objects
     }
 
     /// A role and its binding to the account, or nothing if there is no verb to grant.

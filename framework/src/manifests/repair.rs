@@ -8,14 +8,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use serde_json::{Value, json};
 
-use super::rules::VALUE_PATTERN;
-
-/// As the API server reads a quantity, the digits may be missing: `Mi` is zero.
-pub(super) const QUANTITY_PATTERN: &str = concat!(
-    r"^ *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)",
-    r"([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?",
-    r"|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$",
-);
+use super::rules::{NAME_PATH, QUANTITY_PATTERN, VALUE_PATTERN};
 
 /// Built-in kinds read a missing field as an empty one, so some that their schema calls required,
 /// such as an HTTP header's value, may be left out. These are never valid when empty.
@@ -51,6 +44,7 @@ const KEYED_LISTS: [(&str, &str, &str); 4] = [
 pub(super) fn repair_root(schema: &mut JSONSchemaProps, named: &Value) {
     repair(schema, &Origin::of(named, [named]), false, &[]);
     default_status(schema);
+    move_name_rules(schema);
 }
 
 /// The parts of the named schema that one node of the CRD was made from. There are several
@@ -124,7 +118,8 @@ fn repair(
         schema.maximum.get_or_insert(i32::MAX.into());
     }
     match type_name {
-        Some("Quantity") => accept_quantities(schema),
+        // A rule that reads one has given it a type.
+        Some("Quantity") if schema.max_length.is_none() => accept_quantities(schema),
         Some("LabelSelector") => schema.x_kubernetes_map_type = Some("atomic".into()),
         Some("FieldsV1" | "RawExtension") => {
             schema.x_kubernetes_preserve_unknown_fields = Some(true);
@@ -219,5 +214,32 @@ fn default_status(root: &mut JSONSchemaProps) {
     let mut fields = status.properties.iter().flatten();
     if status.required.is_none() && fields.any(|(_, field)| field.default.is_some()) {
         status.default.get_or_insert(JSON(json!({})));
+    }
+}
+
+/// kube lets no transform reach the whole object, which alone can see its name.
+fn move_name_rules(root: &mut JSONSchemaProps) {
+    let properties = root.properties.get_or_insert_default();
+    let spec = properties.get_mut("spec");
+    let Some(rules) = spec.map(|spec| &mut spec.x_kubernetes_validations) else {
+        return;
+    };
+    let all = rules.take().into_iter().flatten();
+    let (of_name, others): (Vec<_>, _) =
+        all.partition(|rule| rule.field_path.as_deref() == Some(NAME_PATH));
+    *rules = Some(others).filter(|others| !others.is_empty());
+    if !of_name.is_empty() {
+        let of_type = |type_: &str| JSONSchemaProps {
+            type_: Some(type_.into()),
+            ..JSONSchemaProps::default()
+        };
+        let metadata = JSONSchemaProps {
+            properties: Some([("name".into(), of_type("string"))].into()),
+            ..of_type("object")
+        };
+        properties.insert("metadata".into(), metadata);
+        root.x_kubernetes_validations
+            .get_or_insert_default()
+            .extend(of_name);
     }
 }

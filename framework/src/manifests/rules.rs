@@ -27,9 +27,20 @@ use serde_json::{Value, json};
 // The API server refuses a CRD whose rules could cost too much, so what they loop over is bounded.
 const MAX_REQUIREMENTS: usize = 64;
 const MAX_VALUES: usize = 256;
+const MAX_CLAIMS: usize = 64;
 const MAX_TEMPLATE_LABELS: usize = 256;
 const MAX_KEY_LENGTH: usize = 253 + 1 + 63;
 const MAX_VALUE_LENGTH: usize = 63;
+
+/// The path of a rule that [`crd`](super::crd) moves from the spec to the whole object.
+pub(super) const NAME_PATH: &str = ".metadata.name";
+
+/// As the API server reads a quantity, the digits may be missing: `Mi` is zero.
+pub(super) const QUANTITY_PATTERN: &str = concat!(
+    r"^ *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)",
+    r"([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?",
+    r"|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$",
+);
 
 pub(super) const VALUE_PATTERN: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
 const KEY_SYNTAX: &str = "an optional DNS name and '/', then 1 to 63 letters, digits, '-', '_' \
@@ -67,6 +78,95 @@ pub fn immutable(field: &str) -> impl Transform + use<> {
         "has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"
     );
     require(field, &rule, "field is immutable")
+}
+
+/// For a spec: the CEL expression `rule` must hold when the object is created. In it, `self` is the whole object,
+/// so that it can test `self.metadata.name`. Use it where the name becomes a part of other names.
+pub fn name(rule: &str, message: &str) -> impl Transform + use<> {
+    // An object that exists already must stay writable, if only to be deleted.
+    let rule = json!({
+        "rule": format!("oldSelf.hasValue() || ({rule})"),
+        "optionalOldSelf": true,
+        "fieldPath": NAME_PATH,
+        "message": message,
+    });
+    move |schema: &mut Schema| edit(schema, |spec| validate(spec, "", rule.clone()))
+}
+
+/// For the spec of an object whose [`name`] is also that of a Service.
+pub fn named_as_a_service(schema: &mut Schema) {
+    let rule = "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')";
+    let message =
+        "must suit a Service: at most 63 lower-case letters, digits and '-', with a letter first";
+    name(rule, message).transform(schema);
+}
+
+/// For a field that lists up to 64 templates of volume claims: they never change, but may be spelled in another
+/// way, as with `1024Mi` for `1Gi` or with a default written out.
+pub fn immutable_claims(schema: &mut Schema) {
+    const SPEC: &str = "/items/properties/spec/properties";
+    const LISTS: [&str; 2] = ["requests", "limits"];
+    // Where the second is given, an absent field means the same as that value.
+    let fields = [
+        ("metadata.?name", "''"),
+        ("metadata.?labels", "{}"),
+        ("metadata.?annotations", "{}"),
+        ("spec.?accessModes", "[]"),
+        ("spec.?volumeMode", "'Filesystem'"),
+        ("spec.?volumeName", "''"),
+        ("spec.?selector.?matchLabels", "{}"),
+        ("spec.?selector.?matchExpressions", "[]"),
+        ("spec.?storageClassName", "'/'"),
+        ("spec.?volumeAttributesClassName", "''"),
+        ("spec.?dataSource.?name", "''"),
+        ("spec.?dataSourceRef.?name", "''"),
+    ];
+    let fields = fields.map(|(path, absent)| format!("claim.?{path}.orValue({absent})"));
+    edit(schema, |claims| {
+        set(claims, "", "maxItems", MAX_CLAIMS);
+        let mut require = |rule| {
+            validate(
+                claims,
+                "",
+                json!({ "rule": rule, "message": "field is immutable" }),
+            )
+        };
+        let fields = fields.map(|field| format!("dyn({field})")).join(", ");
+        require(format!(
+            "self.map(claim, [{fields}]) == oldSelf.map(claim, [{fields}])"
+        ));
+        LISTS.map(same_sizes).into_iter().for_each(require);
+        for list in LISTS {
+            // CEL cannot read a quantity whose type is left open.
+            let path = format!("{SPEC}/resources/properties/{list}");
+            let quantity = json!({ "x-kubernetes-int-or-string": true, "maxLength": 32, "pattern": QUANTITY_PATTERN });
+            set(claims, &path, "additionalProperties", quantity);
+        }
+    });
+}
+
+/// The rule that each claim has the same storage in its `list` of resources as before.
+///
+/// Kubernetes 1.32 reckons that any quantity may fill a whole request, and so lets a rule parse only a few. More
+/// than eight claims must therefore keep their spelling.
+fn same_sizes(list: &str) -> String {
+    let given = format!("?spec.?resources.?{list}[?'storage']");
+    let as_written = |claims| format!("{claims}.map(claim, claim.{given}.orValue(0))");
+    let parsed = |claims| {
+        let size = format!("{claims}[i].spec.resources.{list}['storage']");
+        format!(
+            "(!{claims}[i].{given}.hasValue() ? quantity('0') \
+             : type({size}) == int ? quantity('0').add({size}) : quantity({size}))"
+        )
+    };
+    format!(
+        "{} == {} || size(self) <= 8 && size(self) == size(oldSelf) \
+         && [0, 1, 2, 3, 4, 5, 6, 7].all(i, i >= size(self) || {}.compareTo({}) == 0)",
+        as_written("self"),
+        as_written("oldSelf"),
+        parsed("self"),
+        parsed("oldSelf")
+    )
 }
 
 /// For a `PodTemplateSpec` field whose Pods run until they are deleted: `restartPolicy` is

@@ -17,6 +17,17 @@ pub(crate) const CONFLICT_RETRIES: usize = 8;
 /// The label of a dependent. Its value names the controller that keeps the object.
 pub(crate) const MANAGED_BY: &str = "workload-sdk/managed-by";
 
+/// The annotation of a child that holds its owner's selector and filter, as they were when it became a child.
+/// It tells a child that someone has relabelled from one whose selector has been edited.
+pub(crate) const SELECTED_BY: &str = "workload-sdk/selected-by";
+/// The label of children that are of a kind whose other objects are better left out of the cache.
+pub(crate) const CHILD: &str = "workload-sdk/child";
+
+/// Selects the children that have been given the label [`CHILD`].
+pub(crate) fn labelled_children() -> Selector {
+    Selector::equals(CHILD, "true").unwrap_or_else(|_| Selector::everything())
+}
+
 /// What an owner does about one object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -53,6 +64,8 @@ pub struct Claimant {
     pub(crate) is_orphaning: bool,
     /// Without one, children are owned by UID alone and never adopted or released.
     pub(crate) selector: Option<Selector>,
+    /// A child that matches one of these is kept too, but no orphan is adopted for that.
+    pub(crate) former_selectors: Vec<Selector>,
     /// Whether a child must also be named as the owner, a dash and a number.
     pub(crate) ordinals_only: bool,
     /// The labels without which a child is not in the cache.
@@ -97,6 +110,7 @@ impl Claimant {
             deleting,
             is_orphaning: deleting && owner.finalizers().iter().any(|name| name == "orphan"),
             selector,
+            former_selectors: Vec::new(),
             ordinals_only: false,
             cached_labels: None,
             is_for_dependents: false,
@@ -124,7 +138,9 @@ impl Claimant {
         let matches = if meta.hidden {
             Some(false)
         } else {
-            self.selector.as_ref().map(|_| self.selects(meta))
+            self.selector
+                .as_ref()
+                .map(|_| self.selects(meta) || self.selected_earlier(meta))
         };
         // A finished object with an ordinal's name is in the way, and only its owner may remove it.
         let holds_a_name = self.ordinals_only && !meta.is_deleting();
@@ -150,6 +166,37 @@ impl Claimant {
         self.selector.is_some()
             && self.admits_labels(object.labels())
             && (!self.ordinals_only || self.ordinal_of(object.name()).is_some())
+    }
+
+    fn selected_earlier(&self, object: &Meta) -> bool {
+        let mut former = self.former_selectors.iter();
+        former.any(|selector| selector.matches(object.labels()))
+            && object.is_controlled_by(self.uid())
+    }
+
+    /// All that a new child's labels must match, if that is anything.
+    pub(crate) fn whole_selector(&self) -> Option<Selector> {
+        let both = self.selector.iter().chain(&self.cached_labels);
+        both.cloned().reduce(|all, selector| all.and(&selector))
+    }
+
+    /// Whether new children get the label [`CHILD`].
+    pub(crate) fn labels_its_children(&self) -> bool {
+        self.selector.is_none()
+            && self
+                .cached_labels
+                .as_ref()
+                .is_some_and(|it| *it == labelled_children())
+    }
+
+    /// Adds the annotation [`SELECTED_BY`] to `edit`.
+    pub(crate) fn with_selector_noted(&self, edit: Edit) -> Edit {
+        match self.whole_selector() {
+            Some(selector) => {
+                edit.with_metadata("annotations", json!({ SELECTED_BY: selector.to_string() }))
+            }
+            None => edit,
+        }
     }
 
     /// What follows the owner's name and a dash.
@@ -187,11 +234,12 @@ impl Claimant {
     }
 
     pub(crate) fn adopt_edit(&self, object: &Meta) -> Edit {
-        self.references_edit(object, Some(&self.reference))
+        self.with_selector_noted(self.references_edit(object, Some(&self.reference)))
     }
 
     pub(crate) fn release_edit(&self, child: &Meta) -> Edit {
         self.references_edit(child, None)
+            .with_metadata("annotations", json!({ SELECTED_BY: null }))
     }
 
     /// Replaces the whole list, because custom resources take no strategic patch. The version

@@ -7,7 +7,11 @@ use kube::{Resource, api::ObjectMeta};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Claimant, MANAGED_BY};
+use super::{
+    Claimant, MANAGED_BY,
+    claimant::{CHILD, SELECTED_BY},
+    names::as_generate_name,
+};
 use crate::{Error, api::object::json_as_go_writes_it};
 
 /// What a child takes from a template's metadata.
@@ -38,22 +42,48 @@ impl Draft {
     where
         K: Resource<DynamicType = ()> + Serialize,
     {
-        Self::build(object, owner, Some(&owner.reference))
+        Self::labelled(object, owner, None)
     }
 
-    /// An object in the owner's namespace that the owner does not control, and so outlives it.
-    pub fn unowned<K>(object: &K, owner: &Claimant) -> Result<Arc<Self>, Error>
+    /// With more labels.
+    pub fn labelled<K>(
+        object: &K,
+        owner: &Claimant,
+        labels: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<Arc<Self>, Error>
     where
         K: Resource<DynamicType = ()> + Serialize,
     {
-        Self::build(object, owner, None)
+        Ok(Self::build(object, owner, Some(&owner.reference))?.with_labels(labels))
+    }
+
+    /// An object in the owner's namespace that the owner does not control, and so outlives it.
+    pub fn unowned<K>(
+        object: &K,
+        owner: &Claimant,
+        labels: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<Arc<Self>, Error>
+    where
+        K: Resource<DynamicType = ()> + Serialize,
+    {
+        Ok(Self::build(object, owner, None)?.with_labels(labels))
+    }
+
+    fn with_labels(mut self, labels: impl IntoIterator<Item = (String, String)>) -> Arc<Self> {
+        for (key, value) in labels {
+            self.metadata
+                .labels
+                .get_or_insert_default()
+                .insert(key, value);
+        }
+        Arc::new(self)
     }
 
     fn build<K>(
         object: &K,
         owner: &Claimant,
         reference: Option<&OwnerReference>,
-    ) -> Result<Arc<Self>, Error>
+    ) -> Result<Self, Error>
     where
         K: Resource<DynamicType = ()> + Serialize,
     {
@@ -82,6 +112,18 @@ impl Draft {
         if let Some(labels) = &mut metadata.labels {
             labels.remove(MANAGED_BY);
         }
+        if owner.labels_its_children() {
+            metadata
+                .labels
+                .get_or_insert_default()
+                .insert(CHILD.into(), "true".into());
+        }
+        if let Some(selector) = owner.whole_selector().filter(|_| reference.is_some()) {
+            metadata
+                .annotations
+                .get_or_insert_default()
+                .insert(SELECTED_BY.into(), selector.to_string());
+        }
         let fields = serde_json::to_value(object).map_err(Error::other)?;
         let fields = fields
             .as_object()
@@ -92,7 +134,7 @@ impl Draft {
             .map(|(key, value)| format!(",{}:{value}", Value::from(&**key)))
             .collect();
         let rest = json_as_go_writes_it(&rest);
-        Ok(Arc::new(Self { metadata, rest }))
+        Ok(Self { metadata, rest })
     }
 
     pub fn labels(&self) -> &BTreeMap<String, String> {
@@ -103,7 +145,7 @@ impl Draft {
     pub fn body(&self, name: &str, prefix: Option<&str>) -> serde_json::Result<Vec<u8>> {
         let metadata = serde_json::to_string(&ObjectMeta {
             name: Some(name.to_owned()),
-            generate_name: prefix.map(str::to_owned),
+            generate_name: prefix.map(as_generate_name),
             ..self.metadata.clone()
         })?;
         Ok([r#"{"metadata":"#, &metadata, &self.rest, "}"]

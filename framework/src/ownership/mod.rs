@@ -10,7 +10,7 @@ mod names;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use claimant::{CONFLICT_RETRIES, MANAGED_BY};
+pub(crate) use claimant::{CHILD, CONFLICT_RETRIES, MANAGED_BY, SELECTED_BY, labelled_children};
 pub use claimant::{Claimant, Decision};
 pub use claimed::Claimed;
 pub(crate) use draft::{Draft, inherited_metadata};

@@ -24,6 +24,16 @@ fn with_suffix(prefix: &str, suffix: impl Iterator<Item = char>) -> Arc<str> {
     name.collect::<String>().into()
 }
 
+/// The server refuses a `generateName` that is longer than a name may be, although it uses only its start.
+pub(super) fn as_generate_name(prefix: &str) -> String {
+    const LONGEST: usize = 253;
+    if prefix.len() <= LONGEST {
+        return prefix.to_owned();
+    }
+    let start = &prefix[..prefix.floor_char_boundary(LONGEST - 1)];
+    format!("{}-", start.trim_end_matches('.'))
+}
+
 /// Ten characters that may be part of a name or a label. Stored revisions are found by this, so it
 /// must never change.
 pub(crate) fn short_hash(text: &str) -> String {

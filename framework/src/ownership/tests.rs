@@ -102,7 +102,7 @@ fn body_keeps_the_authors_text_and_drops_the_servers_metadata() {
         "kind": "Pod",
         "metadata": {
             "name": "web-bcdfg", "generateName": "web-", "namespace": "ns",
-            "annotations": { "a": text }, "ownerReferences": [reference],
+            "annotations": { "a": text, "workload-sdk/selected-by": "app=web" }, "ownerReferences": [reference],
         },
         "spec": { "containers": [], "hostname": text },
     });

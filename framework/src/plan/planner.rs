@@ -24,16 +24,15 @@ pub(crate) fn plan<V: View>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress
         return step;
     }
     let needs = needs(goal, seen, progress);
-    let mut remove = remove_victims(needs.victims(), seen, removal);
-    if goal.rollout.has_history() {
-        if !removal.storing_failed
-            && let Some(shares) = needs.shares_before(remove.as_ref())
-            && (shares != seen.stored.shares || seen.stored.made_for != WANTED)
-        {
-            return Step::Record(shares);
-        }
-        remove = remove.or_else(|| cancel_unwanted(seen, removal));
+    let remove = remove_victims(needs.victims(), seen, removal);
+    if goal.rollout.has_history()
+        && !removal.storing_failed
+        && let Some(shares) = needs.shares_before(remove.as_ref())
+        && (shares != seen.stored.shares || seen.stored.made_for != WANTED)
+    {
+        return Step::Record(shares);
     }
+    let remove = remove.or_else(|| cancel_unwanted(seen, removal));
     let create = || {
         let may_create = goal.allowed == Allowed::Everything;
         may_create.then(|| create_missing(goal, needs.missing(), seen, creation))?

@@ -81,7 +81,7 @@ pub(super) fn remove_victims<V: View>(
 }
 
 /// An unconfirmed removal spends budget for as long as it can commit. If the child is now meant to
-/// stay, the rollout could wait for ever, so the removal is made to fail.
+/// stay, it could still be lost, and a rollout could wait for ever. So the removal is made to fail.
 pub(super) fn cancel_unwanted<V>(
     seen: &Snapshot<V>,
     progress: &RemovalProgress<V>,

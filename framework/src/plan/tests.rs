@@ -112,7 +112,10 @@ impl Call {
                     .record_creates(batch.revision, batch.replicas.len(), false);
                 format!("create {reserved}+{new}")
             }
-            Step::CancelRemoval(_) => panic!("only a rollout cancels a removal"),
+            Step::CancelRemoval(spared) => {
+                self.progress.record_cancellation(&spared[0]);
+                format!("cancel {}", spared[0].name())
+            }
             Step::Record(_) => panic!("only a rollout has shares"),
             Step::Requeue => "requeue".into(),
             Step::GiveWay => "give way".into(),
@@ -254,7 +257,7 @@ fn no_child_goes_in_place_of_one_that_refuses_while_its_delete_may_still_commit(
     assert_eq!(call.finish(Refused), ["remove a", "done"]);
     call.progress = Progress::default();
     call.set_role("a", Role::NotRemovable);
-    assert_eq!(call.finish(Gone), ["done"]);
+    assert_eq!(call.finish(Gone), ["cancel a", "done"]);
 }
 
 #[test]

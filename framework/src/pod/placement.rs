@@ -35,6 +35,8 @@ struct Taint {
 impl View for NodeView {
     type Resource = Node;
 
+    const MAY_REPORT_READINESS: bool = false;
+
     fn same_as(&self, earlier: &Self) -> bool {
         self == earlier
     }

@@ -1,15 +1,19 @@
 //! How the children of one revision are named and made.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    any::Any,
+    sync::{Arc, OnceLock},
+};
 
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::LabelSelector};
 use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{call::Call, naming::Naming};
 use crate::{
-    Error, View,
-    api::object::{Name, noun},
-    children::{Recipe, Template},
+    Error, Selector, View,
+    api::object::{Name, is_configuration, noun, spreading},
+    children::{Recipe, Template, making},
     ownership::{Draft, derive_name, generate_name},
     writer::{NewObject, Purpose, Reservation},
 };
@@ -108,11 +112,47 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
         child
     }
 
+    /// This is no part of the template, so no child is replaced for having or lacking it.
+    fn spread(&self, mut child: V::Resource) -> V::Resource {
+        if let Some(pod) = (&mut child as &mut dyn Any).downcast_mut::<Pod>()
+            && let Some((spec, siblings)) = pod.spec.as_mut().zip(self.spread_among())
+        {
+            spreading::add_to(spec, siblings);
+        }
+        child
+    }
+
+    /// As under a Deployment, each revision of a pool is spread by itself. `None` for keys with generated
+    /// names, which usually stand for places.
+    fn spread_among(&self) -> Option<LabelSelector> {
+        let mut siblings = self
+            .call
+            .claim
+            .writer
+            .owner
+            .selector
+            .as_ref()?
+            .and(&self.call.group);
+        match (&self.call.naming, &self.label) {
+            (None, Some((label, id))) => {
+                siblings = siblings.and(&Selector::equals(label, id).ok()?)
+            }
+            (Some(naming), _) if !naming.fixes_names() => return None,
+            _ => {}
+        }
+        LabelSelector::try_from(&siblings).ok()
+    }
+
     /// Gives the reservation its body.
     pub async fn fill(&self, reservation: Reservation) -> Result<Reservation, Error> {
         let writer = &self.call.claim.writer;
         let key = reservation.purpose().key().cloned();
-        let draft = |child| Draft::new(&self.finish(child, key.as_deref()), &writer.owner);
+        let draft = |child| {
+            Draft::new(
+                &self.spread(self.finish(child, key.as_deref())),
+                &writer.owner,
+            )
+        };
         match (&self.template.recipe, self.fixed.get()) {
             (Recipe::Fixed(build), _) if key.is_some() => {
                 Ok(reservation.with_draft(draft(build())?))
@@ -126,7 +166,12 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
             (Recipe::Made(make), _) => {
                 // If `make` fails half way, its next call must get the same name.
                 writer.reserve(reservation.clone());
-                let made = make.call(reservation.name().to_string()).await;
+                let made = make.call(reservation.name().to_string());
+                let made = if key.is_none() && !is_configuration::<V::Resource>() {
+                    making(reservation.name().clone(), made).await
+                } else {
+                    made.await
+                };
                 let made = made.map_err(|error| {
                     let prefix = format!("cannot make {}: ", noun::<V>());
                     Error::caused("FailedCreate", &prefix, error)

@@ -131,6 +131,7 @@ impl<'a, O: Sync, V: View, Method> Replicas<'a, O, V, Method> {
         let owner = self.owner;
         self.call.ranker = Some(Box::new(Ranker { owner, ranker }));
         match count.try_into() {
+            Ok(_) if self.call.claim.is_unwanted => self.call.shape = Some(Shape::Pool(0)),
             Ok(count) => self.call.shape = Some(Shape::Pool(count)),
             Err(_) => self.call.mistake = Some(negative_count()),
         }
@@ -154,8 +155,8 @@ impl<'a, O: Sync, V: View, Method> Replicas<'a, O, V, Method> {
     /// becomes protected. An error is reported and the call is repeated after a growing pause, so
     /// make it idempotent.
     ///
-    /// Victims are remembered in memory. To keep them over a restart, have them
-    /// [classified](Children::classified_by) as draining: those are asked too.
+    /// Each victim gets the label `workload-sdk/draining` before the first call, so it stays one over a restart.
+    /// Children that are [classified](Children::classified_by) as draining are asked too.
     pub fn retire<F, E>(
         mut self,
         retire: impl Fn(Child<V>, RemovalReason) -> F + Send + Sync + 'a,
@@ -166,6 +167,16 @@ impl<'a, O: Sync, V: View, Method> Replicas<'a, O, V, Method> {
     {
         let retire = move |(victim, reason)| retire(victim, reason);
         self.call.retire = Some(Box::new(AsyncFunction(retire, PhantomData)));
+        self
+    }
+
+    /// How many failed or succeeded Pods a pool keeps to be looked at. Default 10. The older ones are deleted
+    /// after a minute, unless they are protected.
+    pub fn keep_finished(mut self, count: usize) -> Self
+    where
+        V: View<Resource = Pod>,
+    {
+        self.call.keep_finished = count;
         self
     }
 
@@ -285,11 +296,11 @@ impl<'a, O: Sync, V: View> Replicas<'a, O, V, KeepEach> {
     /// Has the named objects that `make` gives for a key exist before that key's child is created. They
     /// outlive the child, and `policy` says whether they outlive the key and the owner.
     ///
-    /// The controller must [own](crate::Controller::owns) the view `W`. An object that exists already is
-    /// used, and comes under `policy` too. Call this once for each kind.
+    /// The controller must [own](crate::Controller::owns) the view `W`. Call this once for each kind. An object that exists
+    /// already is used, unless it was made for another owner. `policy` applies to it only if it was made for an
+    /// owner of this name, or has all the labels that `make` gives it.
     ///
-    /// `make` is also called for an unwanted key that still has a child, and must give the same names as
-    /// before. The companions of a key that has no child when it is dropped are always retained.
+    /// `make` is also called for an unwanted key that still has a child.
     pub fn companions<W: View<Resource: Serialize>>(
         mut self,
         policy: RetentionPolicy,

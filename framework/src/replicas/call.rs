@@ -39,6 +39,7 @@ pub(super) struct Call<'a, V: View> {
     pub min_ready: SignedDuration,
     pub progress_deadline: Option<SignedDuration>,
     pub history_limit: usize,
+    pub keep_finished: usize,
     pub count_terminating: bool,
     pub revision_label: String,
 }
@@ -61,13 +62,18 @@ impl<'a, V: View> Call<'a, V> {
             min_ready: SignedDuration::ZERO,
             progress_deadline: None,
             history_limit: 10,
+            keep_finished: 10,
             count_terminating: false,
             revision_label: "controller-revision-hash".into(),
         }
     }
 
     /// Makes these the keys of the goal.
-    pub fn use_keys(&mut self, keys: KeyList<V>) -> Result<(), Error> {
+    pub fn use_keys(&mut self, mut keys: KeyList<V>) -> Result<(), Error> {
+        if self.claim.is_unwanted {
+            keys.wanted.clear();
+            keys.tolerated.clear();
+        }
         let fixes_names = keys.naming.fixes_names();
 
         self.naming = Some(keys.naming);
@@ -115,6 +121,11 @@ impl<'a, V: View> Call<'a, V> {
 
     pub fn protects(&self, entry: &Entry<V>) -> bool {
         entry.child().is_some_and(&self.protect)
+    }
+
+    /// A child that only the author's `classified_by` calls finished may hold data, and is not dead.
+    pub fn is_dead(&self, entry: &Entry<V>) -> bool {
+        entry.state().has_ended() && self.claim.state(entry).has_ended() && !self.protects(entry)
     }
 
     pub fn resolved_strategy(&self) -> Resolved {

@@ -15,7 +15,7 @@ const MAX_KEYS: usize = 150_000;
 /// The identities that [`keep_each`](crate::Children::keep_each) keeps one child of view `V` for, in
 /// order, and how each child shows which it has. There may be 150,000.
 ///
-/// A child that shows no key is left alone, and is not counted.
+/// A child that shows no key is not counted. If it was made for one, it is removed once the rollout is complete.
 #[must_use]
 #[derive(derive_more::Debug)]
 #[debug("Keys")]

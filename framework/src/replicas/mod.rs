@@ -9,6 +9,7 @@ mod builder;
 mod call;
 mod exclusion;
 mod executor;
+mod finished;
 mod judge;
 mod keys;
 mod naming;

@@ -117,7 +117,7 @@ impl Rolled {
                 selector: selector.unwrap_or_default(),
                 ..RolloutStatus::default()
             },
-            error: work.error,
+            error: work.error.map(|error| writer.pass.unless_lasting(error)),
             has_available_update: counts.updated_and_available > 0,
             key_counts: key_counts.unwrap_or_default(),
             is_complete: work.standing.is_reached && available >= wanted,

@@ -11,6 +11,9 @@ use crate::{
     writer::{Memory, Pauses},
 };
 
+/// The label of a child for which `retire` has been or is about to be called. It outlasts the process.
+pub(super) const DRAINING: &str = "workload-sdk/draining";
+
 /// The pause after the answer `Draining`.
 pub(super) const DRAIN_POLL: Duration = Duration::from_secs(1);
 /// The pause after a child's first answer `Refused`. It doubles with each further one.
@@ -83,6 +86,11 @@ impl<V> Retiring<V> {
     /// The child as it was when it answered `Draining`, if it is too soon to ask again.
     pub fn recently_draining(&self, child: &Meta, now: Instant) -> Option<Child<V>> {
         Some(self.after_draining.get(&child.uid, now)?.1)
+    }
+
+    /// Whether its last answer was `Refused`, even if it is time to ask again.
+    pub fn has_refused_lately(&self, child: &Meta) -> bool {
+        self.after_refusal.is_recent(&child.uid)
     }
 
     /// When to ask again and the child as it was, if it answered `Refused` a short while ago.

@@ -6,6 +6,7 @@ use super::{
     blueprint::Blueprint,
     call::Call,
     executor::{Sources, Work, execute},
+    finished::delete_finished_pods,
     judge::Judge,
     report::Rolled,
 };
@@ -26,9 +27,12 @@ pub(super) async fn scale<V: View<Resource: Serialize>>(
         traits: &|_| Traits::default(),
         shares: None,
     };
-    let work = match call.shape.clone() {
+    let mut work = match call.shape.clone() {
         Some(shape) => execute(&call, shape, Rollout::of_one_revision(), &sources).await,
         None => Work::none(call.mistake.clone()),
     };
+    if work.error.is_none() {
+        work.error = delete_finished_pods(&call).await.err();
+    }
     Rolled::new(&Judge::without_revisions(&call), work, clock::now())
 }

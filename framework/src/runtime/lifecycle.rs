@@ -28,7 +28,7 @@ use super::{
 use crate::{
     BoxError,
     client::{Clients, Endpoint, Fence, Settings},
-    controller::{self, Environment},
+    controller::{self, Environment, Installation},
     telemetry::{Events, Metrics},
 };
 
@@ -129,7 +129,17 @@ async fn run(
     let events = Events::new(metrics.dropped_events());
     let won_election = Arc::new(Notify::new());
     let stop = CancellationToken::new();
+    let installation = options.leader_elect.then(|| {
+        let namespace = scope.lease_namespace(clients.lease.default_namespace());
+        Arc::new(Installation::new(
+            format!("{namespace}/{}", scope.lease_name(&manager.name)),
+            clients.work.clone(),
+            options.retry_period,
+            options.lease_duration,
+        ))
+    });
     let env = Environment {
+        installation,
         manager_name: manager.name.clone(),
         client: clients.work.clone(),
         metrics: metrics.clone(),

@@ -40,8 +40,7 @@ pub(super) type LeaderTask =
 ///     println!("leading on {}", client.apiserver_version().await?.git_version);
 ///     Ok(())
 /// });
-/// let options = Options::default().leader_elect(true);
-/// manager.run(Config::infer().await?, options, std::future::pending()).await?;
+/// manager.run(Config::infer().await?, Options::default(), std::future::pending()).await?;
 /// # Ok(()) }
 /// ```
 #[must_use]
@@ -178,7 +177,7 @@ impl Manager {
     /// gives requests for the Lease the priority that the control plane's own elections have. A manager with
     /// no controller and no leader task gets neither.
     ///
-    /// With an [owner selector](Options::owner_selector), all of these are named as the Lease is, so that
+    /// With an [owner selector](Options::owner_selector) or a list of namespaces, all are named as the Lease is, so that
     /// each deployment has its own.
     pub fn rbac_yaml(
         &self,
@@ -242,7 +241,8 @@ mod tests {
         for [role, binding] in objects.array_windows() {
             if binding["roleRef"].is_object() {
                 assert_eq!(role["metadata"], binding["metadata"]);
-                assert_eq!(binding["subjects"][0]["namespace"], "system");
+                let subject = &binding["subjects"][0];
+                assert!(subject["namespace"] == "system" || subject["kind"] == "Group");
                 let text = |field| role["metadata"][field].as_str().unwrap_or_default();
                 roles.push(format!("{}/{}", text("namespace"), text("name")));
             }
@@ -259,11 +259,21 @@ mod tests {
             "team/pool /pool-team team/pool-leader-election"
         );
         assert_eq!(
-            roles(all().namespace("other").namespaces(["team"])),
-            "team/pool /pool-in-system system/pool-leader-election"
+            roles(
+                all()
+                    .namespace("other")
+                    .namespaces(["team"])
+                    .lease_name("pool")
+            ),
+            "team/pool /pool-in-system system/pool-leader-election system/pool-lease-reader"
         );
         assert_eq!(
-            roles(all().namespaces(["b", "a"]).lease_namespace("a")),
+            roles(
+                all()
+                    .namespaces(["b", "a"])
+                    .lease_namespace("a")
+                    .lease_name("pool")
+            ),
             "a/pool b/pool /pool-in-system a/pool-leader-election"
         );
     }
@@ -293,7 +303,11 @@ mod tests {
             tasks().leader_task("poll", |_| async { Err("broken".into()) }),
             tasks().leader_task("poll", |_| async { panic!("broken") }),
         ] {
-            let run = manager.run(config(), Options::default(), std::future::pending());
+            let run = manager.run(
+                config(),
+                Options::default().leader_elect(false),
+                std::future::pending(),
+            );
             let error = tokio::spawn(run).await.unwrap().unwrap_err().to_string();
             assert!(
                 error.contains("\"poll\"") && error.contains("broken"),
@@ -309,7 +323,7 @@ mod tests {
             send.send(client).map_err(|_| "no receiver".into())
         });
         let client = tokio::select! {
-            outcome = manager.run(config(), Options::default(), std::future::pending()) => {
+            outcome = manager.run(config(), Options::default().leader_elect(false), std::future::pending()) => {
                 panic!("stopped: {outcome:?}")
             }
             client = receive => client.unwrap(),

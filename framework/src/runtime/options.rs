@@ -14,7 +14,6 @@ const LONGEST_WRITE: Duration = Duration::from_secs(34);
 /// ```
 /// let options = workload_sdk::Options::default()
 ///     .namespace("games")
-///     .leader_elect(true)
 ///     .metrics_bind_address(":8080");
 /// ```
 #[derive(Clone, Debug)]
@@ -49,7 +48,7 @@ impl Default for Options {
             metrics_address: "0".into(),
             probe_address: "0".into(),
             per_object_metrics: false,
-            leader_elect: false,
+            leader_elect: true,
             lease_duration: Duration::from_secs(15),
             renew_deadline: Duration::from_secs(10),
             retry_period: Duration::from_secs(2),
@@ -58,18 +57,17 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Watches only this namespace, so that a Role is enough, and keeps the Lease there. By default, or if
-    /// empty, all are watched.
+    /// Watches only this namespace, so that a Role is enough, and keeps the Lease there. By default all are watched.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.scope.home = non_empty(namespace);
+        self.scope.home = Some(namespace.into());
         self.scope.namespaces = self.scope.home.clone().map(|home| vec![home]);
         self
     }
 
     /// Watches only these namespaces, so that a Role in each is enough. There must be at least one.
     ///
-    /// It replaces [`namespace`](Self::namespace), and so has the Lease in the process's own namespace. When you
-    /// change over, keep the Lease where it was with [`lease_namespace`](Self::lease_namespace).
+    /// It replaces [`namespace`](Self::namespace). The Lease is in the process's own namespace, and its
+    /// [name](Self::lease_name) follows from the list.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names: BTreeSet<_> = namespaces.into_iter().filter_map(non_empty).collect();
         self.scope.home = None;
@@ -79,8 +77,8 @@ impl Options {
 
     /// Reconciles only the owners whose labels match, so that several deployments can share them out.
     ///
-    /// The [Lease's name](Self::lease_name) then defaults to one that follows from the selector. No owner
-    /// may match the selectors of two deployments.
+    /// The [Lease's name](Self::lease_name) then defaults to one that follows from the selector. An owner
+    /// that several match is reconciled by the first to take it.
     pub fn owner_selector(mut self, selector: Selector) -> Self {
         self.scope.owner_selector = Some(selector).filter(|it| !it.is_everything());
         self
@@ -144,7 +142,8 @@ impl Options {
         self
     }
 
-    /// Works only while holding a Lease, so that several replicas can run. Off by default.
+    /// Works only while holding a Lease, and only on owners that no other installation is reconciling. On by
+    /// default. Without it, nothing stops two processes from scaling the same owner.
     pub fn leader_elect(mut self, on: bool) -> Self {
         self.leader_elect = on;
         self
@@ -157,7 +156,8 @@ impl Options {
         self
     }
 
-    /// The Lease's name. By default the manager's, with a hash of any [owner selector](Self::owner_selector).
+    /// The Lease's name. By default the manager's, with a hash of any [owner selector](Self::owner_selector)
+    /// and [list of namespaces](Self::namespaces).
     pub fn lease_name(mut self, name: impl Into<String>) -> Self {
         self.scope.lease_name = non_empty(name);
         self
@@ -253,10 +253,11 @@ mod tests {
     fn a_bad_setting_is_named() {
         let good = Options::default;
         let second = Duration::from_secs(1);
-        assert_eq!(good().namespace("").check("fleet.example"), Ok(()));
+        assert_eq!(good().check("fleet.example"), Ok(()));
         for (options, named) in [
             (good().namespace("a/../b"), "namespace \"a/../b\""),
             (good().namespace("a.b"), "namespace \"a.b\""),
+            (good().namespace(""), "is empty"),
             (good().namespaces([""]), "is empty"),
             (good().namespaces(["a", "B"]), "namespace \"B\""),
             (good().lease_name("A"), "lease name"),

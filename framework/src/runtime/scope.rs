@@ -6,6 +6,7 @@
 use crate::{
     Selector,
     api::object::{check_dns_label, check_dns_subdomain},
+    client::lease::Coverage,
     ownership::short_hash,
 };
 
@@ -32,17 +33,40 @@ impl Scope {
         chosen.map_or(runs_in, String::as_str)
     }
 
+    pub fn coverage(&self) -> Coverage {
+        Coverage {
+            namespaces: self.watched().to_vec(),
+            selector: self
+                .owner_selector
+                .iter()
+                .map(Selector::to_string)
+                .collect(),
+        }
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.namespaces.is_none() && self.owner_selector.is_none()
+    }
+
+    /// What tells this installation from others that may run in the same namespace.
+    fn share(&self) -> Option<String> {
+        let selector = self.owner_selector.as_ref().map(Selector::to_string);
+        let listed = self.namespaces.as_ref().filter(|_| self.home.is_none());
+        let parts = Vec::from_iter(selector.into_iter().chain(listed.map(|all| all.join(","))));
+        (!parts.is_empty()).then(|| parts.join(" in "))
+    }
+
     pub fn lease_name(&self, manager: &str) -> String {
-        match (&self.lease_name, &self.owner_selector) {
+        match (&self.lease_name, self.share()) {
             (Some(name), _) => name.clone(),
-            (None, Some(selector)) => format!("{manager}-{}", short_hash(&selector.to_string())),
+            (None, Some(share)) => format!("{manager}-{}", short_hash(&share)),
             (None, None) => manager.to_owned(),
         }
     }
 
     /// The name of the ServiceAccount and of its Roles.
     pub fn account_name(&self, manager: &str) -> String {
-        match self.owner_selector {
+        match self.share() {
             Some(_) => self.lease_name(manager),
             None => manager.to_owned(),
         }
@@ -63,6 +87,9 @@ impl Scope {
             return Err(
                 "the list of namespaces to watch is empty; to watch all, give no list".into(),
             );
+        }
+        if self.home.as_deref() == Some("") {
+            return Err("the namespace to watch is empty; to watch all, name none".into());
         }
         for namespace in self.watched() {
             check_dns_label("namespace", namespace)?;

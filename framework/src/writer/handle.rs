@@ -35,11 +35,14 @@ impl<V: View> Writer<V> {
         let Some((kind, owner)) = pass.kind::<V>() else {
             return Ok(None);
         };
-        let writer = Self {
+        let mut writer = Self {
             owner: kind.claimant_in(owner.clone(), namespace)?,
             kind,
             pass: pass.clone(),
         };
+        writer.owner.former_selectors = writer
+            .tracked(|state| state.former_selectors.clone())
+            .unwrap_or_default();
         writer.report_confirmed();
         Ok(Some(writer))
     }

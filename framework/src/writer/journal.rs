@@ -14,6 +14,7 @@ pub(crate) struct Journal {
     failures: Vec<Error>,
     /// Whether the pass must be retried, whatever the reconciler returned.
     pub retry: bool,
+    pub has_conflict: bool,
     pub wake_after: Option<Duration>,
 }
 

@@ -1,6 +1,6 @@
 //! One controller's access to one view of its children, which outlasts any reconcile.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, collections::BTreeMap, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Error, Filter, Meta, View,
-    api::object::{Entry, Key, Name, check_dns_label, is_namespaced, noun},
+    api::object::{Entry, Key, Name, check_dns_label, is_configuration, is_namespaced, noun},
     ownership::Claimant,
     queue::{Cause, Priority, Queue},
     telemetry::ChildMetrics,
@@ -177,6 +177,14 @@ pub(crate) trait AnyChildKind: Any + Send + Sync {
     /// How many children the owner has, near enough to tell what a pass costs.
     fn count(&self, owner: &Meta) -> usize;
 
+    /// Reads live each of the owner's objects that the API server has in another version than the cache.
+    fn catch_up<'a>(&'a self, owner: &'a Claimant) -> BoxFuture<'a, Result<(), Error>>;
+
+    /// Whether an object has this name, or the owner with this UID has reserved it. Never so for a Secret or a ConfigMap.
+    fn may_have_child(&self, uid: &str, child: &Key) -> bool;
+
+    fn has_unconfirmed_writes(&self, owner: &Key, uid: &str) -> bool;
+
     /// Frees everything that is held for an owner that is gone.
     fn forget(&self, owner: &Key, uid: &str);
 }
@@ -245,6 +253,72 @@ impl<V: View> AnyChildKind for ChildKind<V> {
         let keys = self.keys_of(&owner.key, owner.uid());
         self.cache
             .with(|store, _| keys.iter().map(|key| store.count_controlled_by(key)).sum())
+    }
+
+    fn catch_up<'a>(&'a self, owner: &'a Claimant) -> BoxFuture<'a, Result<(), Error>> {
+        async move {
+            let namespaces = match &owner.key.namespace {
+                own if own.is_empty() => self.cache.with(|store, _| store.namespaces()),
+                own => vec![own.clone()],
+            };
+            let mut live = BTreeMap::new();
+            for namespace in namespaces {
+                let listed = self
+                    .cache
+                    .list_unfiltered(&namespace, owner.whole_selector())
+                    .await;
+                let listed = listed.map_err(|error| {
+                    error.into_error("FailedRead", &format!("list each {}", noun::<V>()))
+                })?;
+                let own = listed
+                    .into_iter()
+                    .filter(|it| it.is_controlled_by(owner.uid()));
+                live.extend(own.map(|it| (it.key, it.version)));
+            }
+            let mut differing = Vec::new();
+            self.cache.with(|store, _| {
+                for namespace in store.namespaces_of(&owner.key.name, owner.uid()) {
+                    let controller = Key {
+                        namespace,
+                        name: owner.key.name.clone(),
+                    };
+                    let cached = store.controlled_by(&controller).map(Entry::meta);
+                    let outdated = cached.filter(|it| live.remove(&it.key) != Some(it.version));
+                    differing.extend(outdated.map(|it| it.key.clone()));
+                }
+            });
+            differing.extend(live.into_keys());
+            let read = |key: Key| async move {
+                self.read_live(owner.uid(), &key, "FailedRead")
+                    .await
+                    .map(drop)
+            };
+            concurrently(REQUESTS_AT_ONCE, differing, read)
+                .await
+                .into_iter()
+                .collect()
+        }
+        .boxed()
+    }
+
+    fn may_have_child(&self, uid: &str, child: &Key) -> bool {
+        !is_configuration::<V::Resource>()
+            && self.cache.with(|store, owners| {
+                let state = owners.get_in(&child.namespace, uid);
+                store.get(child).is_some()
+                    || state.is_some_and(|state| state.has_reserved(&child.name))
+            })
+    }
+
+    fn has_unconfirmed_writes(&self, owner: &Key, uid: &str) -> bool {
+        let keys = self.keys_of(owner, uid);
+        self.cache.with(|_, owners| {
+            keys.iter().any(|key| {
+                owners
+                    .get_in(&key.namespace, uid)
+                    .is_some_and(|state| !state.unconfirmed.is_empty())
+            })
+        })
     }
 
     fn forget(&self, owner: &Key, uid: &str) {

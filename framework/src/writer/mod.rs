@@ -20,6 +20,7 @@ mod kind;
 mod pass;
 mod rechecks;
 mod records;
+mod selection;
 mod send;
 mod transfer;
 mod write;

@@ -26,6 +26,9 @@ use crate::{
     queue::Queue,
 };
 
+/// A conflict that fresh data has not cured in this time is a failure.
+const LASTING: Duration = Duration::from_secs(10);
+
 pub(crate) struct PassSetup {
     pub owner: Key,
     /// The owner's generation and the caches' round when the pass began.
@@ -33,6 +36,8 @@ pub(crate) struct PassSetup {
     pub round: Round,
     /// Whether the owners' cache still shows the same spec, and no deletion that the pass does not know of.
     pub is_owner_unchanged: Box<dyn Fn() -> bool + Send + Sync>,
+    /// Since when every pass of this owner has ended in a conflict.
+    pub conflicts_since: Option<Instant>,
     pub gate: Arc<SyncGate>,
     pub queue: Arc<Queue>,
     pub stop: CancellationToken,
@@ -65,6 +70,10 @@ impl Pass {
         self.setup.generation
     }
 
+    pub fn round(&self) -> Round {
+        self.setup.round
+    }
+
     pub fn set_kinds(&self, kinds: Vec<(Arc<dyn AnyChildKind>, Claimant)>) {
         self.kinds.get_or_init(|| kinds);
     }
@@ -87,6 +96,34 @@ impl Pass {
     pub fn namespaces_with<V: View>(&self) -> Option<Vec<Name>> {
         let (kind, owner) = self.kind::<V>()?;
         Some(kind.namespaces_with_children(owner))
+    }
+
+    /// Brings the caches up to date with all of the owner's children and dependents.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        for (kind, owner) in self.kinds.get().into_iter().flatten() {
+            kind.catch_up(owner).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the owner's child of this name exists or may be about to, among those that are no Secret or ConfigMap.
+    pub fn may_have_child(&self, child: &Key) -> bool {
+        let mut kinds = self.kinds.get().into_iter().flatten();
+        kinds.any(|(kind, owner)| kind.may_have_child(owner.uid(), child))
+    }
+
+    /// The same error, unless it is a conflict and the owner has long had nothing but those.
+    pub fn unless_lasting(&self, error: Error) -> Error {
+        if !error.is_conflict() {
+            return error;
+        }
+        self.journal.lock().has_conflict = true;
+        match self.setup.conflicts_since {
+            Some(since) if since.elapsed() >= LASTING && self.ensure_current().is_ok() => {
+                self.fail(error.as_lasting())
+            }
+            _ => error,
+        }
     }
 
     /// Fails with a conflict once the owner's spec has moved on, its deletion has begun, or the manager is

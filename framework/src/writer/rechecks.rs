@@ -69,9 +69,10 @@ impl<V: View> Writer<V> {
                         && store.get(&child.key).is_none()
                 };
                 let unseen = listed.into_iter().filter(is_unseen);
-                state
-                    .maybe_hidden
-                    .extend(unseen.map(|child| child.key.name));
+                for child in unseen {
+                    state.rechecks.found_outside.insert(child.uid);
+                    state.maybe_hidden.insert(child.key.name);
+                }
                 state.rechecks.has_listed_unfiltered = true;
             }
         });

@@ -1,14 +1,20 @@
 //! One identity's way to one endpoint, as a `kube::Config` and as a kubeconfig file.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
 use serde_json::json;
 
-use crate::error::{Context, Result};
-use crate::scratch::Scratch;
+use crate::{
+    error::{Context, Result},
+    scratch::Scratch,
+};
 
 /// Where the API server puts the certificate that it makes for itself, within the scratch folder.
 pub(crate) const CERTIFICATE: &str = "apiserver.crt";
@@ -49,6 +55,12 @@ impl Access {
             kubeconfig,
             scratch: scratch.clone(),
         })
+    }
+
+    /// As in a Pod, the account's own namespace is the default, and so the place of a manager's Lease.
+    pub(crate) fn in_namespace(mut self, namespace: &str) -> Self {
+        self.config.default_namespace = namespace.to_owned();
+        self
     }
 
     /// The configuration for a client in this process.

@@ -163,22 +163,25 @@ async fn child_that_leaves_the_filter_is_released_before_it_is_replaced() -> Res
 }
 
 #[tokio::test]
-async fn child_that_was_outside_the_filter_at_the_start_is_released_too() -> Result<()> {
-    let scene = Scene::new("upgrade").await?;
-    let unfiltered = scene
-        .run_with_roles(manager(scaler(Filter::default())), scene.options())
-        .await?;
-    scene.create_set(parked_set("web", 1)).await?;
+async fn child_that_has_left_the_filter_before_the_start_is_released_too() -> Result<()> {
+    let scene = Scene::new("restart").await?;
+    let filtered =
+        || Ok::<_, anyhow::Error>(manager(scaler(Filter::default().labels("cached".parse()?))));
+    let earlier = scene.run_with_roles(filtered()?, scene.options()).await?;
+    let mut set = parked_set("web", 1);
+    set["spec"]["template"]["metadata"]["labels"]["cached"] = "yes".into();
+    scene.create_set(set).await?;
     scene.status("web", |it| it.replicas == 1).await?;
     let first = scene.active("web").await?.remove(0);
-    unfiltered.stop().await?;
+    earlier.stop().await?;
 
-    let labels = json!({ "metadata": { "labels": { "cached": "yes" } } });
     scene
-        .patch_set("web", json!({ "spec": { "template": labels } }))
+        .patch_pod(
+            &first,
+            json!({ "metadata": { "labels": { "cached": null } } }),
+        )
         .await?;
-    let filtered = manager(scaler(Filter::default().labels("cached".parse()?)));
-    let _controller = scene.run_with_roles(filtered, scene.options()).await?;
+    let _controller = scene.run_with_roles(filtered()?, scene.options()).await?;
     let replaced = |names: &Vec<String>| names.len() == 1 && names[0] != first;
     eventually("it is replaced", || scene.active("web"))
         .satisfies(replaced)

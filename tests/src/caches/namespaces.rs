@@ -70,7 +70,8 @@ async fn namespace_that_can_no_longer_be_listed_does_not_pause_the_others() -> R
     let (east, west) = (Scene::new("east").await?, Scene::new("west").await?);
     let options = east
         .options()
-        .namespaces([&east.namespace, &west.namespace]);
+        .namespaces([&east.namespace, &west.namespace])
+        .lease_name("narrow");
     let _controller = east.run_with_roles(scaler(), options).await?;
     east.create_set(parked_set("web", 1)).await?;
     east.status("web", |it| it.replicas == 1).await?;
@@ -107,7 +108,11 @@ async fn flag_takes_a_list_and_a_repeated_namespace_warns() -> Result<()> {
     );
 
     let list = format!("--watch-namespaces={}, {},", east.namespace, west.namespace);
-    let both = Replica::spawn(Replica::program(east.proxy.kubeconfig()).args(["run", &list]))?;
+    let both = Replica::spawn(Replica::program(east.proxy.kubeconfig()).args([
+        "run",
+        "--leader-elect=false",
+        &list,
+    ]))?;
     for scene in [&east, &west] {
         scene.scale("web", 2).await?;
         scene.status("web", |it| it.replicas == 2).await?;

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
     net::{TcpListener, TcpStream},
 };
-use workload_sdk_testkit::{Process, Program};
+use workload_sdk_testkit::{Port, Process, Program};
 
 use super::kubeconfig::Kubeconfig;
 use crate::support::Scene;
@@ -88,7 +88,7 @@ async fn tunnel(client: TcpStream, server: String) -> Result<()> {
 }
 
 #[tokio::test]
-async fn http_proxy_is_used_with_its_password() -> Result<()> {
+async fn proxy_url_is_used_with_its_password_whatever_no_proxy_says() -> Result<()> {
     let scene = Scene::new("http-proxy").await?;
     let url = scene.cluster.config().cluster_url;
     let server = url.authority().context("no host")?.to_string();
@@ -102,7 +102,64 @@ async fn http_proxy_is_used_with_its_password() -> Result<()> {
     // Only the proxy knows where this address leads.
     let kubeconfig = Kubeconfig::new(&scene)?.cluster("server", "https://localhost:1");
     let kubeconfig = kubeconfig.cluster("tls-server-name", "127.0.0.1");
-    let log = kubeconfig.cluster("proxy-url", proxy).works().await?;
+    let log = kubeconfig
+        .cluster("proxy-url", proxy)
+        .variable("NO_PROXY", "*")
+        .works()
+        .await?;
     assert!(!log.contains("p%40ss"), "{log}");
     Ok(())
+}
+
+#[tokio::test]
+async fn proxy_of_the_environment_is_not_used_for_a_loopback_server() -> Result<()> {
+    let scene = Scene::new("loopback").await?;
+    let closed = Port::reserve()?;
+    let proxy = format!("http://{}", closed.address());
+    Kubeconfig::new(&scene)?
+        .variable("HTTPS_PROXY", &proxy)
+        .works()
+        .await
+        .map(drop)
+}
+
+/// Serves one SOCKS5 connection for the user `me` with the password `p@ss`, always to `server`.
+async fn socks(mut client: TcpStream, server: String) -> Result<()> {
+    let exchanges: [(&[u8], &[u8]); 3] = [
+        (b"\x05\x01\x02", b"\x05\x02"),
+        (b"\x01\x02me\x04p@ss", b"\x01\x00"),
+        (
+            b"\x05\x01\x00\x03\x09localhost\x00\x01",
+            b"\x05\x00\x00\x01\0\0\0\0\0\0",
+        ),
+    ];
+    for (expected, answer) in exchanges {
+        let mut received = vec![0; expected.len()];
+        client.read_exact(&mut received).await?;
+        ensure!(received == expected);
+        client.write_all(answer).await?;
+    }
+    copy_bidirectional(&mut client, &mut TcpStream::connect(server).await?).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn socks_proxy_is_given_its_password() -> Result<()> {
+    let scene = Scene::new("socks").await?;
+    let url = scene.cluster.config().cluster_url;
+    let server = url.authority().context("no host")?.to_string();
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let proxy = format!("socks5://me:p%40ss@{}", listener.local_addr()?);
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(socks(client, server.clone()));
+        }
+    });
+    let kubeconfig = Kubeconfig::new(&scene)?.cluster("server", "https://localhost:1");
+    let kubeconfig = kubeconfig.cluster("tls-server-name", "127.0.0.1");
+    kubeconfig
+        .cluster("proxy-url", proxy)
+        .works()
+        .await
+        .map(drop)
 }

@@ -54,13 +54,11 @@ async fn pods_are_created_behind_a_slow_or_hanging_webhook() -> Result<()> {
         assert_lease_covers_each_write(&scene.proxy.requests())?;
 
         let log = leader.stop().await?;
-        let events = scene.events("web", "FailedCreate").await?.concat();
-        for text in [log, events] {
-            assert!(
-                text.contains("4s that --leader-elect-lease-duration"),
-                "{text}"
-            );
-        }
+        assert!(
+            log.contains("4s that --leader-elect-lease-duration"),
+            "{log}"
+        );
+        assert_eq!(scene.events("web", "FailedCreate").await?, [""; 0]);
         anyhow::Ok(())
     };
     let slow = behind(Duration::from_secs(5), "Fail");

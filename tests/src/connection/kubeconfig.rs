@@ -18,12 +18,14 @@ pub struct Kubeconfig<'a> {
     scene: &'a Scene,
     folder: PathBuf,
     document: Value,
+    variables: Vec<(&'static str, String)>,
 }
 
 impl<'a> Kubeconfig<'a> {
     pub fn new(scene: &'a Scene) -> Result<Self> {
         Ok(Self {
             scene,
+            variables: Vec::new(),
             folder: scene.cluster.temp_dir()?,
             document: serde_json::from_slice(&fs::read(scene.cluster.kubeconfig())?)?,
         })
@@ -40,6 +42,12 @@ impl<'a> Kubeconfig<'a> {
         self
     }
 
+    /// Sets an environment variable of the program.
+    pub fn variable(mut self, name: &'static str, value: &str) -> Self {
+        self.variables.push((name, value.to_owned()));
+        self
+    }
+
     pub fn save(&self) -> Result<PathBuf> {
         let path = self.folder.join("kubeconfig");
         fs::write(&path, self.document.to_string())?;
@@ -47,7 +55,11 @@ impl<'a> Kubeconfig<'a> {
     }
 
     pub fn start(&self, flags: &[&str]) -> Result<Replica> {
-        Replica::spawn(Replica::command(self.scene, &self.save()?).args(flags))
+        Replica::spawn(
+            Replica::command(self.scene, &self.save()?)
+                .envs(self.variables.clone())
+                .args(flags),
+        )
     }
 
     /// The program must reconcile a new set, and stop cleanly. Returns its log.

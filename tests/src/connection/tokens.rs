@@ -150,3 +150,20 @@ async fn lasting_401_runs_the_plugin_at_most_once_a_second_until_it_helps() -> R
     scene.create_set(set("web", 1)).await?;
     scene.ready("web", 1).await.map(drop)
 }
+
+#[tokio::test]
+async fn token_file_outranks_a_token_unless_it_cannot_be_read() -> Result<()> {
+    let scene = Scene::new("both-tokens").await?;
+    let (good, file) = (
+        token_in(scene.cluster.kubeconfig())?,
+        scene.cluster.temp_dir()?.join("token"),
+    );
+    let user = |token: &str| json!({ "token": token, "tokenFile": file });
+    Kubeconfig::new(&scene)?.user(user(&good)).works().await?;
+    fs::write(&file, good)?;
+    Kubeconfig::new(&scene)?
+        .user(user("expired"))
+        .works()
+        .await
+        .map(drop)
+}

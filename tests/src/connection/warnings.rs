@@ -35,7 +35,8 @@ async fn dropped_field_is_logged_once_and_shown_on_each_owner() -> Result<()> {
 }
 
 #[tokio::test]
-async fn warning_that_quotes_an_environment_value_is_masked_in_the_log() -> Result<()> {
+async fn warning_that_quotes_an_environment_value_is_masked_in_the_log_and_the_event() -> Result<()>
+{
     const SECRET: &str = "correct-horse-battery";
     let scene = Scene::new("quoting").await?;
     let validation = json!({
@@ -67,9 +68,14 @@ async fn warning_that_quotes_an_environment_value_is_masked_in_the_log() -> Resu
     scene.ready("web", 2).await?;
     let log = replica.stop().await?;
     assert!(
-        log.matches("weak password ***").count() == 2 && !log.contains(SECRET),
+        log.matches("weak password ***").count() == 1 && !log.contains(SECRET),
         "{log}"
     );
-    assert!(scene.events("web", REASON).await?.concat().contains(SECRET));
+    let events = scene.events("web", REASON).await?;
+    assert!(
+        !events.is_empty() && events.iter().all(|it| it.ends_with("weak password ***")),
+        "{events:?}"
+    );
+    assert!(!log.contains("swordfish"), "{log}");
     Ok(())
 }

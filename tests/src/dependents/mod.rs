@@ -5,6 +5,7 @@
 mod faults;
 mod keeping;
 mod refusals;
+mod repairs;
 
 use std::{
     ops::Deref,
@@ -56,6 +57,7 @@ fn controller() -> Declared {
     Controller::new(reconcile)
         .keeps::<ConfigMap>()
         .keeps::<Secret>()
+        .keeps::<k8s_openapi::api::core::v1::PersistentVolumeClaim>()
         .keeps::<Service>()
         .keeps::<PodDisruptionBudget>()
         .keeps::<pieces::Crew>()

@@ -200,3 +200,68 @@ async fn missing_secret_stalls_the_fleet_until_it_exists() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn name_that_no_service_can_have_is_refused() -> Result<()> {
+    let error = apply(&ARENA.replace("name: arena\n", "name: 1v1\n"))
+        .await
+        .err()
+        .map(|it| it.to_string());
+    assert!(
+        error
+            .as_ref()
+            .is_some_and(|it| it.contains("must suit a Service")),
+        "{error:?}"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn fleet_that_is_orphaned_and_applied_again_takes_everything_back() -> Result<()> {
+    let (scene, _controller) = arena().await?;
+    let first = scene.active("arena").await?;
+    scene.until_collector_knows_the_pods().await?;
+    scene.kubectl("delete fleet arena --cascade=orphan").await?;
+    let apply = scene
+        .cluster
+        .kubectl(["apply", "-f", "-", "-n", &scene.namespace]);
+    apply.stdin(ARENA).await?;
+    counts(&scene, "3/3").await?;
+    let uid = scene
+        .kubectl("get fleet arena -o jsonpath={.metadata.uid}")
+        .await?;
+    let owners =
+        "get service,configmap,pdb arena -o jsonpath={.items[*].metadata.ownerReferences[*].uid}";
+    scene.shows(owners, &[&*uid; 3].join(" ")).await?;
+    assert_eq!(scene.active("arena").await?, first);
+    Ok(())
+}
+
+#[tokio::test]
+async fn same_secret_gives_the_same_digest_only_under_the_key_of_its_namespace() -> Result<()> {
+    let (scene, controller) = arena().await?;
+    let stored = "get controllerrevisions -o jsonpath={.items[*].data.sealed}";
+    assert_eq!(scene.kubectl(stored).await?, "true");
+    let first = scene.active("arena").await?;
+    let restart = async |controller: Running| {
+        controller.stop().await?;
+        edit(
+            &scene,
+            json!({ "settings": { "round": fastrand::u32(..).to_string() } }),
+        )
+        .await?;
+        scene
+            .run_with_roles(fleet::manager(), scene.options())
+            .await
+    };
+    let controller = restart(controller).await?;
+    counts(&scene, "3/3").await?;
+    assert_eq!(scene.active("arena").await?, first);
+
+    // Everything else that the digest was made from is unchanged.
+    scene
+        .kubectl("delete secret workload-sdk-revision-key")
+        .await?;
+    let _controller = restart(controller).await?;
+    scene.shows(stored, "true true").await
+}

@@ -113,7 +113,11 @@ async fn api_server_crash_in_mid_scale_up_ends_at_the_exact_count() -> Result<()
     let (namespace, proxy) = (cluster.namespace("crash").await?, cluster.proxy().await?);
     let sets = Api::<MyReplicaSet>::namespaced(cluster.client()?, &namespace);
     let pods = Api::<Pod>::namespaced(cluster.client()?, &namespace);
-    let _controller = Running::start(myreplicaset::manager(), proxy.config(), Options::default());
+    let _controller = Running::start(
+        myreplicaset::manager(),
+        proxy.config(),
+        Options::default().leader_elect(false),
+    );
     let unanswered = proxy.on(Verb::Create, "pods").skip(1).forward_then_stall();
     let set = serde_json::from_value(parked_set("web", 5))?;
     sets.create(&Default::default(), &set).await?;

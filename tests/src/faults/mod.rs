@@ -9,6 +9,7 @@ mod lost_replies;
 mod owners;
 mod preconditions;
 mod stale_cache;
+mod stalls;
 mod storage;
 mod trial;
 mod unknown_writes;

@@ -57,7 +57,7 @@ impl Plane {
         Running::start(
             myreplicaset::manager(),
             self.proxy.config(),
-            Options::default(),
+            Options::default().leader_elect(false),
         )
     }
 

@@ -103,7 +103,12 @@ impl Trial {
     pub fn spawn(&self) -> Result<Process> {
         let mut command = Command::new(BINARY);
         command
-            .args(["run", "--workers=1", "--kube-api-qps=0"])
+            .args([
+                "run",
+                "--leader-elect=false",
+                "--workers=1",
+                "--kube-api-qps=0",
+            ])
             .args(["--metrics-bind-address=0", "--health-probe-bind-address=0"])
             .args(["--namespace", &self.namespace, "--kubeconfig"])
             .arg(self.proxy.kubeconfig());

@@ -132,6 +132,7 @@ async fn settled_victim_waits_behind_one_still_in_doubt() -> Result<()> {
     let deletes = |name| trial.proxy.on(Verb::Delete, "pods").name(name);
     let late = deletes("pod-1").once().answer_then_forward(504);
     let lost = ["pod-0", "pod-1"].map(|name| deletes(name).answer(504));
+    let _no_cancellation = trial.proxy.on(Verb::Patch, "pods").answer(403);
     trial.scale("web", 2).await?;
     late.fired().await?;
     trial.scale("web", 3).await?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{ResourceExt, api::DeleteParams};
 use serde_json::{Value, json};
-use workload_sdk_testkit::{eventually, proxy::Verb};
+use workload_sdk_testkit::{PodBehavior, eventually, proxy::Verb};
 
 use super::{
     stateful_set::started,
@@ -159,4 +159,96 @@ async fn no_pod_is_created_while_its_claim_cannot_be() -> Result<()> {
     assert_eq!(set.proxy.count(Verb::Create, "pods"), 0);
     drop(refused);
     set.runs("0:v1").await
+}
+
+#[tokio::test]
+async fn claim_of_a_surplus_pod_goes_although_the_set_is_deleted_first() -> Result<()> {
+    let set = with_claims(2, policy("Retain", "Delete")).await?;
+    let surplus = set.pod_of(1).await?;
+    set.set_behavior(&surplus, PodBehavior::Manual).await?;
+    set.edit(json!({ "replicas": 1 })).await?;
+    set.runs("0:v1 1:v1-").await?;
+    set.api.delete("web", &Default::default()).await?;
+    set.set_behavior(&surplus, PodBehavior::Ready).await?;
+    has_claims(&set, "0").await
+}
+
+#[tokio::test]
+async fn claim_goes_with_an_ordinal_that_is_dropped_between_two_pods() -> Result<()> {
+    let mut set = with_claims(2, policy("Retain", "Delete")).await?;
+    set.controller = None;
+    set.pods.delete("web-1", &Default::default()).await?;
+    set.runs("0:v1").await?;
+    set.edit(json!({ "replicas": 1 })).await?;
+    set.controller = Some(set.run(workloads::manager()));
+    has_claims(&set, "0").await
+}
+
+async fn create_claim(set: &Workload, name: &str, labels: Value) -> Result<()> {
+    let mut claim = claim_templates()[0].take();
+    claim["metadata"] = json!({ "name": name, "labels": labels });
+    set.claims
+        .create(&Default::default(), &serde_json::from_value(claim)?)
+        .await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn prepared_claim_is_used_but_deleted_only_if_it_looks_like_the_sets_own() -> Result<()> {
+    let set = Workload::new("MyStatefulSet").await?;
+    create_claim(&set, "data-web-0", json!({ "team": "backup" })).await?;
+    // This is how a StatefulSet would have left it.
+    create_claim(
+        &set,
+        "data-web-1",
+        json!({ "app": "web", "backup": "daily" }),
+    )
+    .await?;
+    let mut spec = policy("Delete", "Delete");
+    (spec["replicas"], spec["volumeClaimTemplates"]) = (2.into(), claim_templates());
+    set.create(spec).await?;
+    set.runs("0:v1 1:v1").await?;
+    has_claims(&set, "0 1*").await?;
+    set.edit(json!({ "replicas": 0 })).await?;
+    set.runs("").await?;
+    set.another_pass().await?;
+    has_claims(&set, "0").await?;
+    assert_eq!(set.claims.get("data-web-0").await?.labels().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn claim_that_another_set_has_made_under_the_same_name_is_not_used() -> Result<()> {
+    let set = Workload::new("MyStatefulSet").await?;
+    let with_claim = |name: &str| {
+        let mut templates = claim_templates();
+        templates[0]["metadata"]["name"] = name.into();
+        json!({ "volumeClaimTemplates": templates })
+    };
+    let mut spec = with_claim("data");
+    spec["selector"] = json!({ "matchLabels": { "app": "other" } });
+    spec["template"] = json!({ "metadata": { "labels": { "app": "other" } } });
+    let mut other = set.manifest(&spec)?;
+    other.metadata.name = Some("old-web".into());
+    set.api.create(&Default::default(), &other).await?;
+    has_claims(&set, "data-old-web-0").await?;
+
+    set.create(with_claim("data-old")).await?;
+    let message = set.fails_with("NameTaken").await?;
+    assert!(message.contains("data-old-web-0"), "{message}");
+    set.runs("").await
+}
+
+#[tokio::test]
+async fn restored_set_ignores_the_metadata_in_its_templates() -> Result<()> {
+    let mut templates = claim_templates();
+    let foreign = json!({ "namespace": "before", "uid": "1", "resourceVersion": "7", "creationTimestamp": null });
+    json_patch::merge(&mut templates[0]["metadata"], &foreign);
+    let set = started(json!({ "replicas": 1, "volumeClaimTemplates": templates })).await?;
+    let pod = set.pod_of(0).await?;
+    set.edit(json!({ "template": { "metadata": foreign } }))
+        .await?;
+    set.complete().await?;
+    assert_eq!(set.pod_of(0).await?.uid(), pod.uid());
+    Ok(())
 }

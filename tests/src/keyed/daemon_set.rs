@@ -233,3 +233,27 @@ async fn pod_of_a_deleted_node_is_left_for_the_node_to_come_back() -> Result<()>
     set.another_pass().await?;
     set.runs("0:v1 1:v1").await
 }
+
+#[tokio::test]
+async fn drain_evicts_a_daemon_unless_a_selector_excludes_it() -> Result<()> {
+    let (set, pool) = started(1).await?;
+    let first = set.pod_of(0).await?;
+    // Other tests' Pods may be on the node too, and this test is not about them.
+    set.patch_pod(
+        &first.name_any(),
+        json!({ "metadata": { "labels": { "daemon": pool.name } } }),
+    )
+    .await?;
+    let drain = format!(
+        "drain {} --ignore-daemonsets --dry-run=server --pod-selector=daemon={}",
+        pool.node(0),
+        pool.name
+    );
+    assert!(set.kubectl(&drain).await?.contains(&first.name_any()));
+    assert!(
+        !set.kubectl(&format!("{drain},app!=web"))
+            .await?
+            .contains(&first.name_any())
+    );
+    Ok(())
+}

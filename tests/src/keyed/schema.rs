@@ -3,6 +3,7 @@
 use anyhow::Result;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
+use workload_sdk_testkit::eventually;
 
 use super::workload::{Workload, claim_templates};
 
@@ -42,6 +43,7 @@ async fn specs_are_accepted_and_refused_as_by_the_built_in_kinds() -> Result<()>
     let deployment = vec![
         (json!({ "replicas": -1 }), false),
         (json!({ "revisionHistoryLimit": -1 }), false),
+        (json!({ "strategy": { "type": "" } }), true),
         (json!({ "minReadySeconds": 600 }), false),
         (
             json!({ "minReadySeconds": 600, "progressDeadlineSeconds": 601 }),
@@ -82,6 +84,15 @@ async fn specs_are_accepted_and_refused_as_by_the_built_in_kinds() -> Result<()>
             false,
         ),
         (update(json!({ "partition": 2 })), true),
+        (update(json!({ "partition": "50%" })), false),
+        (
+            json!({ "updateStrategy": { "type": "" }, "podManagementPolicy": "" }),
+            true,
+        ),
+        (
+            json!({ "persistentVolumeClaimRetentionPolicy": { "whenScaled": "" } }),
+            true,
+        ),
         (update(json!({ "partition": -1 })), false),
     ];
     let daemon_set = vec![
@@ -91,6 +102,19 @@ async fn specs_are_accepted_and_refused_as_by_the_built_in_kinds() -> Result<()>
         (update(json!({ "maxUnavailable": 0 })), false),
         (update(json!({ "maxUnavailable": "30%" })), true),
         (update(json!({ "maxSurge": 1 })), false),
+        (
+            update(json!({ "maxSurge": "200%", "maxUnavailable": 0 })),
+            false,
+        ),
+        (
+            update(json!({ "maxSurge": "100%", "maxUnavailable": 0 })),
+            true,
+        ),
+        (json!({ "updateStrategy": { "type": "" } }), true),
+        (
+            json!({ "updateStrategy": { "type": "OnDelete", "rollingUpdate": { "maxUnavailable": 0 } } }),
+            true,
+        ),
         (
             update(json!({ "maxSurge": "10%", "maxUnavailable": 0 })),
             true,
@@ -139,6 +163,11 @@ async fn defaults_are_those_of_the_built_in_kinds() -> Result<()> {
 async fn same_fields_of_a_stateful_set_are_immutable() -> Result<()> {
     let mut larger = claim_templates();
     larger[0]["spec"]["resources"]["requests"]["storage"] = "2Gi".into();
+    let edited = |patch: Value| {
+        let mut templates = claim_templates();
+        json_patch::merge(&mut templates[0], &patch);
+        json!({ "volumeClaimTemplates": templates })
+    };
     for side in both("StatefulSet").await? {
         side.create(json!({ "replicas": 0, "volumeClaimTemplates": claim_templates() }))
             .await?;
@@ -147,6 +176,28 @@ async fn same_fields_of_a_stateful_set_are_immutable() -> Result<()> {
             (json!({ "podManagementPolicy": "Parallel" }), false),
             (json!({ "volumeClaimTemplates": larger }), false),
             (json!({ "volumeClaimTemplates": claim_templates() }), true),
+            (json!({ "volumeClaimTemplates": [] }), false),
+            (json!({ "podManagementPolicy": "" }), true),
+            (
+                edited(json!({ "spec": { "resources": { "requests": { "storage": "1024Mi" } } } })),
+                true,
+            ),
+            (
+                edited(json!({ "spec": { "resources": { "requests": { "storage": 1 << 30 } } } })),
+                true,
+            ),
+            (
+                edited(
+                    json!({ "spec": { "volumeMode": "Filesystem" }, "status": { "phase": "Pending" } }),
+                ),
+                true,
+            ),
+            (edited(json!({ "spec": { "volumeMode": "Block" } })), false),
+            (edited(json!({ "spec": { "storageClassName": "" } })), false),
+            (
+                edited(json!({ "metadata": { "labels": { "backup": "never" } } })),
+                false,
+            ),
             (
                 json!({ "ordinals": { "start": 1 }, "minReadySeconds": 1 }),
                 true,
@@ -158,6 +209,50 @@ async fn same_fields_of_a_stateful_set_are_immutable() -> Result<()> {
                 .patch("web", &PatchParams::default().dry_run(), &patch)
                 .await;
             assert_eq!(answer.is_ok(), is_allowed, "{spec} in {}", side.namespace);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn empty_words_mean_the_defaults() -> Result<()> {
+    let set = super::stateful_set::started(json!({
+        "replicas": 1,
+        "updateStrategy": { "type": "" },
+        "podManagementPolicy": "",
+        "persistentVolumeClaimRetentionPolicy": { "whenDeleted": "", "whenScaled": "" },
+    }))
+    .await?;
+    set.set_image("v2").await?;
+    set.runs("0:v2").await
+}
+
+#[tokio::test]
+async fn name_gets_its_pods_or_is_refused() -> Result<()> {
+    let dotted = format!("{}.{}", "a".repeat(57), "b".repeat(195));
+    for (kind, name, is_valid) in [
+        ("MyDeployment", dotted.clone(), true),
+        ("MyDaemonSet", dotted, true),
+        ("MyStatefulSet", "a".repeat(61), true),
+        ("MyStatefulSet", "a".repeat(62), false),
+        ("MyStatefulSet", "a.b".into(), false),
+    ] {
+        let side = Workload::new(kind).await?;
+        let on_one_node = json!({ "template": { "spec": { "nodeSelector": { "kubernetes.io/hostname": "node-1" } } } });
+        let mut object = side.manifest(&on_one_node)?;
+        object.metadata.name = Some(name.clone());
+        let created = side.api.create(&Default::default(), &object).await;
+        if is_valid {
+            created?;
+            eventually(kind, || side.active(&name))
+                .satisfies(|pods| pods.len() == 1)
+                .await?;
+        } else {
+            let error = created.unwrap_err().to_string();
+            assert!(
+                error.contains("metadata.name") && error.contains("host names"),
+                "{error}"
+            );
         }
     }
     Ok(())

@@ -20,7 +20,7 @@ const FLAGS: [&str; 5] = [
     "$(HOME)",
 ];
 
-async fn cluster() -> Result<Cluster> {
+pub(super) async fn cluster() -> Result<Cluster> {
     let controllers = [
         "garbagecollector",
         "deployment",
@@ -31,14 +31,14 @@ async fn cluster() -> Result<Cluster> {
     Ok(Cluster::builder().controllers(controllers).start().await?)
 }
 
-async fn finished(command: &mut Command) -> Result<String> {
+pub(super) async fn finished(command: &mut Command) -> Result<String> {
     let process = Process::spawn(command)?;
     ensure!(process.wait().await?.success(), "{}", process.stderr());
     Ok(process.stdout())
 }
 
 /// It needs no cluster.
-async fn manifests(flags: &[&str]) -> Result<String> {
+pub(super) async fn manifests(flags: &[&str]) -> Result<String> {
     let mut command = Replica::program(Path::new("absent"));
     finished(command.arg("manifests").args(flags)).await
 }
@@ -189,6 +189,56 @@ async fn scope_reaches_the_roles_and_the_arguments_and_a_shared_namespace_is_lef
 }
 
 #[tokio::test]
+async fn installations_for_different_lists_of_namespaces_share_no_object() -> Result<()> {
+    let objects_for = async |flag| {
+        let objects: Vec<Value> =
+            serde_saphyr::from_multiple(&manifests(&["--image=a", flag]).await?)?;
+        let identity = |it: &Value| {
+            json!([
+                it["kind"],
+                it["metadata"]["namespace"],
+                it["metadata"]["name"]
+            ])
+        };
+        anyhow::Ok(Vec::from_iter(objects.iter().map(identity)))
+    };
+    let first = objects_for("--watch-namespaces=east,west").await?;
+    let second = objects_for("--watch-namespaces=west,north").await?;
+    assert!(first.len() > 5);
+    assert_eq!(first.iter().find(|it| second.contains(it)), None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn flow_schema_follows_the_namespace_of_an_overlay() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    manifests(&[
+        "--image=a",
+        &format!("--kustomize={}/base", folder.path().display()),
+    ])
+    .await?;
+    fs::write(
+        folder.path().join("kustomization.yaml"),
+        "namespace: ops\nresources: [base]\n",
+    )?;
+    let cluster = crate::support::cluster().await?;
+    let built = cluster
+        .kubectl(["kustomize", &folder.path().to_string_lossy()])
+        .await?;
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&built)?;
+    let schema = objects
+        .iter()
+        .find(|it| it["kind"] == "FlowSchema")
+        .context("no FlowSchema")?;
+    let account = &schema["spec"]["rules"][0]["subjects"][0]["serviceAccount"];
+    assert_eq!(
+        *account,
+        json!({ "name": "myreplicaset", "namespace": "ops" })
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn controller_without_a_kind_of_its_own_gets_its_own_names() -> Result<()> {
     let folder = kustomize_folder(
         Manager::new("pod-reaper.example.com"),
@@ -223,6 +273,11 @@ async fn bad_flags_are_refused_and_no_file_of_the_users_is_overwritten() -> Resu
         (&["--image=a b"][..], "without spaces"),
         (&["--image="], "without spaces"),
         (&["--image=a", "--install-namespace=A"], "lower-case"),
+        (
+            &["--image=a", "--namespace="],
+            "the namespace to watch is empty",
+        ),
+        (&["--image=a", "--owner-selector="], "leave the flag out"),
         (&["--image=a", "--", "--namespace=a"], "before the `--`"),
         (
             &["--image=a", "--", "--metrics-bind-address", "0"],

@@ -6,10 +6,12 @@ mod election;
 mod installation;
 mod manners;
 mod metrics;
+mod overlap;
 mod probes;
 mod prometheus;
 pub mod replica;
 mod traces;
+mod uninstall;
 
 use std::path::{Path, PathBuf};
 

@@ -25,7 +25,12 @@ impl Replica {
 
     pub fn command(scene: &Scene, kubeconfig: &Path) -> Command {
         let mut command = Self::program(kubeconfig);
-        command.args(["run", "--namespace", &scene.namespace]);
+        command.args([
+            "run",
+            "--leader-elect=false",
+            "--namespace",
+            &scene.namespace,
+        ]);
         command
     }
 

@@ -24,13 +24,14 @@ async fn pod_has_the_templates_labels_annotations_finalizers_and_spec() -> Resul
     let env = json!([{ "name": "MODE", "value": "fast" }]);
     template["spec"]["containers"][0]["env"] = env.clone();
     template["spec"]["containers"][0]["resources"] = json!({ "limits": { "cpu": 0.5 } });
-    let template = template.clone();
+    let mut template = template.clone();
     // Sent as text, since the typed set would respell the quantity.
     let create = ["create", "-f", "-", "-n", &scene.namespace];
     scene.cluster.kubectl(create).stdin(web.to_string()).await?;
 
     let name = scene.ready("web", 1).await?.remove(0);
     let pod = json!(scene.pods.get(&name).await?);
+    template["metadata"]["annotations"]["workload-sdk/selected-by"] = "app=web".into();
     for field in ["labels", "annotations", "finalizers"] {
         assert_eq!(pod["metadata"][field], template["metadata"][field]);
     }

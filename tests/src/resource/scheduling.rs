@@ -9,21 +9,26 @@ use serde_json::{Value, json};
 use workload_sdk_testkit::eventually;
 
 use super::{OLDEST, apply, as_replicaset, kubectl, sample};
-use crate::support::{Scene, pod};
+use crate::support::{Scene, pod, set};
 
 const FRONTEND: &str = "myreplicaset/samples/frontend.yaml";
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
-/// Adds nodes of 64, 4 and 4 CPUs, which take only the Pods that ask for this pool.
-async fn add_pool(scene: &Scene, pool: &str) -> Result<()> {
-    for (index, cpus) in [64, 4, 4].into_iter().enumerate() {
+/// Adds a node of 64 CPUs and some of 4, which take only the Pods that ask for this pool. Each has one of the
+/// `zones`, or none for an empty one.
+async fn add_pool(scene: &Scene, pool: &str, zones: &[&str]) -> Result<()> {
+    for (index, zone) in zones.iter().enumerate() {
+        let cpus = if index == 0 { 64 } else { 4 };
         let name = format!("{pool}-{index}");
         let room = json!({ "cpu": cpus, "memory": format!("{}Gi", 4 * cpus), "pods": 110 });
-        let node = json!({
+        let mut node = json!({
             "metadata": { "name": name, "labels": { "kubernetes.io/hostname": name, "pool": pool } },
             "spec": { "taints": [{ "key": "pool", "effect": "NoSchedule" }] },
             "status": { "capacity": room, "allocatable": room },
         });
+        if !zone.is_empty() {
+            node["metadata"]["labels"]["topology.kubernetes.io/zone"] = json!(zone);
+        }
         Api::<Node>::all(scene.client.clone())
             .create(&Default::default(), &serde_json::from_value(node)?)
             .await?;
@@ -47,10 +52,10 @@ async fn nodes_of(scene: &Scene, labels: &str, count: usize) -> Result<Vec<Strin
 }
 
 /// Runs six Pods of `set` in a pool of their own, and returns how many each node got.
-async fn placement(pool: &str, mut set: Value) -> Result<Vec<usize>> {
+async fn placement(pool: &str, zones: &[&str], mut set: Value) -> Result<Vec<usize>> {
     let scene = Scene::on(OLDEST.get().await?, pool).await?;
     let _controller = scene.start();
-    add_pool(&scene, pool).await?;
+    add_pool(&scene, pool, zones).await?;
     let spec = &mut set["spec"]["template"]["spec"];
     spec["nodeSelector"] = json!({ "pool": pool });
     spec["tolerations"] = json!([{ "key": "pool", "operator": "Exists" }]);
@@ -74,13 +79,43 @@ async fn placement(pool: &str, mut set: Value) -> Result<Vec<usize>> {
 }
 
 #[tokio::test]
-async fn pods_crowd_onto_a_large_node_unless_the_template_spreads_them() -> Result<()> {
-    let spread = sample(FRONTEND)?;
-    let mut plain = spread.clone();
-    plain["spec"]["template"]["spec"]["topologySpreadConstraints"].take();
-    assert_eq!(placement("built-in", as_replicaset(&plain)).await?.len(), 3);
-    assert_eq!(placement("plain", plain).await?, [6]);
-    assert_eq!(placement("spread", spread).await?, [2, 2, 2]);
+async fn pods_are_spread_as_a_replicasets_are_with_and_without_zones() -> Result<()> {
+    let set = sample(FRONTEND)?;
+    for (pool, zones) in [
+        ("none", ["", "", ""]),
+        ("some", ["a", "", ""]),
+        ("all", ["a", "a", "b"]),
+    ] {
+        let built_in = placement(&format!("built-in-{pool}"), &zones, as_replicaset(&set)).await?;
+        let ours = placement(&format!("ours-{pool}"), &zones, set.clone()).await?;
+        println!("{zones:?}: {ours:?}, and the built-in {built_in:?}");
+        assert_eq!((ours.len(), built_in.len()), (3, 3));
+        if pool == "all" {
+            assert_eq!(ours[2], 3, "the second zone has half of the Pods");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn constraints_and_preferences_of_the_template_are_left_as_they_are() -> Result<()> {
+    let scene = Scene::new("own-spreading").await?;
+    let _controller = scene.start();
+    let constraints =
+        json!([{ "maxSkew": 1, "topologyKey": "rack", "whenUnsatisfiable": "ScheduleAnyway" }]);
+    let term = json!({ "weight": 1, "preference": { "matchExpressions": [{ "key": "spot", "operator": "Exists" }] } });
+    let affinity =
+        json!({ "nodeAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": [term] } });
+    for (name, field, own) in [
+        ("first", "topologySpreadConstraints", constraints),
+        ("second", "affinity", affinity),
+    ] {
+        let mut manifest = set(name, 1);
+        manifest["spec"]["template"]["spec"][field] = own.clone();
+        scene.create_set(manifest).await?;
+        let pod = scene.pods.get(&scene.ready(name, 1).await?[0]).await?;
+        assert_eq!(json!(pod.spec)[field], own);
+    }
     Ok(())
 }
 

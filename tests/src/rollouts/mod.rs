@@ -87,7 +87,9 @@ pub fn flexible() -> Manager {
     }
     let controller = Controller::new(reconcile).stores_revisions();
     let controller = controller.claims::<PodView>(|it| Selector::try_from(&it.spec.selector));
-    Manager::new("flexible").controller(controller)
+    Manager::new("flexible")
+        .controller(controller)
+        .permit(workload_sdk::pod::eviction_permission())
 }
 
 /// A scene with the MyDeployment `web` and a controller for it.

@@ -178,11 +178,36 @@ async fn stored_revision_is_recognised_whatever_its_id_and_however_it_was_writte
     let revision = serde_json::from_value(fixture["revision"].clone())?;
     revisions.create(&Default::default(), &revision).await?;
     let pod: Pod = scene.create_pod(fixture["pod"].clone()).await?;
+    let undeletable = scene
+        .proxy
+        .on(Verb::Delete, "controllerrevisions")
+        .answer(403);
     let stage = Stage::on(scene, flexible());
     stage.create(fixture["owner"].clone()).await?;
 
     assert_eq!(stage.complete().await?.update_revision, "nothashed2");
     assert_eq!(Some(stage.pod_of("v1").await?), pod.metadata.name);
-    assert_eq!(stage.proxy.count(Verb::Create, "pods"), 0);
+
+    // Its digest had its key beside it. While the original cannot be deleted, the two count as one.
+    let stored = || async { anyhow::Ok(json!(revisions.list(&Default::default()).await?.items)) };
+    let both = eventually("the sealed copy", stored)
+        .satisfies(|all| all[1].is_object())
+        .await?;
+    assert_eq!(both[1]["data"]["sealed"], true);
+    undeletable.fired_times(2).await?;
+    drop(undeletable);
+    let sealed = eventually("the original is gone", stored)
+        .satisfies(|all| all[1].is_null())
+        .await?;
+    let digest = fixture["revision"]["data"]["inputs"]["secret"].to_string();
+    assert!(
+        !sealed.to_string().contains(&digest) && sealed[0]["revision"] == 7,
+        "{sealed}"
+    );
+    assert_eq!(stage.complete().await?.current_revision, "nothashed2");
+    assert_eq!(
+        stage.proxy.count(Verb::Create, "pods") + stage.proxy.count(Verb::Delete, "pods"),
+        0
+    );
     Ok(())
 }

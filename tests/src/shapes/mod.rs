@@ -5,11 +5,15 @@ mod children;
 mod connection;
 mod controllers;
 mod errors;
+mod leaks;
 mod locks;
 mod overlap;
+mod readiness;
+mod restart;
 mod results;
 mod retire;
 mod scaling;
+mod selection;
 mod stale;
 mod stalled;
 

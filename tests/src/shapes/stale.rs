@@ -221,7 +221,7 @@ async fn two_controllers_of_one_owner_cannot_share_a_child_view() -> Result<()> 
     );
     let error = run.await.err().context("it ran")?.to_string();
     assert!(
-        error.contains("\"second\"") && error.contains("PodView"),
+        error.contains("\"second\"") && error.contains("kind Pod"),
         "{error}"
     );
     Ok(())

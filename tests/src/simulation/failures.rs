@@ -169,3 +169,14 @@ fn failed_step_and_panicking_check_are_named() {
         "{error}"
     );
 }
+
+#[test]
+fn request_that_the_roles_do_not_allow_fails_the_run() {
+    let error = failure_to_settle(simulate(|_, cx| async move {
+        Api::<k8s_openapi::api::core::v1::Secret>::default_namespaced(cx.client())
+            .get_opt("password")
+            .await?;
+        Ok(Action::await_change())
+    }));
+    assert!(error.contains("do not allow `get` on secrets"), "{error}");
+}

@@ -86,11 +86,12 @@ impl Scene {
         })
     }
 
-    /// This namespace alone, with no rate limit.
+    /// This namespace alone, with no rate limit and no election.
     pub fn options(&self) -> Options {
         Options::default()
             .namespace(&self.namespace)
             .kube_api_qps(0.0)
+            .leader_elect(false)
     }
 
     /// Runs `manager` through the proxy.

@@ -81,17 +81,11 @@ async fn reconcile(tenant: Arc<Tenant>, cx: Context<Tenant>) -> Result<Action, E
     }))
     .map_err(Error::terminal)?;
     let strategy = Strategy::rolling_update(Amount::Count(1), Amount::Count(0));
-    let (ranker, mut namespaces) = (ranking::stock(), spec.namespaces.clone());
-    namespaces.extend(cx.namespaces_with::<PodView>()?);
-    for namespace in &namespaces {
-        let wanted = if spec.namespaces.contains(namespace) {
-            spec.replicas
-        } else {
-            0
-        };
+    let ranker = ranking::stock();
+    for (_, pods) in cx.claim_each::<PodView>(&spec.namespaces).await? {
         let roll = async {
-            let mut pods = cx.claim_in::<PodView>(namespace).await?;
-            let rolled = pods.roll_to(wanted, Revision::of(&template), &ranker);
+            let mut pods = pods?;
+            let rolled = pods.roll_to(spec.replicas, Revision::of(&template), &ranker);
             rolled.strategy(&strategy).await.into_result().map(drop)
         };
         result = result.and(roll.await);

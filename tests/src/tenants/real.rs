@@ -33,6 +33,7 @@ impl Estate {
     async fn run(&self, manager: Manager) -> Result<Running> {
         let name = &self.scene.namespace;
         let options = Options::default()
+            .leader_elect(false)
             .namespaces([name, &self.east, &self.west])
             .owner_selector(Selector::equals("tenant", name)?);
         self.scene.run_with_roles(manager, options).await

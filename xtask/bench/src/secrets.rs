@@ -98,7 +98,7 @@ pub async fn hold(cache: Cache) -> Result<()> {
     Ok(manager
         .run(
             Config::infer().await?,
-            Options::default(),
+            Options::default().leader_elect(false),
             std::future::pending(),
         )
         .await?)

@@ -73,7 +73,11 @@ impl Subject {
         };
         match self {
             Self::Ours => command
-                .args(["run", "--health-probe-bind-address=0"])
+                .args([
+                    "run",
+                    "--leader-elect=false",
+                    "--health-probe-bind-address=0",
+                ])
                 .arg(format!("--metrics-bind-address={}", metrics.address())),
             Self::BuiltIn => command.args([
                 match kind {

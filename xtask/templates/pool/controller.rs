@@ -29,8 +29,9 @@ async fn reconcile(owner: Arc<RunnerPool>, cx: Context<RunnerPool>) -> Result<Ac
     status.replicas = counts.replicas;
     status.ready_replicas = counts.ready;
     status.selector = Selector::try_from(&spec.selector)?.to_string();
-    let failure = scaled.as_ref().err();
-    status.conditions.report("ReplicaFailure", failure);
+    let conditions = &mut status.conditions;
+    conditions.report("ReplicaFailure", scaled.as_ref().err());
+    conditions.report_progress(spec.replicas, counts.replicas, counts.available);
     cx.set_status(&status).await?;
     scaled.map(|_| Action::await_change())
 }

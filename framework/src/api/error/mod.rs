@@ -149,6 +149,13 @@ impl Error {
         inner.retried(Some(Retry::Never))
     }
 
+    /// A conflict as a failure like any other, because fresh data has not cured it.
+    pub(crate) fn as_lasting(&self) -> Self {
+        let mut inner = Inner::plain("LastingConflict", self.message().to_owned());
+        inner.summary.clone_from(&self.0.summary);
+        inner.retried(None)
+    }
+
     /// The same error, with only what is safe to log as its message.
     pub(crate) fn without_quotes(&self) -> Self {
         let mut inner = Inner::plain(self.reason(), self.0.summary.clone());

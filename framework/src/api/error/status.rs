@@ -1,6 +1,6 @@
 //! The API server's refusals as text: a form that is safe to log, and the server's own words.
 //!
-//! Four facts are in no code, reason or cause, and only in the wording of a message. The functions that
+//! Five facts are in no code, reason or cause, and only in the wording of a message. The functions that
 //! read them are here, and nothing else may branch on a message.
 
 use std::fmt::Write;
@@ -22,6 +22,27 @@ pub(crate) fn is_from_webhook(status: &Status) -> bool {
 /// changed nothing.
 pub(crate) fn is_under_several_budgets(status: &Status) -> bool {
     status.code == 500 && status.message.contains("more than one PodDisruptionBudget")
+}
+
+/// Whether a server-side apply has a field that its kind's schema lacks, or has with another type. That is a 500
+/// with no cause, although it has changed nothing and no retry can help.
+pub(crate) fn misfits_the_schema(status: &Status) -> bool {
+    status.code == 500
+        && status
+            .message
+            .contains("failed to create typed patch object")
+}
+
+/// The paths of those fields, without the values that the message may quote after them.
+fn misfit_fields(status: &Status) -> impl Iterator<Item = &str> {
+    let lines = status
+        .message
+        .lines()
+        .filter(|_| misfits_the_schema(status));
+    lines.filter_map(|line| {
+        let mut parts = line.split(": ").map(str::trim);
+        parts.find(|part| part.starts_with('.'))
+    })
 }
 
 /// The numbers in "The disruption budget web needs 3 healthy pods and has 2 currently". Any other
@@ -48,8 +69,11 @@ pub(crate) fn safe_to_log(status: &Status) -> String {
     };
     let mut text = format!("the API server answered {} {reason}", status.code);
     let causes = status.details.iter().flat_map(|details| &details.causes);
-    for cause in causes.filter(|cause| !cause.field.is_empty()) {
-        _ = write!(text, ", {}", cause.field);
+    let fields = causes
+        .map(|cause| &*cause.field)
+        .chain(misfit_fields(status));
+    for field in fields.filter(|field| !field.is_empty()) {
+        _ = write!(text, ", {field}");
     }
     if status.code == 403 {
         text += "; if a role is missing, grant what the `rbac` command prints";

@@ -1,6 +1,11 @@
 //! One object at one version, as authors see it.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -24,7 +29,11 @@ impl<V: View> Child<V> {
     pub(crate) fn looks_like(&self, earlier: &Self) -> bool {
         let ours = self.identity();
         let theirs = earlier.identity();
-        ours.looks_like(theirs) && (ours.version == theirs.version || V::same_as(self, earlier))
+        // After a panic in an author's `same_as`, the two count as different.
+        let is_same = || catch_unwind(AssertUnwindSafe(|| V::same_as(self, earlier)));
+        ours.looks_like(theirs)
+            && ours.reported_ready == theirs.reported_ready
+            && (ours.version == theirs.version || is_same().unwrap_or(false))
     }
 }
 

@@ -1,5 +1,6 @@
 //! An object's JSON without what the cluster gives to each one, so that two can be compared.
 
+use super::spreading;
 use serde_json::{Value, json};
 
 /// The fields of a spec that are set or cleared while an object lives, whatever it was made from.
@@ -34,6 +35,7 @@ pub(crate) fn as_when_new(live: &mut Value, like: &Value) {
     let Some(spec) = live.get_mut("spec").filter(|spec| spec.is_object()) else {
         return;
     };
+    spreading::remove_from(spec, &like["spec"]);
     for field in SET_LATER {
         match like["spec"].get(field) {
             None => remove_fields(spec, &[field]),

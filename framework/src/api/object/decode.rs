@@ -1,21 +1,29 @@
 //! JSON or protobuf to identity and view. Siblings share one copy of their namespace, labels and owners.
 
 use std::{
+    any::TypeId,
     borrow::Cow,
     collections::{BTreeMap, HashMap},
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
 
 use bytes::Bytes;
 use http::{HeaderMap, header::CONTENT_TYPE};
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp,
+};
 use prost::Message;
-use serde::{Deserialize, Serialize, de::DeserializeOwned, de::IgnoredAny};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::value::RawValue;
 
 use super::{
     Child, DecodeError, Entry, Key, Meta, View,
     protobuf::{self, MapEntry, Protobuf, text},
+    readiness,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,6 +140,7 @@ impl Decoder {
                 .and_then(|time| time.parse::<Timestamp>().ok()),
             deleting: metadata.deletion_timestamp.is_some(),
             hidden: false,
+            reported_ready: None,
             labels: self.labels.of_json(metadata.labels, "{}")?,
             owners: self.owners.of_json(metadata.owner_references, "[]")?,
         })
@@ -162,6 +171,7 @@ impl Decoder {
             created: metadata.creation_timestamp.timestamp(),
             deleting: metadata.deletion_timestamp.is_set(),
             hidden: false,
+            reported_ready: None,
             labels: labels?,
             owners: owners?,
         })
@@ -195,8 +205,22 @@ impl<V: View> Child<V> {
 }
 
 impl<V: View> Entry<V> {
-    pub fn new(meta: Meta, object: &Encoded<'_>) -> Self {
-        match object.view() {
+    pub fn new(mut meta: Meta, object: &Encoded<'_>) -> Self {
+        let is_pod = TypeId::of::<V::Resource>() == TypeId::of::<Pod>();
+        if let Encoded::Json(json) = object
+            && V::MAY_REPORT_READINESS
+            && !is_pod
+        {
+            meta.reported_ready = readiness::reported_in(json);
+        }
+        let decode = || object.view().inspect(|view: &V| _ = view.state());
+        // A view is an author's code, and a panic here would end the watch of every object.
+        let panicked = |_| {
+            Err(DecodeError::new(
+                "the view panicked; see the controller's log",
+            ))
+        };
+        match catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(panicked) {
             Ok(view) => Self::Decoded(Child::new(meta, view)),
             Err(error) => Self::Undecodable(Arc::new((meta, error))),
         }

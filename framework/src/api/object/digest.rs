@@ -40,6 +40,8 @@ impl<K> AsRef<[u8]> for DataDigest<K> {
 impl View for DataDigest<Secret> {
     type Resource = Secret;
 
+    const MAY_REPORT_READINESS: bool = false;
+
     fn same_as(&self, earlier: &Self) -> bool {
         self.digest == earlier.digest
     }
@@ -47,6 +49,8 @@ impl View for DataDigest<Secret> {
 
 impl View for DataDigest<ConfigMap> {
     type Resource = ConfigMap;
+
+    const MAY_REPORT_READINESS: bool = false;
 
     fn same_as(&self, earlier: &Self) -> bool {
         self.digest == earlier.digest

@@ -14,6 +14,8 @@ pub(crate) struct Edit {
 pub(crate) enum Style {
     #[default]
     Merge,
+    /// A merge patch by this field manager.
+    MergeBy(String),
     Strategic,
     /// A forced server-side apply, by this field manager.
     Apply(String),

@@ -57,6 +57,8 @@ pub struct Meta {
     pub(crate) deleting: bool,
     /// Set when a reply shows an object that its cache's filter leaves out. No watch reports on it.
     pub(crate) hidden: bool,
+    /// What the conventional fields of its status say, unless its view has no use for that.
+    pub(crate) reported_ready: Option<bool>,
     pub(crate) labels: Arc<BTreeMap<String, String>>,
     pub(crate) owners: Arc<Vec<OwnerReference>>,
 }

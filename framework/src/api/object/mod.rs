@@ -12,6 +12,8 @@ mod meta;
 mod metadata;
 mod name;
 pub(crate) mod protobuf;
+mod readiness;
+pub(crate) mod spreading;
 mod view;
 
 pub use child::Child;
@@ -26,5 +28,5 @@ pub use meta::Meta;
 pub(crate) use meta::{Key, Name, Uid};
 pub use metadata::MetadataView;
 pub(crate) use name::{check_dns_label, check_dns_subdomain};
-pub(crate) use view::{FromProtobuf, is_namespaced, noun};
+pub(crate) use view::{FromProtobuf, is_configuration, is_namespaced, noun};
 pub use view::{State, View};

@@ -62,6 +62,10 @@ pub trait View: DeserializeOwned + Send + Sync + 'static {
     #[doc(hidden)]
     const FROM_PROTOBUF: FromProtobuf<Self> = None;
 
+    /// False for the framework's own views that are never those of a replica.
+    #[doc(hidden)]
+    const MAY_REPORT_READINESS: bool = true;
+
     /// Whether nothing that the view shows has changed. By default every new version differs.
     fn same_as(&self, _earlier: &Self) -> bool {
         false
@@ -72,8 +76,8 @@ pub trait View: DeserializeOwned + Send + Sync + 'static {
         State::Active
     }
 
-    /// Whether an active child counts as ready, in a rollout and in the replica metrics. By default
-    /// it does.
+    /// Whether an active child counts as ready, in a rollout and in the replica metrics. By default it does.
+    /// A child that is no Pod must also be ready by the usual fields of its status, if it or a sibling has those.
     fn counts_as_ready(&self) -> bool {
         true
     }
@@ -93,6 +97,11 @@ pub trait View: DeserializeOwned + Send + Sync + 'static {
 
 pub(crate) fn is_namespaced<K: Resource + 'static>() -> bool {
     TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>()
+}
+
+/// Whether `K` is a Secret or a ConfigMap.
+pub(crate) fn is_configuration<K: Resource<DynamicType = ()>>() -> bool {
+    K::group(&()).is_empty() && ["Secret", "ConfigMap"].contains(&&*K::kind(&()))
 }
 
 /// The kind as it reads in a sentence, such as `pod`.

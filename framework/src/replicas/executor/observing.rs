@@ -146,7 +146,8 @@ impl<V: View> Executor<'_, V> {
             )
         })?;
         let rule = mark.map(|mark| mark.rule);
-        let rule = rule.or((state == State::Draining).then_some("draining"));
+        let is_draining = state == State::Draining || self.is_labelled_as_draining(child);
+        let rule = rule.or(is_draining.then_some("draining"));
         if rule.is_none() && state != State::Active {
             return None;
         }

@@ -1,18 +1,25 @@
 //! Asking an author's `retire` callback about one victim, and what its answer leads to.
 
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::state::Executor;
 use crate::{
     Child, Error, State, View,
     api::{
-        object::{Entry, noun},
+        object::{Edit, Entry, noun},
         strategy::Mode,
     },
     children::{RemovalReason, Retire},
-    plan::{Outcome, Shape},
+    client::Attempt,
+    ownership::{CONFLICT_RETRIES, short_hash},
+    plan::{MAX_PER_CALL, Outcome, Shape},
     ranker::Victim,
-    replicas::{call::Retirer, retiring::Retiring},
+    replicas::{
+        call::Retirer,
+        retiring::{DRAINING, Retiring},
+    },
+    writer::{Intent, Write},
 };
 
 /// The verb under which a failed call is paused.
@@ -36,6 +43,16 @@ impl<V: View> Executor<'_, V> {
             writer.remember(|retiring: &mut Retiring<V>| {
                 retiring.mark(planned, rule, group, Instant::now())
             });
+            // A child that goes on refusing would otherwise gain and lose the label every minute.
+            let has_refused = writer
+                .remember(|retiring: &mut Retiring<V>| retiring.has_refused_lately(planned))
+                == Some(true);
+            let child = if has_refused {
+                Some(child)
+            } else {
+                self.label_as_draining(child).await?
+            };
+            let Some(child) = child else { return Ok(None) };
             let answer = retire
                 .call((child.clone(), self.reason_for(&child)))
                 .await
@@ -43,7 +60,13 @@ impl<V: View> Executor<'_, V> {
                     let prefix = format!("cannot retire {} {}: ", noun::<V>(), child.name());
                     Error::caused("FailedDelete", &prefix, error)
                 })?;
-            Ok(Some((child, answer)))
+            if answer == Retire::Refused {
+                return Ok(Some((child, answer)));
+            }
+            Ok(self
+                .label_as_draining(child)
+                .await?
+                .map(|child| (child, answer)))
         };
         let Some((child, answer)) = writer.with_pause(&planned.uid, RETIRE, ask).await? else {
             return Ok(Outcome::Changed);
@@ -66,12 +89,81 @@ impl<V: View> Executor<'_, V> {
                 Ok(Outcome::Draining)
             }
             Retire::Refused => {
+                let mut child = child;
+                // If the child has changed since it answered, it is asked again, and loses the label then.
+                if self.is_labelled_as_draining(&child)
+                    && let Attempt::Applied(Some(Entry::Decoded(unlabelled))) =
+                        self.set_draining_label(&child, false).await?
+                {
+                    child = unlabelled;
+                }
                 let until = writer
                     .remember(|retiring: &mut Retiring<V>| retiring.answered_refused(&child, now));
                 self.ask_again_at(until.unwrap_or(now));
                 Ok(Outcome::Refused)
             }
         }
+    }
+
+    /// The value of [`DRAINING`] for this owner and group. A child that has moved to another is no victim there.
+    fn draining_value(&self) -> String {
+        short_hash(&format!("{} {}", self.writer.owner.uid(), self.call.group))
+    }
+
+    pub(super) fn is_labelled_as_draining(&self, child: &Child<V>) -> bool {
+        child
+            .label(DRAINING)
+            .is_some_and(|value| value == self.draining_value())
+    }
+
+    /// Returns the victim with its label, or `None` if it has changed in a way that its view shows.
+    async fn label_as_draining(&self, mut victim: Child<V>) -> Result<Option<Child<V>>, Error> {
+        for _ in 0..=CONFLICT_RETRIES {
+            if self.is_labelled_as_draining(&victim) {
+                return Ok(Some(victim));
+            }
+            match self.set_draining_label(&victim, true).await? {
+                Attempt::Applied(labelled) => {
+                    return Ok(labelled.and_then(|it| it.child().cloned()));
+                }
+                Attempt::Conflict(Some(Entry::Decoded(live))) if live.looks_like(&victim) => {
+                    victim = live
+                }
+                Attempt::Conflict(_) => break,
+            }
+        }
+        Ok(None)
+    }
+
+    /// A child that has become protected is no victim any more, even once that ends.
+    pub(super) async fn unlabel_spared_children(&self) -> Result<(), Error> {
+        let call = self.call;
+        let spared = call.claim.entries(|entry| {
+            let is_labelled = entry
+                .child()
+                .is_some_and(|child| !child.is_deleting() && self.is_labelled_as_draining(child));
+            is_labelled && (call.retire.is_none() || call.protects(entry))
+        });
+        for child in spared.iter().filter_map(Entry::child).take(MAX_PER_CALL) {
+            self.set_draining_label(child, false).await?;
+        }
+        Ok(())
+    }
+
+    async fn set_draining_label(
+        &self,
+        child: &Child<V>,
+        is_draining: bool,
+    ) -> Result<Attempt<V>, Error> {
+        let labels = json!({ DRAINING: is_draining.then(|| self.draining_value()) });
+        let edit = Edit::metadata("labels", labels);
+        self.writer
+            .send(Write::Patch {
+                target: child.identity(),
+                intent: Intent::Patch,
+                edit,
+            })
+            .await
     }
 
     /// It follows from the goal, so that a restarted controller gives the same reason.

@@ -69,6 +69,8 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
             // This makes the series exist before the first eviction.
             writer.metrics().evictions();
         }
+        let unlabelled = self.unlabel_spared_children().await;
+        self.removal_errors.extend(unlabelled.err());
         self.observe_all();
         call.claim.ensure_count_is_whole()?;
         self.ensure_keys_are_readable()?;

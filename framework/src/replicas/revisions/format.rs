@@ -57,12 +57,24 @@ struct Annotations {
 
 impl View for StoredRevision {
     type Resource = ControllerRevision;
+
+    const MAY_REPORT_READINESS: bool = false;
 }
 
 impl StoredRevision {
     /// `None` for a revision that something else has written.
     pub(super) fn data(&self) -> Option<Data> {
         serde_json::from_str(self.data.as_ref()?.get()).ok()
+    }
+
+    /// Its data, if that [is open](Data::is_open).
+    pub(super) fn open_data(&self) -> Option<Data> {
+        let has_inputs = self.data.as_ref()?.get().contains(r#""salt""#);
+        has_inputs.then(|| self.data())?.filter(Data::is_open)
+    }
+
+    pub(super) fn annotations(&self) -> &BTreeMap<String, String> {
+        &self.metadata.annotations
     }
 
     pub(super) fn rolled_out(&self) -> Option<u64> {
@@ -106,6 +118,9 @@ pub(super) struct Data {
     /// owner that adopts the revision has another.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub salt: String,
+    /// Whether each digest has been through a second HMAC, with the key in the namespace's Secret.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sealed: bool,
 }
 
 impl Data {
@@ -115,11 +130,27 @@ impl Data {
             template,
             inputs: digests(inputs, salt),
             salt: salt.to_owned(),
+            sealed: false,
         }
     }
 
-    pub fn has_inputs(&self, inputs: &[(String, Vec<u8>)]) -> bool {
-        self.inputs == digests(inputs, &self.salt)
+    /// Whether anyone who reads this can test guesses against its digests.
+    pub fn is_open(&self) -> bool {
+        !self.inputs.is_empty() && !self.sealed
+    }
+
+    /// This needs only the digests, so it also works for a revision whose inputs are long gone.
+    pub fn seal(mut self, key: &[u8]) -> Self {
+        if self.is_open() {
+            self.inputs = sealed(self.inputs, key);
+            self.sealed = true;
+        }
+        self
+    }
+
+    pub fn has_inputs(&self, inputs: &[(String, Vec<u8>)], key: &[u8]) -> bool {
+        let open = digests(inputs, &self.salt);
+        self.inputs == if self.sealed { sealed(open, key) } else { open }
     }
 
     /// An ID for this revision. `collisions` is how many earlier ones gave a name that was taken.
@@ -167,6 +198,11 @@ pub(super) fn name_for(owner: &Claimant, id: &str) -> String {
     format!("{}-{id}", prefix.trim_end_matches('.'))
 }
 
+/// A revision's data cannot be changed, so a sealed copy needs another name. It ends in the same ID.
+pub(super) fn name_for_sealed_copy(owner: &Claimant, id: &str) -> String {
+    name_for(owner, &format!("sealed-{id}"))
+}
+
 /// Drops what Kubernetes reads as absent, so that two templates that mean the same are equal.
 pub(super) fn normalise(value: &mut Value) {
     match value {
@@ -200,14 +236,25 @@ fn digests(inputs: &[(String, Vec<u8>)], salt: &str) -> BTreeMap<String, String>
         context.update(&(content.len() as u64).to_be_bytes());
         context.update(content);
     }
-    let in_hex = |(name, context): (String, hmac::Context)| {
-        let mut hex = String::new();
-        for byte in context.sign().as_ref() {
-            _ = write!(hex, "{byte:02x}");
-        }
-        (name, hex)
-    };
-    by_name.into_iter().map(in_hex).collect()
+    let finished = by_name
+        .into_iter()
+        .map(|(name, context)| (name, in_hex(context.sign())));
+    finished.collect()
+}
+
+fn sealed(digests: BTreeMap<String, String>, key: &[u8]) -> BTreeMap<String, String> {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, key);
+    let seal =
+        |(name, digest): (String, String)| (name, in_hex(hmac::sign(&key, digest.as_bytes())));
+    digests.into_iter().map(seal).collect()
+}
+
+fn in_hex(tag: hmac::Tag) -> String {
+    let mut hex = String::new();
+    for byte in tag.as_ref() {
+        _ = write!(hex, "{byte:02x}");
+    }
+    hex
 }
 
 #[cfg(test)]
@@ -233,7 +280,15 @@ mod tests {
     fn digest_depends_on_the_salt_and_on_where_one_content_ends() {
         let inputs = |a: &str, b: &str| [a, b].map(|it| ("name".to_owned(), it.into()));
         let stored = Data::new(Value::Null, &inputs("ab", "c"), "uid");
-        assert!(stored.has_inputs(&inputs("ab", "c")) && !stored.has_inputs(&inputs("a", "bc")));
+        assert!(
+            stored.has_inputs(&inputs("ab", "c"), b"")
+                && !stored.has_inputs(&inputs("a", "bc"), b"")
+        );
+        let sealed = Data::new(Value::Null, &inputs("ab", "c"), "uid").seal(b"key");
+        assert!(
+            sealed.has_inputs(&inputs("ab", "c"), b"key")
+                && !sealed.has_inputs(&inputs("ab", "c"), b"guess")
+        );
         assert_ne!(
             stored.inputs,
             Data::new(Value::Null, &inputs("ab", "c"), "other").inputs

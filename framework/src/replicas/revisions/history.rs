@@ -6,12 +6,17 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    format::{Data, ROLLED_OUT, SHARES, SharesRecord, StoredRevision, id_of, name_for},
+    format::{
+        Data, ROLLED_OUT, SHARES, SharesRecord, StoredRevision, id_of, name_for,
+        name_for_sealed_copy,
+    },
+    key,
     memory::RolloutMemory,
     revision::{AnyTemplate, Revision},
 };
 use crate::{
     Child, Children, Error, View,
+    api::object::Name,
     ownership::Claimant,
     plan::{KnownRevision, Rollout, Shares, StoredShares, UNKNOWN, WANTED},
     replicas::{blueprint::Blueprint, call::Call},
@@ -73,6 +78,42 @@ impl History {
         &self.0.claim.writer.owner
     }
 
+    /// The key of the digests of inputs. It is read again after a restore, which may have lost it.
+    pub(super) async fn key(&self) -> Result<Vec<u8>, Error> {
+        let writer = &self.0.claim.writer;
+        let round = Some(writer.pass.round());
+        let (known, read_in) = self.remembered(|memory| (memory.key.clone(), memory.key_read_in));
+        if let Some(known) = known.clone().filter(|_| read_in == round) {
+            return Ok(known);
+        }
+        let read = key::read_or_create(writer.client(), &writer.owner.key, known);
+        let key = writer
+            .with_pause(&Name::default(), "read the key", read)
+            .await?;
+        self.remembered(|memory| (memory.key, memory.key_read_in) = (Some(key.clone()), round));
+        Ok(key)
+    }
+
+    /// Replaces each revision of format 2 that has inputs by a sealed copy. That has the same ID, number and
+    /// annotations, and exists before the original goes, so no child is ever without its revision.
+    pub async fn seal_open_revisions(&self) -> Result<(), Error> {
+        for revision in self.0.active() {
+            let Some(data) = revision.open_data().filter(|_| !self.owner().deleting) else {
+                continue;
+            };
+            let id = id_of(&revision);
+            let copy = data
+                .seal(&self.key().await?)
+                .to_object(self.owner(), id, revision.number);
+            let mut copy = copy.map_err(Error::other)?;
+            copy.metadata.name = Some(name_for_sealed_copy(self.owner(), id));
+            copy.metadata.annotations = Some(revision.annotations().clone());
+            self.0.create(&copy).await?;
+            self.0.delete(&revision).await?;
+        }
+        Ok(())
+    }
+
     /// The ID that a revision with this `data` gets when it is stored.
     pub(super) fn free_id(&self, data: &Data) -> Result<String, Error> {
         let mut ids = (0..u32::MAX).map(|collisions| data.id(collisions));
@@ -105,7 +146,7 @@ impl History {
     }
 
     fn next_number(&self) -> i64 {
-        let highest = self.0.all().iter().map(|revision| revision.number).max();
+        let highest = self.all().iter().map(|revision| revision.number).max();
         highest.map_or(1, |number| number.saturating_add(1))
     }
 
@@ -249,19 +290,29 @@ impl History {
         }
     }
 
-    pub(super) fn newest_first(&self) -> Vec<Child<StoredRevision>> {
+    /// Without the revisions that have a sealed copy, and are yet to be deleted.
+    fn all(&self) -> Vec<Child<StoredRevision>> {
         let mut all = self.0.all();
+        all.retain(|revision| {
+            let copy = name_for_sealed_copy(self.owner(), id_of(revision));
+            revision.name() == copy || self.0.get(&copy).is_none()
+        });
+        all
+    }
+
+    pub(super) fn newest_first(&self) -> Vec<Child<StoredRevision>> {
+        let mut all = self.all();
         all.retain(|revision| !id_of(revision).is_empty());
         all.sort_by_key(|revision| Reverse(revision.number));
         all
     }
 
     fn with_id(&self, id: &str) -> Option<Child<StoredRevision>> {
-        self.0.all().into_iter().find(|it| id_of(it) == id)
+        self.all().into_iter().find(|it| id_of(it) == id)
     }
 
     fn last_rolled_out(&self) -> Option<Child<StoredRevision>> {
-        let all = self.0.all().into_iter();
+        let all = self.all().into_iter();
         let marked = all.filter(|revision| revision.rolled_out().is_some());
         marked.max_by_key(|revision| revision.rolled_out())
     }

@@ -2,6 +2,7 @@
 
 use std::any::TypeId;
 
+use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -52,12 +53,19 @@ impl History {
         if let Some(number) = wanted.stored_number {
             return self.look_up_number(number, wanted);
         }
+        let key = if wanted.has_inputs() {
+            self.key().await?
+        } else {
+            Vec::new()
+        };
         let mut others = Vec::new();
         let in_force = self.in_force();
         let mut same = None;
         let spelling = hash_of(&meaning);
         for stored in self.newest_first() {
-            let data = stored.data().filter(|data| data.has_inputs(&wanted.inputs));
+            let data = stored
+                .data()
+                .filter(|data| data.has_inputs(&wanted.inputs, &key));
             let Some(Ok(template)) = data.map(|data| wanted.template.decode_like(&data.template))
             else {
                 continue;
@@ -81,7 +89,7 @@ impl History {
         let (revision, origin) = match (respelled, same) {
             (Some(revision), _) => (revision, Origin::Respelled(spelling)),
             (None, Some(revision)) => (revision, Origin::Found),
-            (None, None) => return self.prepare(wanted, &meaning),
+            (None, None) => return self.prepare(wanted, &meaning, &key),
         };
         Ok(Lookup { revision, origin })
     }
@@ -179,9 +187,14 @@ impl History {
         Ok(found)
     }
 
-    fn prepare<K>(&self, wanted: &Revision<'_, K>, meaning: &Value) -> Result<Lookup<K>, Error> {
+    fn prepare<K>(
+        &self,
+        wanted: &Revision<'_, K>,
+        meaning: &Value,
+        key: &[u8],
+    ) -> Result<Lookup<K>, Error> {
         let as_written = wanted.template.to_json().map_err(Error::other)?;
-        let data = Data::new(as_written, &wanted.inputs, self.owner().uid());
+        let data = Data::new(as_written, &wanted.inputs, self.owner().uid()).seal(key);
         let unreadable = |cause: &dyn std::fmt::Display| {
             let message = format!("the template cannot be read back once it is stored: {cause}");
             Error::invalid(FAILED, message)
@@ -202,6 +215,12 @@ impl History {
 
 fn meaning_of<K>(template: &dyn AnyTemplate<K>) -> Result<Value, Error> {
     let mut json = template.to_json().map_err(Error::other)?;
+    if template.as_any().is::<PodTemplateSpec>()
+        && let Some(Value::Object(metadata)) = json.get_mut("metadata")
+    {
+        // A Pod gets nothing else from it. An exported or restored template often has more.
+        metadata.retain(|name, _| ["annotations", "finalizers", "labels"].contains(&&**name));
+    }
     normalise(&mut json);
     Ok(json)
 }

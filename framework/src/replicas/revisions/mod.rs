@@ -7,6 +7,7 @@
 
 mod format;
 mod history;
+mod key;
 mod likeness;
 mod lookup;
 mod memory;
@@ -14,6 +15,7 @@ mod revision;
 
 pub(crate) use format::{StoredRevision, selector_for};
 pub(super) use history::{Chosen, History};
+pub(crate) use key::key_permission;
 pub(super) use likeness::{as_stored, as_template, is_pod};
 pub(super) use lookup::Lookup;
 pub use revision::Revision;

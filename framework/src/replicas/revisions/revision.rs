@@ -65,7 +65,7 @@ impl<'a, K> Revision<'a, K> {
     }
 
     /// Makes a change to `content`, such as a Secret's value, start a rollout too. Only its `name`
-    /// and a salted digest are stored. Contents that are given the same name count together, in order.
+    /// and a digest are stored, whose key is in a Secret. Contents that are given the same name count together, in order.
     pub fn with(mut self, name: impl Into<String>, content: impl AsRef<[u8]>) -> Self {
         self.inputs.push((name.into(), content.as_ref().to_vec()));
         self

@@ -123,6 +123,9 @@ async fn prepare<V: View<Resource: Serialize>>(
     }
     history.ensure_only_rollout::<V>(revision)?;
     history.ensure_whole().await?;
+    if let Err(error) = history.seal_open_revisions().await {
+        call.claim.writer.pass.fail(error);
+    }
 
     let target = choose_target(call, revision, history, objection).await;
     let is_another_template =

@@ -5,7 +5,7 @@ use crate::{
     api::object::Entry,
     clock,
     plan::MAX_PER_CALL,
-    replicas::{judge::Judge, report::Rolled, revisions::History},
+    replicas::{finished::delete_finished_pods, judge::Judge, report::Rolled, revisions::History},
 };
 
 pub(super) async fn tidy<V: View>(
@@ -22,6 +22,10 @@ pub(super) async fn tidy<V: View>(
     }
     if report.error.is_none() {
         prune(judge, history, wanted).await?;
+        delete_finished_pods(judge.call).await?;
+        if report.is_complete() {
+            delete_keyless(judge, history).await?;
+        }
     }
     Ok(())
 }
@@ -68,13 +72,9 @@ async fn prune<V: View>(
     let call = judge.call;
     let claim = judge.call.claim;
 
-    // A child that only the author's `classified_by` calls finished may hold data, and is left to the author.
-    let is_dead = |entry: &Entry<V>| {
-        entry.state().has_ended() && claim.state(entry).has_ended() && !call.protects(entry)
-    };
     for id in history.beyond_limit(wanted, call.history_limit) {
         let mut own = claim.entries(|entry| judge.revision_of(entry) == Some(&id));
-        if !own.iter().all(is_dead) {
+        if !own.iter().all(|entry| call.is_dead(entry)) {
             continue;
         }
         own.retain(|entry| !entry.meta().is_deleting());
@@ -84,6 +84,32 @@ async fn prune<V: View>(
         if own.len() <= MAX_PER_CALL {
             history.delete(&id).await?;
         }
+    }
+    Ok(())
+}
+
+/// A child that this rollout has made and that has lost its key has been replaced by now. Any other child without
+/// a key may be one that the author keeps beside them.
+async fn delete_keyless<V: View>(judge: &Judge<'_, V>, history: &History) -> Result<(), Error> {
+    let call = judge.call;
+    if call.naming.is_none() || call.paused {
+        return Ok(());
+    }
+    let mut keyless = call.claim.entries(|entry| {
+        entry.child().is_some() && call.key_of(entry).is_none() && !call.protects(entry)
+    });
+    keyless.retain(|entry| {
+        history
+            .ids()
+            .iter()
+            .any(|id| judge.revision_of(entry) == Some(id))
+    });
+    let writer = &call.claim.writer;
+    for child in keyless.iter().take(MAX_PER_CALL) {
+        writer.pass.ensure_current()?;
+        writer
+            .remove(child.meta(), call.removal_by("no-key"), |_| false)
+            .await?;
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ pub(super) enum Command {
     Crd,
     /// Print a ServiceAccount, with the roles, bindings and FlowSchema that `run` needs
     Rbac(Rbac),
-    /// Print the whole installation, or write it as a kustomize folder or a Helm chart
+    /// Print the installation but for the CRDs, or write it as a kustomize folder or a Helm chart
     Manifests(Box<Manifests>),
     /// Run the controller
     Run(Box<Run>),
@@ -28,7 +28,7 @@ pub(super) struct ScopeFlags {
     #[arg(long, value_name = "NAMESPACES", conflicts_with = "namespace")]
     watch_namespaces: Option<String>,
     /// Reconcile only the owners whose labels match, under a Lease for that selector
-    #[arg(long, value_name = "SELECTOR")]
+    #[arg(long, value_name = "SELECTOR", value_parser = some_owners)]
     owner_selector: Option<Selector>,
     /// Name of the Lease [default: the program's]
     #[arg(long, value_name = "NAME")]
@@ -111,7 +111,7 @@ pub(super) struct Run {
     #[command(flatten)]
     pub scope: ScopeFlags,
     /// Work only while holding a Lease, so that several replicas can run
-    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value_t, default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value_t = true, default_missing_value = "true")]
     leader_elect: bool,
     /// Namespace of the Lease [default: the watched one, else the Pod's or the context's]
     #[arg(long, value_name = "NAMESPACE")]
@@ -165,11 +165,10 @@ impl ScopeFlags {
     }
 
     pub fn options(&self) -> Options {
-        let watching = match &self.watch_namespaces {
-            Some(list) => Options::default().namespaces(list.split(',').map(str::trim)),
-            None => {
-                Options::default().namespace(self.namespace.last().cloned().unwrap_or_default())
-            }
+        let watching = match (&self.watch_namespaces, self.namespace.last()) {
+            (Some(list), _) => Options::default().namespaces(list.split(',').map(str::trim)),
+            (None, Some(namespace)) => Options::default().namespace(namespace),
+            (None, None) => Options::default(),
         };
         watching
             .owner_selector(
@@ -199,6 +198,16 @@ impl Run {
             .lease_duration(self.leader_elect_lease_duration)
             .renew_deadline(self.leader_elect_renew_deadline)
             .retry_period(self.leader_elect_retry_period)
+    }
+}
+
+/// An empty value usually comes from a variable that is not set.
+fn some_owners(text: &str) -> Result<Selector, String> {
+    match text.parse::<Selector>() {
+        Ok(selector) if selector.is_everything() => {
+            Err("it is empty; to reconcile all owners, leave the flag out".into())
+        }
+        parsed => parsed.map_err(|error| error.to_string()),
     }
 }
 

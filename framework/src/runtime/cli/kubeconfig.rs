@@ -1,5 +1,6 @@
 //! Finds the cluster by the usual rules, and says what is wrong without quoting a kubeconfig.
 
+use super::proxy;
 use std::{ffi::OsStr, io::ErrorKind, path::Path};
 
 use kube::{
@@ -37,9 +38,27 @@ pub(super) async fn load(path: Option<&Path>, context: Option<&str>) -> Result<C
         context: context.map(Into::into),
         ..KubeConfigOptions::default()
     };
-    Config::from_custom_kubeconfig(kubeconfig, &options)
-        .await
-        .map_err(|error| explain(&error, &shown, &contexts))
+    let named_proxy = proxy_of(&kubeconfig, context);
+    let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
+    let mut config = config.map_err(|error| explain(&error, &shown, &contexts))?;
+    let proxy = named_proxy.or_else(|| proxy::from_environment(&config.cluster_url));
+    let proxy = proxy.map(|url| url.parse()).transpose();
+    config.proxy_url = proxy.map_err(|error| format!("the proxy's URL is invalid: {error}"))?;
+    Ok(config)
+}
+
+/// The cluster's `proxy-url`. kube drops it for a host in `NO_PROXY`, and kubectl does not.
+fn proxy_of(kubeconfig: &Kubeconfig, context: Option<&str>) -> Option<String> {
+    let name = context.or(kubeconfig.current_context.as_deref())?;
+    let context = kubeconfig.contexts.iter().find(|it| it.name == name)?;
+    let name = &context.context.as_ref()?.cluster;
+    let cluster = kubeconfig.clusters.iter().find(|it| it.name == *name)?;
+    cluster
+        .cluster
+        .as_ref()?
+        .proxy_url
+        .clone()
+        .filter(|url| !url.is_empty())
 }
 
 /// As kubectl does, this passes over the absent files of a `KUBECONFIG` that has any other.

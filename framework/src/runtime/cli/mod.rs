@@ -3,6 +3,7 @@
 mod flags;
 mod installation;
 mod kubeconfig;
+mod proxy;
 
 use std::{
     io::{self, Write},

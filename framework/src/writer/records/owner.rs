@@ -17,7 +17,7 @@ use super::{
     unconfirmed::{ConfirmedWrite, UnconfirmedWrites},
 };
 use crate::{
-    Child, Error, Meta,
+    Child, Error, Meta, Selector,
     api::object::{Entry, Key, Name, Uid},
     informer::{Source, Store},
     ownership::Claimant,
@@ -43,6 +43,8 @@ pub(in crate::writer) struct OwnerState<V> {
     /// anything is created.
     pub maybe_hidden: BTreeSet<Name>,
     pub rechecks: Rechecks,
+    /// The owner's earlier selectors, under which some of its children were made.
+    pub former_selectors: Vec<Selector>,
     pub create_backoff: CreateBackoff,
     /// By the child's UID, or a dependent's name, and the verb that failed, such as `delete`.
     pub write_pauses: Pauses<(Uid, &'static str), Error>,
@@ -63,6 +65,7 @@ impl<V> OwnerState<V> {
             altered: AlteredChildren::default(),
             maybe_hidden: BTreeSet::new(),
             rechecks: Rechecks::default(),
+            former_selectors: Vec::new(),
             create_backoff: CreateBackoff::default(),
             write_pauses: Pauses::default(),
             recent: RecentChildren::default(),
@@ -104,6 +107,10 @@ impl<V> OwnerState<V> {
     /// Whether nothing would be lost with this state, provided that there are no children.
     pub fn is_idle(&self) -> bool {
         self.unconfirmed.is_empty() && self.maybe_hidden.is_empty()
+    }
+
+    pub fn has_reserved(&self, name: &Name) -> bool {
+        self.reserved.newest_first().any(|it| it.name() == name)
     }
 
     pub fn reserve(&mut self, reservation: Reservation) {

@@ -15,6 +15,8 @@ pub(crate) struct Rechecks {
     not_inherited: HashSet<Uid>,
     /// Whether the API server has been asked for the children that the cache's filter leaves out.
     pub has_listed_unfiltered: bool,
+    /// The children that it then showed, and that no watch has shown leaving the filter.
+    pub found_outside: HashSet<Uid>,
 }
 
 /// Stands for the requests that one live read of the owner answers. A request that is made while

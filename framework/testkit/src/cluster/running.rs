@@ -2,17 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use k8s_openapi::api::authentication::v1::TokenRequest;
-use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
-use kube::api::ObjectMeta;
-use kube::{Api, Client, Config, ResourceExt};
+use k8s_openapi::api::{
+    authentication::v1::TokenRequest,
+    core::v1::{Namespace, ServiceAccount},
+};
+use kube::{Api, Client, Config, ResourceExt, api::ObjectMeta};
 use serde_json::json;
 
-use super::servers::Servers;
-use super::storage::Backup;
-use crate::error::{Context, Result};
-use crate::proxy::Proxy;
-use crate::{Access, Kubectl, Nodes, Process, Program};
+use super::{servers::Servers, storage::Backup};
+use crate::{
+    Access, Kubectl, Nodes, Process, Program,
+    error::{Context, Result},
+    proxy::Proxy,
+};
 
 const TOKEN_SECONDS: u32 = 7 * 24 * 3600;
 
@@ -94,7 +96,8 @@ impl Cluster {
             .as_str()
             .ok_or("the reply holds none")
             .cannot(&action)?;
-        Access::new(&self.admin.scratch, &self.servers.api_url(), Some(token)).await
+        let access = Access::new(&self.admin.scratch, &self.servers.api_url(), Some(token)).await?;
+        Ok(access.in_namespace(namespace))
     }
 
     /// Creates an empty folder that is removed with the cluster.

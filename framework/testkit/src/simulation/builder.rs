@@ -73,6 +73,7 @@ impl Simulation {
     /// Sets the manager's options. Leader election and the HTTP servers stay off.
     pub fn options(mut self, options: Options) -> Self {
         self.settings.options = options;
+        self.setup = OnceLock::new();
         self
     }
 

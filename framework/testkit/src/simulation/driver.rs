@@ -63,7 +63,13 @@ impl Driver {
             .map(Referee::new)
             .collect();
         Ok(Self {
-            engine: Engine::new(world, dice, settings.invariants.clone(), referees),
+            engine: Engine::new(
+                world,
+                setup.roles.clone(),
+                dice,
+                settings.invariants.clone(),
+                referees,
+            ),
             settings,
             progress: Arc::default(),
             started: Instant::now(),

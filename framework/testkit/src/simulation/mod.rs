@@ -35,6 +35,7 @@ mod invariant;
 mod manifests;
 mod referee;
 mod report;
+mod roles;
 mod run;
 mod schedule;
 mod server;

@@ -9,7 +9,7 @@ use workload_sdk::{Manager, Options};
 
 use super::{
     connection::WorldHandle, fault::Fault, invariant::Invariants, manifests, referee::RolloutCheck,
-    server::Kinds, step::Step, timeline::Timeline, world::World,
+    roles::Roles, server::Kinds, step::Step, timeline::Timeline, world::World,
 };
 use crate::error::{Context, Result};
 
@@ -32,6 +32,7 @@ pub(super) struct Settings {
 
 /// The kinds and the objects that every run starts with.
 pub(super) struct Setup {
+    pub roles: Arc<Roles>,
     kinds: Arc<Kinds>,
     objects: Vec<Value>,
 }
@@ -51,7 +52,15 @@ impl Setup {
             }
         }
         let kinds = Arc::new(kinds);
-        Ok(Self { kinds, objects })
+        let rbac = manager
+            .rbac_yaml("default", &settings.options)
+            .cannot("generate the manager's roles")?;
+        let roles = Arc::new(Roles::of(&manifests::parse(&rbac)?));
+        Ok(Self {
+            roles,
+            kinds,
+            objects,
+        })
     }
 
     pub fn world(&self, rng: Rng) -> Result<World> {

@@ -120,7 +120,12 @@ impl Side {
                 member: is_member(pod, &owner),
                 deleting: pod.metadata.deletion_timestamp.is_some(),
                 labels: pod.labels().clone(),
-                annotations: pod.annotations().clone(),
+                annotations: pod
+                    .annotations()
+                    .clone()
+                    .into_iter()
+                    .filter(|(key, _)| key != "workload-sdk/selected-by")
+                    .collect(),
                 owners,
                 node: pod.spec.as_ref()?.node_name.clone(),
                 image: pod.spec.as_ref()?.containers[0].image.clone(),

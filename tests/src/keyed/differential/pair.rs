@@ -178,7 +178,7 @@ impl Pair {
             any_is_going |= claim.metadata.deletion_timestamp.is_some()
                 || owners.iter().any(|it| it.kind == "Pod")
                 || labels.contains_key("workload-sdk/delete-after-scale-down");
-            labels.remove("workload-sdk/delete-with-owner");
+            labels.retain(|key, _| !key.starts_with("workload-sdk/"));
             let is_used = json!(pods)
                 .to_string()
                 .contains(&json!(claim.name_any()).to_string());
@@ -215,7 +215,11 @@ impl Pair {
         for hash in ["pod-template-hash", "controller-revision-hash"] {
             labels.entry(hash.into()).and_modify(String::clear);
         }
-        if spec["affinity"].is_null() || !self.compares_keys {
+        // The scheduler spreads a built-in kind's Pods without being asked.
+        spec["topologySpreadConstraints"].take();
+        let mut annotations = pod.annotations().clone();
+        annotations.remove("workload-sdk/selected-by");
+        if spec["affinity"]["nodeAffinity"].is_null() || !self.compares_keys {
             spec["nodeName"].take();
             spec["affinity"].take();
         }
@@ -228,7 +232,7 @@ impl Pair {
             ),
             false => pod.name_any(),
         };
-        json!({ "name": name, "labels": labels, "annotations": pod.annotations(), "spec": spec })
+        json!({ "name": name, "labels": labels, "annotations": annotations, "spec": spec })
     }
 }
 

@@ -67,3 +67,69 @@ async fn random_applies_get_the_same_answers() -> Result<()> {
     );
     Ok(())
 }
+
+fn apply_by(manager: &str, object: Value) -> Call {
+    let rest = format!(
+        "/{}?fieldManager={manager}&force=true",
+        object["metadata"]["name"].as_str().unwrap_or_default()
+    );
+    Call {
+        content_type: "application/apply-patch+yaml",
+        ..Call::new(Method::PATCH, rest, object)
+    }
+}
+
+#[tokio::test]
+async fn lists_with_keys_are_merged_item_by_item() -> Result<()> {
+    let (mut pair, services) = (
+        Pair::new(QUIET_CLUSTER.get().await?).await?,
+        kinds::named("Service"),
+    );
+    for (manager, ports, expected) in [
+        ("ours", &[80, 81][..], &[80, 81][..]),
+        ("theirs", &[90], &[80, 81, 90]),
+        ("ours", &[81], &[81, 90]),
+    ] {
+        let mut service = services.sample("a");
+        service["spec"]["ports"] = ports
+            .iter()
+            .map(|port| json!({ "name": format!("p{port}"), "port": port }))
+            .collect();
+        for answer in pair.answers(services, apply_by(manager, service)).await? {
+            let ports = answer["spec"]["ports"].as_array().context("no ports")?;
+            assert_eq!(
+                Vec::from_iter(ports.iter().filter_map(|it| it["port"].as_i64())),
+                expected
+            );
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn same_metadata_is_refused_for_each_kind() -> Result<()> {
+    let mut pair = Pair::new(QUIET_CLUSTER.get().await?).await?;
+    let mut differences = Vec::new();
+    for kind in kinds::ALL.iter().filter(|kind| kind.is_namespaced()) {
+        for metadata in [
+            json!({ "name": "a", "annotations": { "no spaces": "" } }),
+            json!({ "name": "b", "annotations": { "Example.com/Fine": "" } }),
+            json!({ "name": "c", "finalizers": ["a/b/c"] }),
+            json!({ "name": "d", "finalizers": ["unqualified"] }),
+            json!({ "name": "1v1" }),
+            json!({ "name": "e.f" }),
+        ] {
+            let mut object = kind.sample("");
+            object["metadata"] = metadata.clone();
+            let answer = pair.send(kind, Call::new(Method::POST, "", object)).await;
+            differences.extend(
+                answer
+                    .err()
+                    .map(|_| format!("{} {metadata}: {:?}", kind.name, pair.codes.last())),
+            );
+        }
+    }
+    assert!(differences.is_empty(), "{differences:#?}");
+    assert!(pair.codes.contains(&422) && pair.codes.contains(&201));
+    Ok(())
+}

@@ -189,6 +189,17 @@ impl Pair {
         Ok(())
     }
 
+    /// What each side answers to `call`, which both must accept.
+    pub async fn answers(&mut self, kind: &Kind, call: Call) -> Result<Vec<Value>> {
+        let mut answers = Vec::new();
+        for side in [Side::Real, Side::Simulated] {
+            let (code, answer) = self.send_to(side, kind, &call).await?;
+            ensure!(code < 300, "{call:?} is refused: {answer}");
+            answers.push(answer);
+        }
+        Ok(answers)
+    }
+
     /// The answer of one side, as it is.
     pub async fn send_to(&mut self, side: Side, kind: &Kind, call: &Call) -> Result<(u16, Value)> {
         if side == Side::Real {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 use workload_sdk::children::Retire;
-use workload_sdk_testkit::simulation::{World, Write};
+use workload_sdk_testkit::simulation::{Object, World, Write};
 
 #[derive(Default)]
 pub struct Diary {
@@ -56,7 +56,7 @@ pub enum Effect {
 }
 
 impl Effect {
-    /// `None` unless it is an applied write to a Pod.
+    /// `None` unless it is an applied write that changes which Pods a set has.
     pub fn of(write: &Write) -> Option<Self> {
         if !write.is_applied() || write.resource() != "pods" {
             return None;
@@ -64,6 +64,11 @@ impl Effect {
         Some(match write.verb() {
             "create" => Self::Create,
             "delete" => Self::Delete,
+            _ if write.before().map(Object::controller)
+                == write.after().map(Object::controller) =>
+            {
+                return None;
+            }
             _ if write.after().is_some_and(|pod| pod.controller().is_some()) => Self::Adopt,
             _ => Self::Release,
         })

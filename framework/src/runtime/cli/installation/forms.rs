@@ -19,11 +19,12 @@ pub(super) struct Installation<'a> {
 }
 
 impl Installation<'_> {
-    /// In an order in which they can be applied.
+    /// In an order in which they can be applied. The CRDs are not among them, so that deleting these deletes
+    /// no workload.
     fn objects(&self) -> Result<Vec<(&'static str, String)>, BoxError> {
         let values = DeploymentValues::new(self.image, &self.arguments, INDENT_OF_RESOURCES);
         let mut objects = Vec::from_iter(self.parts.namespace().map(|it| ("namespace.yaml", it)));
-        objects.extend(self.parts.crds()?.map(|it| ("crd.yaml", it)));
+
         objects.extend(self.parts.controller(&values)?);
         Ok(objects)
     }
@@ -46,10 +47,18 @@ impl Installation<'_> {
             .map(|(path, _)| format!("- {path}\n"))
             .collect();
         let header = "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization";
-        files.push((
-            "kustomization.yaml",
-            format!("{header}\nresources:\n{resources}"),
-        ));
+        let footer = "configurations:\n- references.yaml";
+        files.extend([
+            (
+                "kustomization.yaml",
+                format!("{header}\nresources:\n{resources}{footer}\n"),
+            ),
+            (
+                "references.yaml",
+                include_str!("templates/references.yaml").into(),
+            ),
+        ]);
+        files.extend(parts.crds()?.map(|it| ("crd.yaml", it)));
         if self.monitoring {
             let rules = [("ALERTS", parts.rules_for_operator(&parts.alerts()))];
             let filled = |template| parts.fill(template, &rules);
@@ -73,13 +82,10 @@ impl Installation<'_> {
             .values()
             .to_vec();
         values.push(("MONITORING", self.monitoring.to_string()));
-        let monitoring = parts.monitoring(|text| text.replace("{{", "{{`{{`}}"));
-        let monitoring = [
-            "{{- if .Values.monitoring }}\n",
-            &monitoring,
-            "{{- end }}\n",
-        ]
-        .concat();
+        let escape = |text: String| text.replace("{{", "{{`{{`}}");
+        let only_if =
+            |value, text| format!("{{{{- if .Values.{value} }}}}\n{text}{{{{- end }}}}\n");
+        let monitoring = only_if("monitoring", parts.monitoring(escape));
         let mut files = vec![
             self.yaml_file(
                 "Chart.yaml",
@@ -91,7 +97,9 @@ impl Installation<'_> {
             ),
             self.yaml_file("templates/monitoring.yaml", &monitoring),
         ];
-        files.extend(parts.crds()?.map(|it| self.yaml_file("crds/crd.yaml", &it)));
+        // Helm never upgrades what is in the folder `crds`. An annotation keeps it from deleting these.
+        let crds = parts.crds()?.map(|text| only_if("crds", escape(text)));
+        files.extend(crds.map(|text| self.yaml_file("templates/crd.yaml", &text)));
         let from_values = DeploymentValues {
             // `toJson` would leave characters unescaped that YAML takes for the end of a line.
             image: "{{ quote .Values.image }}".into(),

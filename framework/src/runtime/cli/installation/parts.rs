@@ -87,7 +87,7 @@ impl<'a> Parts<'a> {
             .into());
         }
         check_dns_label("name of the Service", &name).map_err(|error| {
-            format!("{error}; with --owner-selector, --leader-elect-resource-name sets it")
+            format!("{error}; with --owner-selector or --watch-namespaces, --leader-elect-resource-name sets it")
         })?;
         if name.starts_with(|it: char| it.is_ascii_digit()) {
             return Err(
@@ -125,8 +125,8 @@ impl<'a> Parts<'a> {
 
     /// `None` for a namespace that others may use, since removing the installation would remove it too.
     pub fn namespace(&self) -> Option<String> {
-        let is_watched = self.options.scope.watched().contains(&self.namespace);
-        let is_own = self.namespace == own_namespace(self.manager) && !is_watched;
+        let is_own =
+            self.namespace == own_namespace(self.manager) && self.options.scope.is_everything();
         is_own.then(|| self.fill(include_str!("templates/namespace.yaml"), &[]))
     }
 

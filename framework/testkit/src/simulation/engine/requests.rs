@@ -31,6 +31,14 @@ impl Engine {
                 return Ok(());
             }
         };
+        let creates = request.is_apply() && self.world.server.store.get(&request.key).is_none();
+        if let Some(verb) = self.roles.missing_for(&request, creates) {
+            return Err(Error::new(format!(
+                "the controller sent `{request}`, but its roles do not allow `{verb}` on {}; declare the kind on \
+                 the Controller, or call `Manager::permit`",
+                request.resource(),
+            )));
+        }
         let write = (request.is_write() && !is_chatter(&request.kind)).then(|| {
             self.mark_activity();
             let write = Write::new(request.clone(), self.world.now());

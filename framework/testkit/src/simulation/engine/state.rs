@@ -15,6 +15,7 @@ use crate::simulation::{
     fault::{Dice, Fault},
     invariant::Invariants,
     referee::Referee,
+    roles::Roles,
     server::{Kind, Request, Watch},
     world::World,
 };
@@ -71,6 +72,7 @@ impl Stream {
 
 pub struct Engine {
     pub world: World,
+    pub(super) roles: Arc<Roles>,
     pub dice: Dice,
     /// Leads to the inbox of the current process.
     pub receipts: mpsc::UnboundedSender<Message>,
@@ -93,10 +95,17 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(world: World, dice: Dice, invariants: Invariants, referees: Vec<Referee>) -> Self {
+    pub fn new(
+        world: World,
+        roles: Arc<Roles>,
+        dice: Dice,
+        invariants: Invariants,
+        referees: Vec<Referee>,
+    ) -> Self {
         Self {
             first_snapshot: world.server.store.version(),
             world,
+            roles,
             dice,
             receipts: mpsc::unbounded_channel().0,
             referees,

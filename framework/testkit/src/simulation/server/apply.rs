@@ -1,7 +1,7 @@
 //! Server-side apply, from each manager's last configuration in place of `managedFields`.
 //!
 //! A manager owns a field for as long as it has the value that the manager applied. Maps merge by key,
-//! and so do owner references and finalizers. Any other list is replaced whole.
+//! and so do the [lists](super::lists) that have keys.
 
 use std::sync::Arc;
 
@@ -9,6 +9,8 @@ use serde_json::{Map, Value};
 
 use super::{
     answer::Answer,
+    kinds::Kind,
+    lists::Keys,
     object::Configurations,
     rejection::{Rejection, Result},
     request::Request,
@@ -44,7 +46,9 @@ impl Server {
         }
         let earlier = configurations.remove(manager).unwrap_or_default();
         let mut merged = old.as_ref().map_or(Value::Null, |it| it.json().clone());
-        if request.parameter("force") != Some("true") && conflicts(&merged, &earlier, &wanted, "") {
+        if request.parameter("force") != Some("true")
+            && conflicts(kind, &merged, &earlier, &wanted, &[])
+        {
             return Err(Rejection::conflict(
                 kind,
                 name,
@@ -52,12 +56,14 @@ impl Server {
             ));
         }
         remove_dropped(
+            kind,
             &mut merged,
             &earlier,
             &wanted,
             &Vec::from_iter(configurations.values()),
+            &[],
         );
-        merge(&mut merged, &wanted, "");
+        merge(kind, &mut merged, &wanted, &[]);
         let mut draft = decode(request, merged)?;
         configurations.insert(manager.into(), wanted);
         draft.applied = Arc::new(configurations);
@@ -77,53 +83,64 @@ impl Server {
     }
 }
 
-fn merges_by_item(field: &str) -> bool {
-    matches!(field, "ownerReferences" | "finalizers")
-}
-
-fn is_same_item(a: &Value, b: &Value) -> bool {
-    a == b || (a["uid"].is_string() && a["uid"] == b["uid"])
+fn inside<'a>(path: &[&'a str], name: &'a str) -> Vec<&'a str> {
+    [path, &[name]].concat()
 }
 
 /// Whether `wanted` would change a value that the manager did not put there.
-fn conflicts(live: &Value, earlier: &Value, wanted: &Value, field: &str) -> bool {
+fn conflicts(kind: &Kind, live: &Value, earlier: &Value, wanted: &Value, path: &[&str]) -> bool {
     match wanted {
-        Value::Object(fields) => fields
-            .iter()
-            .any(|(name, it)| conflicts(&live[name], &earlier[name], it, name)),
-        _ => !merges_by_item(field) && !live.is_null() && live != wanted && live != earlier,
+        Value::Object(fields) => fields.iter().any(|(name, field)| {
+            conflicts(
+                kind,
+                &live[name],
+                &earlier[name],
+                field,
+                &inside(path, name),
+            )
+        }),
+        Value::Array(items) if let Some(keys) = Keys::of(kind, path) => items.iter().any(|item| {
+            conflicts(
+                kind,
+                keys.find(live, item),
+                keys.find(earlier, item),
+                item,
+                path,
+            )
+        }),
+        _ => !live.is_null() && live != wanted && live != earlier,
     }
 }
 
 /// Removes what the manager owned and has left out, unless one of the `others` owns it too.
-fn remove_dropped(live: &mut Value, earlier: &Value, wanted: &Value, others: &[&Value]) {
+fn remove_dropped(
+    kind: &Kind,
+    live: &mut Value,
+    earlier: &Value,
+    wanted: &Value,
+    others: &[&Value],
+    path: &[&str],
+) {
     let (Value::Object(live), Value::Object(earlier)) = (live, earlier) else {
         return;
     };
     for (name, applied) in earlier {
-        let (wanted, others) = (
-            &wanted[name],
-            Vec::from_iter(others.iter().map(|it| &it[name])),
-        );
-        let has = |list: &Value, item: &Value| {
-            list.as_array()
-                .into_iter()
-                .flatten()
-                .any(|it| is_same_item(it, item))
-        };
+        let path = &inside(path, name);
+        let wanted = &wanted[name];
+        let others = Vec::from_iter(others.iter().map(|it| &it[name]));
         let goes = match live.get_mut(name) {
             Some(inner) if applied.is_object() => {
-                remove_dropped(inner, applied, wanted, &others);
+                remove_dropped(kind, inner, applied, wanted, &others, path);
                 wanted.is_null() && inner.as_object().is_some_and(Map::is_empty)
             }
-            Some(Value::Array(items)) if merges_by_item(name) => {
-                let keeps = |item: &Value| {
-                    !has(applied, item)
-                        || has(wanted, item)
-                        || others.iter().any(|it| has(it, item))
-                };
-                *items = items.iter().filter(|it| keeps(it)).cloned().collect();
-                false
+            Some(Value::Array(items)) if let Some(keys) = Keys::of(kind, path) => {
+                items.retain_mut(|item| {
+                    let [applied, wanted] = [applied, wanted].map(|list| keys.find(list, item));
+                    let others = Vec::from_iter(others.iter().map(|list| keys.find(list, item)));
+                    remove_dropped(kind, item, applied, wanted, &others, path);
+                    applied.is_null() || !wanted.is_null() || others.iter().any(|it| !it.is_null())
+                });
+                wanted.is_null() && items.is_empty()
             }
             Some(value) => wanted.is_null() && value == applied && !others.contains(&applied),
             None => false,
@@ -134,17 +151,22 @@ fn remove_dropped(live: &mut Value, earlier: &Value, wanted: &Value, others: &[&
     }
 }
 
-fn merge(live: &mut Value, wanted: &Value, field: &str) {
+fn merge(kind: &Kind, live: &mut Value, wanted: &Value, path: &[&str]) {
     match (live, wanted) {
         (Value::Object(live), Value::Object(fields)) => {
-            for (name, value) in fields {
-                merge(live.entry(name).or_insert(Value::Null), value, name);
+            for (name, field) in fields {
+                merge(
+                    kind,
+                    live.entry(name).or_insert(Value::Null),
+                    field,
+                    &inside(path, name),
+                );
             }
         }
-        (Value::Array(live), Value::Array(items)) if merges_by_item(field) => {
+        (Value::Array(live), Value::Array(items)) if let Some(keys) = Keys::of(kind, path) => {
             for item in items {
-                match live.iter_mut().find(|it| is_same_item(it, item)) {
-                    Some(same) => *same = item.clone(),
+                match live.iter_mut().find(|it| keys.are_same(it, item)) {
+                    Some(same) => merge(kind, same, item, path),
                     None => live.push(item.clone()),
                 }
             }

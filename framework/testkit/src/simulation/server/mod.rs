@@ -11,6 +11,7 @@ mod eviction;
 mod filter;
 mod kinds;
 mod list;
+mod lists;
 mod object;
 mod patch;
 mod pods;

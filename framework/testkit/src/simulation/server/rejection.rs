@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use super::kinds::Kind;
+use super::{kinds::Kind, validation::PORT_NAME};
 
 pub type Result<T> = std::result::Result<T, Rejection>;
 
@@ -70,7 +70,12 @@ impl Rejection {
 
     pub fn invalid(kind: &Kind, name: &str, field: &str, why: &str) -> Self {
         let message = format!("{} {name:?} is invalid: {field}: {why}", kind.name);
-        Self::new(422, "Invalid", message).because("FieldValueInvalid", field)
+        let reason = if field == PORT_NAME {
+            "FieldValueDuplicate"
+        } else {
+            "FieldValueInvalid"
+        };
+        Self::new(422, "Invalid", message).because(reason, field)
     }
 
     pub fn expired(version: u64, compacted: u64) -> Self {

@@ -178,7 +178,7 @@ impl Request {
         !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch) && !self.is_dry_run()
     }
 
-    pub(super) fn is_apply(&self) -> bool {
+    pub fn is_apply(&self) -> bool {
         self.patch_type == PatchType::Apply
     }
 

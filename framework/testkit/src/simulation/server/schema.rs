@@ -10,6 +10,8 @@ pub struct Schema {
     additional: Option<Box<Schema>>,
     items: Option<Box<Schema>>,
     default: Option<Value>,
+    /// For a list that server-side apply merges: the fields that tell its items apart, or none in a set.
+    merge_keys: Option<Vec<String>>,
     nullable: bool,
     keeps_unknown: bool,
     /// Its `apiVersion`, `kind` and `metadata` are kept whatever the schema says.
@@ -36,10 +38,34 @@ impl Schema {
             additional: nested("additionalProperties"),
             items: nested("items"),
             default: schema.get("default").filter(|it| !it.is_null()).cloned(),
+            merge_keys: matches!(
+                schema["x-kubernetes-list-type"].as_str(),
+                Some("map" | "set")
+            )
+            .then(|| {
+                let keys = schema["x-kubernetes-list-map-keys"]
+                    .as_array()
+                    .into_iter()
+                    .flatten();
+                keys.filter_map(Value::as_str).map(str::to_owned).collect()
+            }),
             nullable: schema["nullable"] == true,
             keeps_unknown: schema["x-kubernetes-preserve-unknown-fields"] == true,
             is_resource: schema["x-kubernetes-embedded-resource"] == true,
         }
+    }
+
+    /// `path` has the names of the fields that lead to a list, and nothing for the items on the way.
+    pub fn merge_keys(&self, path: &[&str]) -> Option<&[String]> {
+        let Some((name, rest)) = path.split_first() else {
+            return self.merge_keys.as_deref();
+        };
+        let fields = self.items.as_deref().unwrap_or(self);
+        fields
+            .properties
+            .get(*name)
+            .or(fields.additional.as_deref())?
+            .merge_keys(rest)
     }
 
     pub fn apply(&self, value: &mut Value) {

@@ -1,12 +1,39 @@
-//! The checks of metadata that hold for every kind.
+//! The checks of metadata, and of the built-in kinds other than Pods that controllers most often write.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
+use std::collections::BTreeSet;
 use workload_sdk::Selector;
+
+use super::kinds::Kind;
+
+/// The field that is blamed when two ports of a Service clash.
+pub const PORT_NAME: &str = "spec.ports[1].name";
 
 /// The field that is wrong, and why.
 pub type Invalid = (&'static str, &'static str);
 
 pub fn check(metadata: &ObjectMeta) -> Result<(), Invalid> {
+    let is_qualified = |name: &str| Selector::equals(name, "").is_ok();
+    let annotations = || metadata.annotations.iter().flatten();
+    if annotations().any(|(key, _)| !is_qualified(&key.to_lowercase())) {
+        return Err(("metadata.annotations", "a key is not a qualified name"));
+    }
+    if annotations()
+        .map(|(key, value)| key.len() + value.len())
+        .sum::<usize>()
+        > 256 << 10
+    {
+        return Err(("metadata.annotations", "may not be more than 262144 bytes"));
+    }
+    if metadata
+        .finalizers
+        .iter()
+        .flatten()
+        .any(|name| !is_qualified(name))
+    {
+        return Err(("metadata.finalizers", "a finalizer is not a qualified name"));
+    }
     if !is_subdomain(metadata.name.as_deref().unwrap_or_default()) {
         let why = "name or generateName is required, and must be a lowercase RFC 1123 subdomain";
         return Err(("metadata.name", why));
@@ -31,6 +58,44 @@ pub fn check(metadata: &ObjectMeta) -> Result<(), Invalid> {
     {
         let why = "only one reference can have controller set to true";
         return Err(("metadata.ownerReferences", why));
+    }
+    Ok(())
+}
+
+/// What only a built-in kind is checked for.
+pub fn check_built_in(kind: &Kind, metadata: &ObjectMeta, body: &Value) -> Result<(), Invalid> {
+    const STANDARD: [&str; 3] = ["kubernetes", "orphan", "foregroundDeletion"];
+    // These kinds leave the check out, as custom resources do.
+    let is_lenient = kind.schema.is_some()
+        || kind.is("Event")
+        || kind.is("Lease")
+        || kind.is("PodDisruptionBudget");
+    let mut finalizers = metadata.finalizers.iter().flatten();
+    if !is_lenient && finalizers.any(|name| !name.contains('/') && !STANDARD.contains(&&**name)) {
+        return Err((
+            "metadata.finalizers",
+            "name is neither a standard finalizer name nor is it fully qualified",
+        ));
+    }
+    let name = metadata.name.as_deref().unwrap_or_default();
+    let is_label = name.len() <= 63 && !name.contains('.');
+    if (kind.is("Namespace") || kind.is("StatefulSet") || kind.is("Service")) && !is_label {
+        return Err((
+            "metadata.name",
+            "must be a DNS label of at most 63 characters",
+        ));
+    }
+    if kind.is("Service") {
+        if !name.starts_with(|letter: char| letter.is_ascii_lowercase()) {
+            return Err(("metadata.name", "a DNS-1035 label must start with a letter"));
+        }
+        let ports = body["spec"]["ports"]
+            .as_array()
+            .map_or(&[][..], Vec::as_slice);
+        let names = BTreeSet::from_iter(ports.iter().filter_map(|port| port["name"].as_str()));
+        if ports.len() > 1 && names.len() < ports.len() {
+            return Err((PORT_NAME, "each of several ports needs a name of its own"));
+        }
     }
     Ok(())
 }

@@ -81,6 +81,7 @@ impl Server {
         let name = metadata.name.as_deref().unwrap_or_default();
         let invalid = |(field, why)| Rejection::invalid(kind, name, field, why);
         validation::check(metadata).map_err(invalid)?;
+        validation::check_built_in(kind, metadata, body).map_err(invalid)?;
         if kind.is("Pod") {
             pods::check(body).map_err(invalid)?;
         } else if kind.is("PodTemplate") {
@@ -123,6 +124,7 @@ impl Server {
         };
         keep_server_fields(old, &mut new);
         validation::check_update(old.metadata(), &new.metadata).map_err(invalid)?;
+        validation::check_built_in(kind, &new.metadata, &new.body).map_err(invalid)?;
         if kind.is("Pod") {
             pods::check_update(old, &new.body).map_err(invalid)?;
         } else if kind.is("PodTemplate") {

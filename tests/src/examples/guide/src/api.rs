@@ -17,6 +17,7 @@ use workload_sdk::{kube::CustomResource, manifests::rules, schemars};
     label_selector_path = ".status.selector"
 ))]
 #[schemars(transform = rules::selector_and_template("selector", "template"))]
+#[schemars(transform = rules::named_as_a_service)]
 #[schemars(transform = rules::require("port", "self.port >= 1024", "must be 1024 or more"))]
 #[serde(rename_all = "camelCase")]
 pub struct RunnerPoolSpec {

@@ -5,8 +5,6 @@
 //! the leader's last writes have to commit or expire. While writes are slow, a renewal carries a
 //! longer duration: see [`Fence`].
 
-mod record;
-
 use std::{
     sync::{
         Arc,
@@ -22,20 +20,25 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Options;
 use crate::{
-    client::{ApiError, Fence},
+    client::{
+        ApiError, Fence,
+        lease::{Coverage, Observer, held, holder, released},
+    },
     telemetry::Metrics,
     writer::NAMESPACE_TERMINATING,
 };
-use record::{Observer, held, holder, released};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum LeaseError {
     #[error(
-        "not allowed to {verb} the Lease {lease}. Grant get, create and update on \
-         leases.coordination.k8s.io there (the `rbac` command prints the Role), or choose another \
-         namespace with --leader-elect-resource-namespace"
+        "not allowed to {verb} the Lease {lease}: {cause}. Grant what the `rbac` command prints, or \
+         choose another --leader-elect-resource-namespace"
     )]
-    Denied { verb: &'static str, lease: String },
+    Denied {
+        verb: &'static str,
+        lease: String,
+        cause: String,
+    },
     #[error("cannot {verb} the Lease {lease}: {cause}. {fix}")]
     Failed {
         verb: &'static str,
@@ -53,6 +56,7 @@ pub(super) struct Elector {
     /// `namespace/name`, for messages.
     key: String,
     identity: String,
+    coverage: Coverage,
     lease_duration: Duration,
     renew_deadline: Duration,
     retry_period: Duration,
@@ -81,6 +85,7 @@ impl Elector {
             key: format!("{namespace}/{name}"),
             // A restarted container has the same host name, but not the old one's pending writes.
             identity: format!("{host}_{:032x}", fastrand::u128(..)),
+            coverage: options.scope.coverage(),
             lease_duration: options.lease_duration,
             renew_deadline: options.renew_deadline,
             retry_period: options.retry_period,
@@ -233,6 +238,7 @@ impl Elector {
         let mut lease = read.unwrap_or_default();
         lease.metadata.name = Some(self.name.clone());
         lease.metadata.managed_fields = None;
+        self.coverage.write_to(&mut lease);
         let extra_time = self.fence.begin_renewal();
         let duration = self.lease_duration + extra_time;
         lease.spec = Some(held(lease.spec, &self.identity, duration));
@@ -256,12 +262,14 @@ impl Elector {
         let cause = error.in_full();
         let fix = match error.code() {
             Some(403) if !error.has_cause(NAMESPACE_TERMINATING) => {
-                return LeaseError::Denied { verb, lease };
+                return LeaseError::Denied { verb, lease, cause };
             }
-            Some(401) => "Check the kubeconfig's credentials",
+            Some(401) => "Check the credentials of the kubeconfig's user",
             Some(400) if verb == "get" => "Check the kubeconfig's server, which may need https://",
             Some(_) => "Choose an existing namespace with --leader-elect-resource-namespace",
-            None => "Check that the cluster is up, and --kubeconfig and --context",
+            None => {
+                "Check the kubeconfig's server and certificate-authority, and that the server is up"
+            }
         };
         LeaseError::Failed {
             verb,

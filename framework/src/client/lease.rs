@@ -3,17 +3,53 @@
 use std::time::Duration;
 
 use k8s_openapi::{
-    api::coordination::v1::LeaseSpec, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
 };
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-pub(super) fn holder(spec: &LeaseSpec) -> Option<&str> {
+use crate::{Meta, Selector};
+
+/// Holds a [`Coverage`] as JSON.
+const COVERAGE: &str = "workload-sdk/covers";
+
+/// The owners that a Lease's holder watches.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Coverage {
+    /// Empty for all.
+    pub namespaces: Vec<String>,
+    /// Empty for all.
+    pub selector: String,
+}
+
+impl Coverage {
+    pub fn of(lease: &Lease) -> Option<Self> {
+        serde_json::from_str(lease.annotations().get(COVERAGE)?).ok()
+    }
+
+    pub fn write_to(&self, lease: &mut Lease) {
+        let json = serde_json::to_string(self).unwrap_or_default();
+        lease.annotations_mut().insert(COVERAGE.into(), json);
+    }
+
+    pub fn includes(&self, owner: &Meta) -> bool {
+        let is_anywhere = self.namespaces.is_empty() || owner.namespace().is_empty();
+        let selector = self.selector.parse::<Selector>();
+        (is_anywhere || self.namespaces.iter().any(|name| name == owner.namespace()))
+            && selector.is_ok_and(|selector| selector.matches(owner.labels()))
+    }
+}
+
+pub(crate) fn holder(spec: &LeaseSpec) -> Option<&str> {
     spec.holder_identity.as_deref().filter(|id| !id.is_empty())
 }
 
 /// A standby's view of the Lease. Its timestamps come from another host's clock, so they are only
 /// compared for change; the wait is measured here.
-pub(super) struct Observer {
+pub(crate) struct Observer {
     last: Option<(LeaseSpec, Instant)>,
     missing_since: Option<Instant>,
     grace: Duration,
@@ -53,7 +89,7 @@ impl Observer {
 }
 
 /// The Lease as `us` takes or renews it.
-pub(super) fn held(before: Option<LeaseSpec>, us: &str, duration: Duration) -> LeaseSpec {
+pub(crate) fn held(before: Option<LeaseSpec>, us: &str, duration: Duration) -> LeaseSpec {
     let now = Some(MicroTime(Timestamp::now()));
     let existed = before.is_some();
     let mut spec = before.unwrap_or_default();
@@ -70,7 +106,7 @@ pub(super) fn held(before: Option<LeaseSpec>, us: &str, duration: Duration) -> L
 }
 
 /// The Lease as its holder gives it up.
-pub(super) fn released(before: LeaseSpec) -> LeaseSpec {
+pub(crate) fn released(before: LeaseSpec) -> LeaseSpec {
     LeaseSpec {
         holder_identity: Some(String::new()),
         lease_duration_seconds: Some(1),
