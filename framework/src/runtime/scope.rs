@@ -44,6 +44,7 @@ impl Scope {
         }
     }
 
+    #[cfg(feature = "cli")]
     pub fn is_everything(&self) -> bool {
         self.namespaces.is_none() && self.owner_selector.is_none()
     }
