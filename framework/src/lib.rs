@@ -6,6 +6,8 @@
 //! | Create, delete and scale children | [`Context::claim`], [`Children`] |
 //! | Replace them when their template changes | [`Children::roll_to`], [`rollout`] |
 //! | Keep one for each ordinal, node or other key | [`Children::keep_each`] |
+//! | Keep groups of children that live and die together | [`children::Template::members`] |
+//! | Run children to completion | [`Children::run_to`], [`work`] |
 //! | Keep a Service or another named object beside them | [`Context::dependents`] |
 //! | Choose which children go first | [`ranking`] |
 //! | Cache only the fields that you read | [`View`], [`PodView`], [`MetadataView`] |
@@ -53,6 +55,7 @@ mod replicas;
 pub mod rollout;
 mod runtime;
 mod telemetry;
+pub mod work;
 mod writer;
 
 pub use k8s_openapi;

@@ -6,6 +6,7 @@
 //! | A number of children, whatever they were made from | [`Children::scale_to`](crate::Children::scale_to) |
 //! | A number of children of the present template | [`Children::roll_to`](crate::Children::roll_to) |
 //! | One such child for each ordinal, node or other key | [`Children::keep_each`](crate::Children::keep_each) |
+//! | One group of children for each key | [`Template::members`](crate::children::Template::members) |
 
 pub use crate::{
     api::{
@@ -13,5 +14,8 @@ pub use crate::{
         strategy::{Amount, KeyedStrategy, Strategy},
     },
     dependents::{Retention, RetentionPolicy},
-    replicas::{KeepEach, KeyCounts, Keys, Replicas, Revision, RollTo, Rolled, Rolls, ScaleTo},
+    replicas::{
+        GROUP, KeepEach, KeyCounts, Keys, MEMBER, MemberLoss, Replicas, Revision, RollTo, Rolled,
+        Rolls, ScaleTo,
+    },
 };

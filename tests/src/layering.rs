@@ -13,7 +13,7 @@ use syn::{Attribute, Item, ItemUse, UseTree, Visibility, visit::Visit};
 
 /// Each of the framework's top-level modules may import only from those before it, and the crate's root from
 /// all. This says more than that there is no circle: it also keeps I/O out of the modules before `client`.
-const LAYERS: [&str; 20] = [
+const LAYERS: [&str; 21] = [
     "clock",
     "delay",
     "api",
@@ -34,6 +34,7 @@ const LAYERS: [&str; 20] = [
     "runtime",
     "ranking",
     "rollout",
+    "work",
 ];
 
 /// The segments of a path. For a module, they start below the crate's root.

@@ -28,3 +28,9 @@ struct CachesPage;
 
 #[doc = include_str!("../../docs/recipes.md")]
 struct RecipesPage;
+
+#[doc = include_str!("../../docs/jobs.md")]
+struct JobsPage;
+
+#[doc = include_str!("../../docs/groups.md")]
+struct GroupsPage;

@@ -1,5 +1,6 @@
 //! Scenarios against a real control plane, in the project's one integration-test binary.
 
+mod batch;
 mod caches;
 mod connection;
 mod dependents;

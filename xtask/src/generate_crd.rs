@@ -33,6 +33,10 @@ const EXAMPLES: &[Example] = &[
         generate: |namespace| managed(fleet::manager(), namespace),
     },
     Example {
+        name: "modelserver",
+        generate: |namespace| managed(modelserver::manager(), namespace),
+    },
+    Example {
         name: "sessionpool",
         generate: |namespace| managed(sessionpool::manager(), namespace),
     },

@@ -16,10 +16,12 @@ use workload_sdk_testkit::{Cluster, Process, eventually};
 use crate::new::{self, Shape};
 
 /// The names differ in length, which moves rustfmt's line breaks.
-const SCAFFOLDS: [(&str, Shape); 3] = [
+const SCAFFOLDS: [(&str, Shape); 5] = [
     ("db", Shape::Pool),
     ("rollout", Shape::Rollout),
     ("sharded-message-broker_cluster", Shape::Ordinals),
+    ("shards", Shape::Job),
+    ("inference", Shape::Groups),
 ];
 /// The kit depends on the SDK. Packaged in one command, it is verified against the SDK's package.
 const LIBRARIES: [&str; 2] = ["workload-sdk", "workload-sdk-testkit"];

@@ -17,6 +17,10 @@ enum Generator {
     DaemonSet,
     /// 10,000 fault schedules of a cluster-scoped owner with dependents and a filtered cache, optimised.
     Tenants,
+    /// 30,000 fault schedules of a MyJob in the simulation, optimised.
+    Jobs,
+    /// The same for a ModelServer.
+    Groups,
     /// 500 series of requests, given to the simulated API server and to the real one.
     Conformance,
     /// 200 fault schedules against the real API server.
@@ -31,6 +35,8 @@ enum Generator {
     TroubledStatefulSet,
     /// The same for a MyDaemonSet and a DaemonSet.
     TroubledDaemonSet,
+    /// 300 histories, given to a MyJob and to a Job.
+    JobHistories,
     /// 10,000 selectors, given to the parser and to the API server.
     Selectors,
 }
@@ -71,6 +77,21 @@ impl Generator {
                 OPTIMISED,
                 "tenants::simulated::children_and_dependents_converge_under_every_fault",
                 10_000,
+            ),
+            Self::Jobs => (
+                OPTIMISED,
+                "simulation::jobs::each_result_is_counted_once_under_every_fault",
+                30_000,
+            ),
+            Self::Groups => (
+                OPTIMISED,
+                "simulation::groups::groups_are_never_mixed_under_every_fault",
+                30_000,
+            ),
+            Self::JobHistories => (
+                SCENARIOS,
+                "batch::job_histories::random_histories_end_as_they_do_for_a_job",
+                300,
             ),
             Self::Conformance => (
                 SCENARIOS,

@@ -4925,6 +4925,13 @@ spec:
                   The ID of the last revision whose rollout has completed, or else of the first
                   that had an available replica.
                 type: string
+              groupRestarts:
+                description: >-
+                  How often a group has been made again for having lost a member. Present only
+                  where each replica is a group.
+                format: int64
+                nullable: true
+                type: integer
               observedGeneration:
                 default: 0
                 description: The metadata.generation that this status answers.

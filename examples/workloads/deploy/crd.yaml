@@ -5012,6 +5012,13 @@ spec:
                   The ID of the last revision whose rollout has completed, or else of the first
                   that had an available replica.
                 type: string
+              groupRestarts:
+                description: >-
+                  How often a group has been made again for having lost a member. Present only
+                  where each replica is a group.
+                format: int64
+                nullable: true
+                type: integer
               observedGeneration:
                 default: 0
                 description: The metadata.generation that this status answers.
@@ -10517,6 +10524,13 @@ spec:
                   The ID of the last revision whose rollout has completed, or else of the first
                   that had an available replica.
                 type: string
+              groupRestarts:
+                description: >-
+                  How often a group has been made again for having lost a member. Present only
+                  where each replica is a group.
+                format: int64
+                nullable: true
+                type: integer
               observedGeneration:
                 default: 0
                 description: The metadata.generation that this status answers.
@@ -15616,6 +15630,13 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              groupRestarts:
+                description: >-
+                  How often a group has been made again for having lost a member. Present only
+                  where each replica is a group.
+                format: int64
+                nullable: true
+                type: integer
               numberAvailable:
                 default: 0
                 description: Those of them that have an available Pod.
@@ -15704,6 +15725,5268 @@ spec:
         - spec
         title: MyDaemonSet
         type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: myjobs.apps.example.com
+spec:
+  group: apps.example.com
+  names:
+    categories:
+    - all
+    kind: MyJob
+    plural: myjobs
+    singular: myjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.active
+      name: Active
+      type: integer
+    - jsonPath: .status.succeeded
+      name: Succeeded
+      type: integer
+    - jsonPath: .status.failed
+      name: Failed
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: MyJob runs Pods until enough of them have succeeded.
+        properties:
+          metadata:
+            properties:
+              name:
+                type: string
+            type: object
+          spec:
+            description: The work that is to be done, and how its failures are handled.
+            properties:
+              activeDeadlineSeconds:
+                description: How many seconds after it was started or resumed the job fails.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              backoffLimit:
+                description: >-
+                  How many failures are tried again. Defaults to 6, or to no limit if each index
+                  has one.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              backoffLimitPerIndex:
+                description: How many failures of one index are tried again.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              completionMode:
+                default: NonIndexed
+                description: Whether each Pod has an index, of which each must succeed once.
+                enum:
+                - NonIndexed
+                - Indexed
+                type: string
+              completions:
+                description: >-
+                  How many Pods must succeed. Defaults to 1. If only parallelism is given, the
+                  Pods share a queue, and one must.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              managedBy:
+                description: Another controller that runs this job, in which case this one leaves it alone.
+                nullable: true
+                type: string
+              manualSelector:
+                default: false
+                description: >-
+                  Whether the selector is your own. By default the Pods are labelled and selected
+                  by the job's UID.
+                type: boolean
+              maxFailedIndexes:
+                description: How many indexes may fail before the rest are given up.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              parallelism:
+                description: How many Pods may run at once. Defaults to 1.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              podFailurePolicy:
+                description: Which failures are ignored, and which end an index or the whole job.
+                nullable: true
+                properties:
+                  rules:
+                    items:
+                      properties:
+                        action:
+                          enum:
+                          - FailJob
+                          - FailIndex
+                          - Ignore
+                          - Count
+                          nullable: true
+                          type: string
+                        onExitCodes:
+                          nullable: true
+                          properties:
+                            containerName:
+                              maxLength: 63
+                              nullable: true
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              type: string
+                            values:
+                              items:
+                                default: 0
+                                format: int32
+                                type: integer
+                              maxItems: 255
+                              minItems: 1
+                              nullable: true
+                              type: array
+                              x-kubernetes-list-type: set
+                          required:
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .values
+                            message: must be in rising order, and without 0 if the operator is In
+                            rule: self.values.isSorted() && (self.operator != 'In' || !(0 in self.values))
+                        onPodConditions:
+                          items:
+                            default: {}
+                            properties:
+                              status:
+                                enum:
+                                - "True"
+                                - "False"
+                                - Unknown
+                                - ""
+                                nullable: true
+                                type: string
+                              type:
+                                minLength: 1
+                                nullable: true
+                                type: string
+                            type: object
+                          maxItems: 20
+                          nullable: true
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - message: needs either onExitCodes or onPodConditions
+                        rule: >-
+                          has(self.onExitCodes) != (has(self.onPodConditions) &&
+                          size(self.onPodConditions) > 0)
+                    maxItems: 20
+                    nullable: true
+                    type: array
+                type: object
+              podReplacementPolicy:
+                description: >-
+                  When a Pod that is being deleted is replaced. Defaults to Failed with a
+                  podFailurePolicy.
+                enum:
+                - TerminatingOrFailed
+                - Failed
+                - null
+                nullable: true
+                type: string
+              selector:
+                description: With manualSelector, which Pods belong to it.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be an optional DNS name and '/', then 1 to 63 letters, digits, '-', '_' or
+                              '.' that start and end with a letter or digit
+                            rule: "!format.qualifiedName().validate(self).hasValue()"
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            default: ""
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 256
+                          nullable: true
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need at least one value; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      default: ""
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    maxProperties: 64
+                    nullable: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        each key must be an optional DNS name and '/', then 1 to 63 letters, digits,
+                        '-', '_' or '.' that start and end with a letter or digit
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: an empty selector would claim every object in the namespace
+                  rule: >-
+                    has(self.matchLabels) && size(self.matchLabels) > 0 ||
+                    has(self.matchExpressions) && size(self.matchExpressions) > 0
+                - message: field is immutable
+                  rule: "(has(self.matchLabels) ? self.matchLabels : {}) == (has(oldSelf.matchLabels) ? oldSelf.matchLabels : {}) && (has(self.matchExpressions) ? self.matchExpressions.map(e, [[e.key, e.operator], has(e.values) ? e.values : []]) : []) == (has(oldSelf.matchExpressions) ? oldSelf.matchExpressions.map(e, [[e.key, e.operator], has(e.values) ? e.values : []]) : [])"
+              successPolicy:
+                description: Which indexes are enough for a success.
+                nullable: true
+                properties:
+                  rules:
+                    items:
+                      properties:
+                        succeededCount:
+                          format: int32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        succeededIndexes:
+                          maxLength: 65536
+                          nullable: true
+                          pattern: ^[0-9]{1,10}(-[0-9]{1,10})?(,[0-9]{1,10}(-[0-9]{1,10})?)*$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: needs succeededIndexes or succeededCount
+                        rule: has(self.succeededIndexes) || has(self.succeededCount)
+                    maxItems: 20
+                    minItems: 1
+                    nullable: true
+                    type: array
+                type: object
+              suspend:
+                default: false
+                description: While this is set, the job has no running Pods.
+                type: boolean
+              template:
+                description: What Pods are made from.
+                properties:
+                  metadata:
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          default: ""
+                          type: string
+                        nullable: true
+                        type: object
+                      creationTimestamp:
+                        format: date-time
+                        nullable: true
+                        type: string
+                      deletionGracePeriodSeconds:
+                        format: int64
+                        nullable: true
+                        type: integer
+                      deletionTimestamp:
+                        format: date-time
+                        nullable: true
+                        type: string
+                      finalizers:
+                        items:
+                          default: ""
+                          type: string
+                        nullable: true
+                        type: array
+                      generateName:
+                        nullable: true
+                        type: string
+                      generation:
+                        format: int64
+                        nullable: true
+                        type: integer
+                      labels:
+                        additionalProperties:
+                          default: ""
+                          maxLength: 63
+                          type: string
+                        maxProperties: 256
+                        nullable: true
+                        type: object
+                      managedFields:
+                        items:
+                          default: {}
+                          properties:
+                            apiVersion:
+                              nullable: true
+                              type: string
+                            fieldsType:
+                              nullable: true
+                              type: string
+                            fieldsV1:
+                              nullable: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            manager:
+                              nullable: true
+                              type: string
+                            operation:
+                              nullable: true
+                              type: string
+                            subresource:
+                              nullable: true
+                              type: string
+                            time:
+                              format: date-time
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      name:
+                        nullable: true
+                        type: string
+                      namespace:
+                        nullable: true
+                        type: string
+                      ownerReferences:
+                        items:
+                          default: {}
+                          properties:
+                            apiVersion:
+                              nullable: true
+                              type: string
+                            blockOwnerDeletion:
+                              nullable: true
+                              type: boolean
+                            controller:
+                              nullable: true
+                              type: boolean
+                            kind:
+                              nullable: true
+                              type: string
+                            name:
+                              nullable: true
+                              type: string
+                            uid:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      resourceVersion:
+                        nullable: true
+                        type: string
+                      selfLink:
+                        nullable: true
+                        type: string
+                      uid:
+                        nullable: true
+                        type: string
+                    type: object
+                  spec:
+                    nullable: true
+                    properties:
+                      activeDeadlineSeconds:
+                        format: int64
+                        nullable: true
+                        type: integer
+                      affinity:
+                        nullable: true
+                        properties:
+                          nodeAffinity:
+                            nullable: true
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  default: {}
+                                  properties:
+                                    preference:
+                                      nullable: true
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchFields:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      nullable: true
+                                      type: integer
+                                  type: object
+                                nullable: true
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                nullable: true
+                                properties:
+                                  nodeSelectorTerms:
+                                    items:
+                                      default: {}
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchFields:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    nullable: true
+                                    type: array
+                                type: object
+                            type: object
+                          podAffinity:
+                            nullable: true
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  default: {}
+                                  properties:
+                                    podAffinityTerm:
+                                      nullable: true
+                                      properties:
+                                        labelSelector:
+                                          nullable: true
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      default: ""
+                                                      type: string
+                                                    nullable: true
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              nullable: true
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                default: ""
+                                                type: string
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        matchLabelKeys:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        mismatchLabelKeys:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        namespaceSelector:
+                                          nullable: true
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      default: ""
+                                                      type: string
+                                                    nullable: true
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              nullable: true
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                default: ""
+                                                type: string
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        namespaces:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        topologyKey:
+                                          nullable: true
+                                          type: string
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      nullable: true
+                                      type: integer
+                                  type: object
+                                nullable: true
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  default: {}
+                                  properties:
+                                    labelSelector:
+                                      nullable: true
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    matchLabelKeys:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    namespaceSelector:
+                                      nullable: true
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    namespaces:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    topologyKey:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                nullable: true
+                                type: array
+                            type: object
+                          podAntiAffinity:
+                            nullable: true
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  default: {}
+                                  properties:
+                                    podAffinityTerm:
+                                      nullable: true
+                                      properties:
+                                        labelSelector:
+                                          nullable: true
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      default: ""
+                                                      type: string
+                                                    nullable: true
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              nullable: true
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                default: ""
+                                                type: string
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        matchLabelKeys:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        mismatchLabelKeys:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        namespaceSelector:
+                                          nullable: true
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      default: ""
+                                                      type: string
+                                                    nullable: true
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              nullable: true
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                default: ""
+                                                type: string
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        namespaces:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        topologyKey:
+                                          nullable: true
+                                          type: string
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      nullable: true
+                                      type: integer
+                                  type: object
+                                nullable: true
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  default: {}
+                                  properties:
+                                    labelSelector:
+                                      nullable: true
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    matchLabelKeys:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    namespaceSelector:
+                                      nullable: true
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    namespaces:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    topologyKey:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                nullable: true
+                                type: array
+                            type: object
+                        type: object
+                      automountServiceAccountToken:
+                        nullable: true
+                        type: boolean
+                      containers:
+                        items:
+                          properties:
+                            args:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            command:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            env:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    nullable: true
+                                    properties:
+                                      configMapKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                      fieldRef:
+                                        nullable: true
+                                        properties:
+                                          apiVersion:
+                                            nullable: true
+                                            type: string
+                                          fieldPath:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      fileKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            nullable: true
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                          path:
+                                            nullable: true
+                                            type: string
+                                          volumeName:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      resourceFieldRef:
+                                        nullable: true
+                                        properties:
+                                          containerName:
+                                            nullable: true
+                                            type: string
+                                          divisor:
+                                            not:
+                                              maxLength: 0
+                                              maximum: 0.0
+                                              minLength: 1
+                                              minimum: 1.0
+                                            nullable: true
+                                            pattern: >-
+                                              ^
+                                              *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          resource:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      secretKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            envFrom:
+                              items:
+                                default: {}
+                                properties:
+                                  configMapRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                  prefix:
+                                    nullable: true
+                                    type: string
+                                  secretRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            image:
+                              nullable: true
+                              type: string
+                            imagePullPolicy:
+                              nullable: true
+                              type: string
+                            lifecycle:
+                              nullable: true
+                              properties:
+                                postStart:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                preStop:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                stopSignal:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            livenessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            name:
+                              maxLength: 63
+                              type: string
+                            ports:
+                              items:
+                                properties:
+                                  containerPort:
+                                    format: int32
+                                    type: integer
+                                  hostIP:
+                                    nullable: true
+                                    type: string
+                                  hostPort:
+                                    format: int32
+                                    nullable: true
+                                    type: integer
+                                  name:
+                                    nullable: true
+                                    type: string
+                                  protocol:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - containerPort
+                                type: object
+                              nullable: true
+                              type: array
+                            readinessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            resizePolicy:
+                              items:
+                                default: {}
+                                properties:
+                                  resourceName:
+                                    nullable: true
+                                    type: string
+                                  restartPolicy:
+                                    nullable: true
+                                    type: string
+                                type: object
+                              nullable: true
+                              type: array
+                            resources:
+                              nullable: true
+                              properties:
+                                claims:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      request:
+                                        nullable: true
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                limits:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                                requests:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                              type: object
+                            restartPolicy:
+                              nullable: true
+                              type: string
+                            restartPolicyRules:
+                              items:
+                                default: {}
+                                properties:
+                                  action:
+                                    nullable: true
+                                    type: string
+                                  exitCodes:
+                                    nullable: true
+                                    properties:
+                                      operator:
+                                        nullable: true
+                                        type: string
+                                      values:
+                                        items:
+                                          default: 0
+                                          format: int32
+                                          type: integer
+                                        nullable: true
+                                        type: array
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            securityContext:
+                              nullable: true
+                              properties:
+                                allowPrivilegeEscalation:
+                                  nullable: true
+                                  type: boolean
+                                appArmorProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                capabilities:
+                                  nullable: true
+                                  properties:
+                                    add:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    drop:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                privileged:
+                                  nullable: true
+                                  type: boolean
+                                procMount:
+                                  nullable: true
+                                  type: string
+                                readOnlyRootFilesystem:
+                                  nullable: true
+                                  type: boolean
+                                runAsGroup:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                runAsNonRoot:
+                                  nullable: true
+                                  type: boolean
+                                runAsUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                seLinuxOptions:
+                                  nullable: true
+                                  properties:
+                                    level:
+                                      nullable: true
+                                      type: string
+                                    role:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                    user:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                seccompProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                windowsOptions:
+                                  nullable: true
+                                  properties:
+                                    gmsaCredentialSpec:
+                                      nullable: true
+                                      type: string
+                                    gmsaCredentialSpecName:
+                                      nullable: true
+                                      type: string
+                                    hostProcess:
+                                      nullable: true
+                                      type: boolean
+                                    runAsUserName:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                              type: object
+                            startupProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            stdin:
+                              nullable: true
+                              type: boolean
+                            stdinOnce:
+                              nullable: true
+                              type: boolean
+                            terminationMessagePath:
+                              nullable: true
+                              type: string
+                            terminationMessagePolicy:
+                              nullable: true
+                              type: string
+                            tty:
+                              nullable: true
+                              type: boolean
+                            volumeDevices:
+                              items:
+                                properties:
+                                  devicePath:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            volumeMounts:
+                              items:
+                                properties:
+                                  bindMountOptions:
+                                    items:
+                                      default: ""
+                                      type: string
+                                    nullable: true
+                                    type: array
+                                  mountPath:
+                                    type: string
+                                  mountPropagation:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                  readOnly:
+                                    nullable: true
+                                    type: boolean
+                                  recursiveReadOnly:
+                                    nullable: true
+                                    type: string
+                                  subPath:
+                                    nullable: true
+                                    type: string
+                                  subPathExpr:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - mountPath
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                              x-kubernetes-list-map-keys:
+                              - mountPath
+                              x-kubernetes-list-type: map
+                            workingDir:
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 256
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      dnsConfig:
+                        nullable: true
+                        properties:
+                          nameservers:
+                            items:
+                              default: ""
+                              type: string
+                            nullable: true
+                            type: array
+                          options:
+                            items:
+                              default: {}
+                              properties:
+                                name:
+                                  nullable: true
+                                  type: string
+                                value:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            nullable: true
+                            type: array
+                          searches:
+                            items:
+                              default: ""
+                              type: string
+                            nullable: true
+                            type: array
+                        type: object
+                      dnsPolicy:
+                        nullable: true
+                        type: string
+                      enableServiceLinks:
+                        nullable: true
+                        type: boolean
+                      ephemeralContainers:
+                        items:
+                          properties:
+                            args:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            command:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            env:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    nullable: true
+                                    properties:
+                                      configMapKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                      fieldRef:
+                                        nullable: true
+                                        properties:
+                                          apiVersion:
+                                            nullable: true
+                                            type: string
+                                          fieldPath:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      fileKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            nullable: true
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                          path:
+                                            nullable: true
+                                            type: string
+                                          volumeName:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      resourceFieldRef:
+                                        nullable: true
+                                        properties:
+                                          containerName:
+                                            nullable: true
+                                            type: string
+                                          divisor:
+                                            not:
+                                              maxLength: 0
+                                              maximum: 0.0
+                                              minLength: 1
+                                              minimum: 1.0
+                                            nullable: true
+                                            pattern: >-
+                                              ^
+                                              *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          resource:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      secretKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            envFrom:
+                              items:
+                                default: {}
+                                properties:
+                                  configMapRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                  prefix:
+                                    nullable: true
+                                    type: string
+                                  secretRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            image:
+                              nullable: true
+                              type: string
+                            imagePullPolicy:
+                              nullable: true
+                              type: string
+                            lifecycle:
+                              nullable: true
+                              properties:
+                                postStart:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                preStop:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                stopSignal:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            livenessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            name:
+                              type: string
+                            ports:
+                              items:
+                                properties:
+                                  containerPort:
+                                    format: int32
+                                    type: integer
+                                  hostIP:
+                                    nullable: true
+                                    type: string
+                                  hostPort:
+                                    format: int32
+                                    nullable: true
+                                    type: integer
+                                  name:
+                                    nullable: true
+                                    type: string
+                                  protocol:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - containerPort
+                                type: object
+                              nullable: true
+                              type: array
+                            readinessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            resizePolicy:
+                              items:
+                                default: {}
+                                properties:
+                                  resourceName:
+                                    nullable: true
+                                    type: string
+                                  restartPolicy:
+                                    nullable: true
+                                    type: string
+                                type: object
+                              nullable: true
+                              type: array
+                            resources:
+                              nullable: true
+                              properties:
+                                claims:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      request:
+                                        nullable: true
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                limits:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                                requests:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                              type: object
+                            restartPolicy:
+                              nullable: true
+                              type: string
+                            restartPolicyRules:
+                              items:
+                                default: {}
+                                properties:
+                                  action:
+                                    nullable: true
+                                    type: string
+                                  exitCodes:
+                                    nullable: true
+                                    properties:
+                                      operator:
+                                        nullable: true
+                                        type: string
+                                      values:
+                                        items:
+                                          default: 0
+                                          format: int32
+                                          type: integer
+                                        nullable: true
+                                        type: array
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            securityContext:
+                              nullable: true
+                              properties:
+                                allowPrivilegeEscalation:
+                                  nullable: true
+                                  type: boolean
+                                appArmorProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                capabilities:
+                                  nullable: true
+                                  properties:
+                                    add:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    drop:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                privileged:
+                                  nullable: true
+                                  type: boolean
+                                procMount:
+                                  nullable: true
+                                  type: string
+                                readOnlyRootFilesystem:
+                                  nullable: true
+                                  type: boolean
+                                runAsGroup:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                runAsNonRoot:
+                                  nullable: true
+                                  type: boolean
+                                runAsUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                seLinuxOptions:
+                                  nullable: true
+                                  properties:
+                                    level:
+                                      nullable: true
+                                      type: string
+                                    role:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                    user:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                seccompProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                windowsOptions:
+                                  nullable: true
+                                  properties:
+                                    gmsaCredentialSpec:
+                                      nullable: true
+                                      type: string
+                                    gmsaCredentialSpecName:
+                                      nullable: true
+                                      type: string
+                                    hostProcess:
+                                      nullable: true
+                                      type: boolean
+                                    runAsUserName:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                              type: object
+                            startupProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            stdin:
+                              nullable: true
+                              type: boolean
+                            stdinOnce:
+                              nullable: true
+                              type: boolean
+                            targetContainerName:
+                              nullable: true
+                              type: string
+                            terminationMessagePath:
+                              nullable: true
+                              type: string
+                            terminationMessagePolicy:
+                              nullable: true
+                              type: string
+                            tty:
+                              nullable: true
+                              type: boolean
+                            volumeDevices:
+                              items:
+                                properties:
+                                  devicePath:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            volumeMounts:
+                              items:
+                                properties:
+                                  bindMountOptions:
+                                    items:
+                                      default: ""
+                                      type: string
+                                    nullable: true
+                                    type: array
+                                  mountPath:
+                                    type: string
+                                  mountPropagation:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                  readOnly:
+                                    nullable: true
+                                    type: boolean
+                                  recursiveReadOnly:
+                                    nullable: true
+                                    type: string
+                                  subPath:
+                                    nullable: true
+                                    type: string
+                                  subPathExpr:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - mountPath
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            workingDir:
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                      evictionResponders:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            priority:
+                              format: int32
+                              nullable: true
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                      hostAliases:
+                        items:
+                          default: {}
+                          properties:
+                            hostnames:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            ip:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      hostIPC:
+                        nullable: true
+                        type: boolean
+                      hostNetwork:
+                        nullable: true
+                        type: boolean
+                      hostPID:
+                        nullable: true
+                        type: boolean
+                      hostUsers:
+                        nullable: true
+                        type: boolean
+                      hostname:
+                        nullable: true
+                        type: string
+                      hostnameOverride:
+                        nullable: true
+                        type: string
+                      imagePullSecrets:
+                        items:
+                          default: {}
+                          properties:
+                            name:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      initContainers:
+                        items:
+                          properties:
+                            args:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            command:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            env:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    nullable: true
+                                    properties:
+                                      configMapKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                      fieldRef:
+                                        nullable: true
+                                        properties:
+                                          apiVersion:
+                                            nullable: true
+                                            type: string
+                                          fieldPath:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      fileKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            nullable: true
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                          path:
+                                            nullable: true
+                                            type: string
+                                          volumeName:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      resourceFieldRef:
+                                        nullable: true
+                                        properties:
+                                          containerName:
+                                            nullable: true
+                                            type: string
+                                          divisor:
+                                            not:
+                                              maxLength: 0
+                                              maximum: 0.0
+                                              minLength: 1
+                                              minimum: 1.0
+                                            nullable: true
+                                            pattern: >-
+                                              ^
+                                              *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          resource:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      secretKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            envFrom:
+                              items:
+                                default: {}
+                                properties:
+                                  configMapRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                  prefix:
+                                    nullable: true
+                                    type: string
+                                  secretRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            image:
+                              nullable: true
+                              type: string
+                            imagePullPolicy:
+                              nullable: true
+                              type: string
+                            lifecycle:
+                              nullable: true
+                              properties:
+                                postStart:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                preStop:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                stopSignal:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            livenessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            name:
+                              maxLength: 63
+                              type: string
+                            ports:
+                              items:
+                                properties:
+                                  containerPort:
+                                    format: int32
+                                    type: integer
+                                  hostIP:
+                                    nullable: true
+                                    type: string
+                                  hostPort:
+                                    format: int32
+                                    nullable: true
+                                    type: integer
+                                  name:
+                                    nullable: true
+                                    type: string
+                                  protocol:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - containerPort
+                                type: object
+                              nullable: true
+                              type: array
+                            readinessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            resizePolicy:
+                              items:
+                                default: {}
+                                properties:
+                                  resourceName:
+                                    nullable: true
+                                    type: string
+                                  restartPolicy:
+                                    nullable: true
+                                    type: string
+                                type: object
+                              nullable: true
+                              type: array
+                            resources:
+                              nullable: true
+                              properties:
+                                claims:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      request:
+                                        nullable: true
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                limits:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                                requests:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                              type: object
+                            restartPolicy:
+                              nullable: true
+                              type: string
+                            restartPolicyRules:
+                              items:
+                                default: {}
+                                properties:
+                                  action:
+                                    nullable: true
+                                    type: string
+                                  exitCodes:
+                                    nullable: true
+                                    properties:
+                                      operator:
+                                        nullable: true
+                                        type: string
+                                      values:
+                                        items:
+                                          default: 0
+                                          format: int32
+                                          type: integer
+                                        nullable: true
+                                        type: array
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            securityContext:
+                              nullable: true
+                              properties:
+                                allowPrivilegeEscalation:
+                                  nullable: true
+                                  type: boolean
+                                appArmorProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                capabilities:
+                                  nullable: true
+                                  properties:
+                                    add:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    drop:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                privileged:
+                                  nullable: true
+                                  type: boolean
+                                procMount:
+                                  nullable: true
+                                  type: string
+                                readOnlyRootFilesystem:
+                                  nullable: true
+                                  type: boolean
+                                runAsGroup:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                runAsNonRoot:
+                                  nullable: true
+                                  type: boolean
+                                runAsUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                seLinuxOptions:
+                                  nullable: true
+                                  properties:
+                                    level:
+                                      nullable: true
+                                      type: string
+                                    role:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                    user:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                seccompProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                windowsOptions:
+                                  nullable: true
+                                  properties:
+                                    gmsaCredentialSpec:
+                                      nullable: true
+                                      type: string
+                                    gmsaCredentialSpecName:
+                                      nullable: true
+                                      type: string
+                                    hostProcess:
+                                      nullable: true
+                                      type: boolean
+                                    runAsUserName:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                              type: object
+                            startupProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            stdin:
+                              nullable: true
+                              type: boolean
+                            stdinOnce:
+                              nullable: true
+                              type: boolean
+                            terminationMessagePath:
+                              nullable: true
+                              type: string
+                            terminationMessagePolicy:
+                              nullable: true
+                              type: string
+                            tty:
+                              nullable: true
+                              type: boolean
+                            volumeDevices:
+                              items:
+                                properties:
+                                  devicePath:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            volumeMounts:
+                              items:
+                                properties:
+                                  bindMountOptions:
+                                    items:
+                                      default: ""
+                                      type: string
+                                    nullable: true
+                                    type: array
+                                  mountPath:
+                                    type: string
+                                  mountPropagation:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                  readOnly:
+                                    nullable: true
+                                    type: boolean
+                                  recursiveReadOnly:
+                                    nullable: true
+                                    type: string
+                                  subPath:
+                                    nullable: true
+                                    type: string
+                                  subPathExpr:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - mountPath
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                              x-kubernetes-list-map-keys:
+                              - mountPath
+                              x-kubernetes-list-type: map
+                            workingDir:
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 256
+                        nullable: true
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      nodeName:
+                        nullable: true
+                        type: string
+                      nodeSelector:
+                        additionalProperties:
+                          default: ""
+                          type: string
+                        nullable: true
+                        type: object
+                      os:
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      overhead:
+                        additionalProperties:
+                          default: "0"
+                          not:
+                            maxLength: 0
+                            maximum: 0.0
+                            minLength: 1
+                            minimum: 1.0
+                          pattern: >-
+                            ^
+                            *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                        type: object
+                      preemptionPolicy:
+                        nullable: true
+                        type: string
+                      priority:
+                        format: int32
+                        nullable: true
+                        type: integer
+                      priorityClassName:
+                        nullable: true
+                        type: string
+                      readinessGates:
+                        items:
+                          default: {}
+                          properties:
+                            conditionType:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      resourceClaims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            resourceClaimName:
+                              nullable: true
+                              type: string
+                            resourceClaimTemplateName:
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                      resources:
+                        nullable: true
+                        properties:
+                          claims:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                request:
+                                  nullable: true
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            nullable: true
+                            type: array
+                          limits:
+                            additionalProperties:
+                              default: "0"
+                              not:
+                                maxLength: 0
+                                maximum: 0.0
+                                minLength: 1
+                                minimum: 1.0
+                              pattern: >-
+                                ^
+                                *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                              x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                            type: object
+                          requests:
+                            additionalProperties:
+                              default: "0"
+                              not:
+                                maxLength: 0
+                                maximum: 0.0
+                                minLength: 1
+                                minimum: 1.0
+                              pattern: >-
+                                ^
+                                *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                              x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                            type: object
+                        type: object
+                      restartPolicy:
+                        nullable: true
+                        type: string
+                      runtimeClassName:
+                        nullable: true
+                        type: string
+                      schedulerName:
+                        nullable: true
+                        type: string
+                      schedulingGates:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                      schedulingGroup:
+                        nullable: true
+                        properties:
+                          podGroupName:
+                            nullable: true
+                            type: string
+                        type: object
+                      securityContext:
+                        nullable: true
+                        properties:
+                          appArmorProfile:
+                            nullable: true
+                            properties:
+                              localhostProfile:
+                                nullable: true
+                                type: string
+                              type:
+                                nullable: true
+                                type: string
+                            type: object
+                          fsGroup:
+                            format: int64
+                            nullable: true
+                            type: integer
+                          fsGroupChangePolicy:
+                            nullable: true
+                            type: string
+                          runAsGroup:
+                            format: int64
+                            nullable: true
+                            type: integer
+                          runAsNonRoot:
+                            nullable: true
+                            type: boolean
+                          runAsUser:
+                            format: int64
+                            nullable: true
+                            type: integer
+                          seLinuxChangePolicy:
+                            nullable: true
+                            type: string
+                          seLinuxOptions:
+                            nullable: true
+                            properties:
+                              level:
+                                nullable: true
+                                type: string
+                              role:
+                                nullable: true
+                                type: string
+                              type:
+                                nullable: true
+                                type: string
+                              user:
+                                nullable: true
+                                type: string
+                            type: object
+                          seccompProfile:
+                            nullable: true
+                            properties:
+                              localhostProfile:
+                                nullable: true
+                                type: string
+                              type:
+                                nullable: true
+                                type: string
+                            type: object
+                          supplementalGroups:
+                            items:
+                              default: 0
+                              format: int64
+                              type: integer
+                            nullable: true
+                            type: array
+                          supplementalGroupsPolicy:
+                            nullable: true
+                            type: string
+                          sysctls:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  nullable: true
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            nullable: true
+                            type: array
+                          windowsOptions:
+                            nullable: true
+                            properties:
+                              gmsaCredentialSpec:
+                                nullable: true
+                                type: string
+                              gmsaCredentialSpecName:
+                                nullable: true
+                                type: string
+                              hostProcess:
+                                nullable: true
+                                type: boolean
+                              runAsUserName:
+                                nullable: true
+                                type: string
+                            type: object
+                        type: object
+                      serviceAccount:
+                        nullable: true
+                        type: string
+                      serviceAccountName:
+                        nullable: true
+                        type: string
+                      setHostnameAsFQDN:
+                        nullable: true
+                        type: boolean
+                      shareProcessNamespace:
+                        nullable: true
+                        type: boolean
+                      subdomain:
+                        nullable: true
+                        type: string
+                      terminationGracePeriodSeconds:
+                        format: int64
+                        nullable: true
+                        type: integer
+                      tolerations:
+                        items:
+                          default: {}
+                          properties:
+                            effect:
+                              nullable: true
+                              type: string
+                            key:
+                              nullable: true
+                              type: string
+                            operator:
+                              nullable: true
+                              type: string
+                            tolerationSeconds:
+                              format: int64
+                              nullable: true
+                              type: integer
+                            value:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      topologySpreadConstraints:
+                        items:
+                          default: {}
+                          properties:
+                            labelSelector:
+                              nullable: true
+                              properties:
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        type: string
+                                      values:
+                                        items:
+                                          default: ""
+                                          type: string
+                                        nullable: true
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            matchLabelKeys:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            maxSkew:
+                              format: int32
+                              nullable: true
+                              type: integer
+                            minDomains:
+                              format: int32
+                              nullable: true
+                              type: integer
+                            nodeAffinityPolicy:
+                              nullable: true
+                              type: string
+                            nodeTaintsPolicy:
+                              nullable: true
+                              type: string
+                            topologyKey:
+                              nullable: true
+                              type: string
+                            whenUnsatisfiable:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      volumes:
+                        items:
+                          properties:
+                            awsElasticBlockStore:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                partition:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                volumeID:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            azureDisk:
+                              nullable: true
+                              properties:
+                                cachingMode:
+                                  nullable: true
+                                  type: string
+                                diskName:
+                                  nullable: true
+                                  type: string
+                                diskURI:
+                                  nullable: true
+                                  type: string
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                kind:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                              type: object
+                            azureFile:
+                              nullable: true
+                              properties:
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretName:
+                                  nullable: true
+                                  type: string
+                                shareName:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            cephfs:
+                              nullable: true
+                              properties:
+                                monitors:
+                                  items:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: array
+                                path:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretFile:
+                                  nullable: true
+                                  type: string
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                user:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            cinder:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                volumeID:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            configMap:
+                              nullable: true
+                              properties:
+                                defaultMode:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                defaultUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                items:
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      mode:
+                                        format: int32
+                                        nullable: true
+                                        type: integer
+                                      path:
+                                        nullable: true
+                                        type: string
+                                      user:
+                                        format: int64
+                                        nullable: true
+                                        type: integer
+                                    required:
+                                    - key
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                name:
+                                  type: string
+                                optional:
+                                  nullable: true
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                            csi:
+                              nullable: true
+                              properties:
+                                driver:
+                                  nullable: true
+                                  type: string
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                nodePublishSecretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                volumeAttributes:
+                                  additionalProperties:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: object
+                              type: object
+                            downwardAPI:
+                              nullable: true
+                              properties:
+                                defaultMode:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                defaultUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                items:
+                                  items:
+                                    default: {}
+                                    properties:
+                                      fieldRef:
+                                        nullable: true
+                                        properties:
+                                          apiVersion:
+                                            nullable: true
+                                            type: string
+                                          fieldPath:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      mode:
+                                        format: int32
+                                        nullable: true
+                                        type: integer
+                                      path:
+                                        nullable: true
+                                        type: string
+                                      resourceFieldRef:
+                                        nullable: true
+                                        properties:
+                                          containerName:
+                                            nullable: true
+                                            type: string
+                                          divisor:
+                                            not:
+                                              maxLength: 0
+                                              maximum: 0.0
+                                              minLength: 1
+                                              minimum: 1.0
+                                            nullable: true
+                                            pattern: >-
+                                              ^
+                                              *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          resource:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      user:
+                                        format: int64
+                                        nullable: true
+                                        type: integer
+                                    type: object
+                                  nullable: true
+                                  type: array
+                              type: object
+                            emptyDir:
+                              nullable: true
+                              properties:
+                                medium:
+                                  nullable: true
+                                  type: string
+                                mode:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                sizeLimit:
+                                  not:
+                                    maxLength: 0
+                                    maximum: 0.0
+                                    minLength: 1
+                                    minimum: 1.0
+                                  nullable: true
+                                  pattern: >-
+                                    ^
+                                    *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                            ephemeral:
+                              nullable: true
+                              properties:
+                                volumeClaimTemplate:
+                                  nullable: true
+                                  properties:
+                                    metadata:
+                                      nullable: true
+                                      properties:
+                                        annotations:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                        creationTimestamp:
+                                          format: date-time
+                                          nullable: true
+                                          type: string
+                                        deletionGracePeriodSeconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                        deletionTimestamp:
+                                          format: date-time
+                                          nullable: true
+                                          type: string
+                                        finalizers:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        generateName:
+                                          nullable: true
+                                          type: string
+                                        generation:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                        labels:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                        managedFields:
+                                          items:
+                                            default: {}
+                                            properties:
+                                              apiVersion:
+                                                nullable: true
+                                                type: string
+                                              fieldsType:
+                                                nullable: true
+                                                type: string
+                                              fieldsV1:
+                                                nullable: true
+                                                type: object
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              manager:
+                                                nullable: true
+                                                type: string
+                                              operation:
+                                                nullable: true
+                                                type: string
+                                              subresource:
+                                                nullable: true
+                                                type: string
+                                              time:
+                                                format: date-time
+                                                nullable: true
+                                                type: string
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        name:
+                                          nullable: true
+                                          type: string
+                                        namespace:
+                                          nullable: true
+                                          type: string
+                                        ownerReferences:
+                                          items:
+                                            default: {}
+                                            properties:
+                                              apiVersion:
+                                                nullable: true
+                                                type: string
+                                              blockOwnerDeletion:
+                                                nullable: true
+                                                type: boolean
+                                              controller:
+                                                nullable: true
+                                                type: boolean
+                                              kind:
+                                                nullable: true
+                                                type: string
+                                              name:
+                                                nullable: true
+                                                type: string
+                                              uid:
+                                                nullable: true
+                                                type: string
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        resourceVersion:
+                                          nullable: true
+                                          type: string
+                                        selfLink:
+                                          nullable: true
+                                          type: string
+                                        uid:
+                                          nullable: true
+                                          type: string
+                                      type: object
+                                    spec:
+                                      nullable: true
+                                      properties:
+                                        accessModes:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        dataSource:
+                                          nullable: true
+                                          properties:
+                                            apiGroup:
+                                              nullable: true
+                                              type: string
+                                            kind:
+                                              nullable: true
+                                              type: string
+                                            name:
+                                              type: string
+                                          required:
+                                          - name
+                                          type: object
+                                        dataSourceRef:
+                                          nullable: true
+                                          properties:
+                                            apiGroup:
+                                              nullable: true
+                                              type: string
+                                            kind:
+                                              nullable: true
+                                              type: string
+                                            name:
+                                              type: string
+                                            namespace:
+                                              nullable: true
+                                              type: string
+                                          required:
+                                          - name
+                                          type: object
+                                        resources:
+                                          nullable: true
+                                          properties:
+                                            limits:
+                                              additionalProperties:
+                                                default: "0"
+                                                not:
+                                                  maxLength: 0
+                                                  maximum: 0.0
+                                                  minLength: 1
+                                                  minimum: 1.0
+                                                pattern: >-
+                                                  ^
+                                                  *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              nullable: true
+                                              type: object
+                                            requests:
+                                              additionalProperties:
+                                                default: "0"
+                                                not:
+                                                  maxLength: 0
+                                                  maximum: 0.0
+                                                  minLength: 1
+                                                  minimum: 1.0
+                                                pattern: >-
+                                                  ^
+                                                  *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                        selector:
+                                          nullable: true
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      default: ""
+                                                      type: string
+                                                    nullable: true
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              nullable: true
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                default: ""
+                                                type: string
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        storageClassName:
+                                          nullable: true
+                                          type: string
+                                        volumeAttributesClassName:
+                                          nullable: true
+                                          type: string
+                                        volumeMode:
+                                          nullable: true
+                                          type: string
+                                        volumeName:
+                                          nullable: true
+                                          type: string
+                                      type: object
+                                  type: object
+                              type: object
+                            fc:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                lun:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                targetWWNs:
+                                  items:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: array
+                                wwids:
+                                  items:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: array
+                              type: object
+                            flexVolume:
+                              nullable: true
+                              properties:
+                                driver:
+                                  nullable: true
+                                  type: string
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                options:
+                                  additionalProperties:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: object
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                              type: object
+                            flocker:
+                              nullable: true
+                              properties:
+                                datasetName:
+                                  nullable: true
+                                  type: string
+                                datasetUUID:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            gcePersistentDisk:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                partition:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                pdName:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                              type: object
+                            gitRepo:
+                              nullable: true
+                              properties:
+                                directory:
+                                  nullable: true
+                                  type: string
+                                repository:
+                                  nullable: true
+                                  type: string
+                                revision:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            glusterfs:
+                              nullable: true
+                              properties:
+                                endpoints:
+                                  nullable: true
+                                  type: string
+                                path:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                              type: object
+                            hostPath:
+                              nullable: true
+                              properties:
+                                path:
+                                  nullable: true
+                                  type: string
+                                type:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            image:
+                              nullable: true
+                              properties:
+                                pullPolicy:
+                                  nullable: true
+                                  type: string
+                                reference:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            iscsi:
+                              nullable: true
+                              properties:
+                                chapAuthDiscovery:
+                                  nullable: true
+                                  type: boolean
+                                chapAuthSession:
+                                  nullable: true
+                                  type: boolean
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                initiatorName:
+                                  nullable: true
+                                  type: string
+                                iqn:
+                                  nullable: true
+                                  type: string
+                                iscsiInterface:
+                                  nullable: true
+                                  type: string
+                                lun:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                portals:
+                                  items:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: array
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                targetPortal:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            name:
+                              type: string
+                            nfs:
+                              nullable: true
+                              properties:
+                                path:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                server:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            persistentVolumeClaim:
+                              nullable: true
+                              properties:
+                                claimName:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                              type: object
+                            photonPersistentDisk:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                pdID:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            portworxVolume:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                volumeID:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            projected:
+                              nullable: true
+                              properties:
+                                defaultMode:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                defaultUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                sources:
+                                  items:
+                                    default: {}
+                                    properties:
+                                      clusterTrustBundle:
+                                        nullable: true
+                                        properties:
+                                          labelSelector:
+                                            nullable: true
+                                            properties:
+                                              matchExpressions:
+                                                items:
+                                                  properties:
+                                                    key:
+                                                      type: string
+                                                    operator:
+                                                      type: string
+                                                    values:
+                                                      items:
+                                                        default: ""
+                                                        type: string
+                                                      nullable: true
+                                                      type: array
+                                                  required:
+                                                  - key
+                                                  - operator
+                                                  type: object
+                                                nullable: true
+                                                type: array
+                                              matchLabels:
+                                                additionalProperties:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: object
+                                            type: object
+                                            x-kubernetes-map-type: atomic
+                                          name:
+                                            nullable: true
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                          path:
+                                            nullable: true
+                                            type: string
+                                          signerName:
+                                            nullable: true
+                                            type: string
+                                          user:
+                                            format: int64
+                                            nullable: true
+                                            type: integer
+                                        type: object
+                                      configMap:
+                                        nullable: true
+                                        properties:
+                                          items:
+                                            items:
+                                              properties:
+                                                key:
+                                                  type: string
+                                                mode:
+                                                  format: int32
+                                                  nullable: true
+                                                  type: integer
+                                                path:
+                                                  nullable: true
+                                                  type: string
+                                                user:
+                                                  format: int64
+                                                  nullable: true
+                                                  type: integer
+                                              required:
+                                              - key
+                                              type: object
+                                            nullable: true
+                                            type: array
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - name
+                                        type: object
+                                      downwardAPI:
+                                        nullable: true
+                                        properties:
+                                          items:
+                                            items:
+                                              default: {}
+                                              properties:
+                                                fieldRef:
+                                                  nullable: true
+                                                  properties:
+                                                    apiVersion:
+                                                      nullable: true
+                                                      type: string
+                                                    fieldPath:
+                                                      nullable: true
+                                                      type: string
+                                                  type: object
+                                                mode:
+                                                  format: int32
+                                                  nullable: true
+                                                  type: integer
+                                                path:
+                                                  nullable: true
+                                                  type: string
+                                                resourceFieldRef:
+                                                  nullable: true
+                                                  properties:
+                                                    containerName:
+                                                      nullable: true
+                                                      type: string
+                                                    divisor:
+                                                      not:
+                                                        maxLength: 0
+                                                        maximum: 0.0
+                                                        minLength: 1
+                                                        minimum: 1.0
+                                                      nullable: true
+                                                      pattern: >-
+                                                        ^
+                                                        *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    resource:
+                                                      nullable: true
+                                                      type: string
+                                                  type: object
+                                                user:
+                                                  format: int64
+                                                  nullable: true
+                                                  type: integer
+                                              type: object
+                                            nullable: true
+                                            type: array
+                                        type: object
+                                      podCertificate:
+                                        nullable: true
+                                        properties:
+                                          certificateChainPath:
+                                            nullable: true
+                                            type: string
+                                          credentialBundlePath:
+                                            nullable: true
+                                            type: string
+                                          keyPath:
+                                            nullable: true
+                                            type: string
+                                          keyType:
+                                            nullable: true
+                                            type: string
+                                          maxExpirationSeconds:
+                                            format: int32
+                                            nullable: true
+                                            type: integer
+                                          signerName:
+                                            nullable: true
+                                            type: string
+                                          user:
+                                            format: int64
+                                            nullable: true
+                                            type: integer
+                                          userAnnotations:
+                                            additionalProperties:
+                                              default: ""
+                                              type: string
+                                            nullable: true
+                                            type: object
+                                        type: object
+                                      secret:
+                                        nullable: true
+                                        properties:
+                                          items:
+                                            items:
+                                              properties:
+                                                key:
+                                                  type: string
+                                                mode:
+                                                  format: int32
+                                                  nullable: true
+                                                  type: integer
+                                                path:
+                                                  nullable: true
+                                                  type: string
+                                                user:
+                                                  format: int64
+                                                  nullable: true
+                                                  type: integer
+                                              required:
+                                              - key
+                                              type: object
+                                            nullable: true
+                                            type: array
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - name
+                                        type: object
+                                      serviceAccountToken:
+                                        nullable: true
+                                        properties:
+                                          audience:
+                                            nullable: true
+                                            type: string
+                                          expirationSeconds:
+                                            format: int64
+                                            nullable: true
+                                            type: integer
+                                          path:
+                                            nullable: true
+                                            type: string
+                                          user:
+                                            format: int64
+                                            nullable: true
+                                            type: integer
+                                        type: object
+                                    type: object
+                                  nullable: true
+                                  type: array
+                              type: object
+                            quobyte:
+                              nullable: true
+                              properties:
+                                group:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                registry:
+                                  nullable: true
+                                  type: string
+                                tenant:
+                                  nullable: true
+                                  type: string
+                                user:
+                                  nullable: true
+                                  type: string
+                                volume:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            rbd:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                image:
+                                  nullable: true
+                                  type: string
+                                keyring:
+                                  nullable: true
+                                  type: string
+                                monitors:
+                                  items:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: array
+                                pool:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                user:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            scaleIO:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                gateway:
+                                  nullable: true
+                                  type: string
+                                protectionDomain:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                sslEnabled:
+                                  nullable: true
+                                  type: boolean
+                                storageMode:
+                                  nullable: true
+                                  type: string
+                                storagePool:
+                                  nullable: true
+                                  type: string
+                                system:
+                                  nullable: true
+                                  type: string
+                                volumeName:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            secret:
+                              nullable: true
+                              properties:
+                                defaultMode:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                defaultUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                items:
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      mode:
+                                        format: int32
+                                        nullable: true
+                                        type: integer
+                                      path:
+                                        nullable: true
+                                        type: string
+                                      user:
+                                        format: int64
+                                        nullable: true
+                                        type: integer
+                                    required:
+                                    - key
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                optional:
+                                  nullable: true
+                                  type: boolean
+                                secretName:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            storageos:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                volumeName:
+                                  nullable: true
+                                  type: string
+                                volumeNamespace:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            vsphereVolume:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                storagePolicyID:
+                                  nullable: true
+                                  type: string
+                                storagePolicyName:
+                                  nullable: true
+                                  type: string
+                                volumePath:
+                                  nullable: true
+                                  type: string
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                    required:
+                    - containers
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .spec.restartPolicy
+                  message: must be Never or OnFailure
+                  rule: self.?spec.?restartPolicy.orValue('') in ['Never', 'OnFailure']
+              ttlSecondsAfterFinished:
+                description: >-
+                  How many seconds after its end the job is deleted, with its Pods. By default it
+                  stays.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+            required:
+            - template
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .completionMode
+              message: field is immutable
+              rule: "has(self.completionMode) ? has(oldSelf.completionMode) && self.completionMode == oldSelf.completionMode : !has(oldSelf.completionMode)"
+            - fieldPath: .backoffLimitPerIndex
+              message: field is immutable
+              rule: "has(self.backoffLimitPerIndex) ? has(oldSelf.backoffLimitPerIndex) && self.backoffLimitPerIndex == oldSelf.backoffLimitPerIndex : !has(oldSelf.backoffLimitPerIndex)"
+            - fieldPath: .podFailurePolicy
+              message: field is immutable
+              rule: "has(self.podFailurePolicy) ? has(oldSelf.podFailurePolicy) && self.podFailurePolicy == oldSelf.podFailurePolicy : !has(oldSelf.podFailurePolicy)"
+            - fieldPath: .successPolicy
+              message: field is immutable
+              rule: "has(self.successPolicy) ? has(oldSelf.successPolicy) && self.successPolicy == oldSelf.successPolicy : !has(oldSelf.successPolicy)"
+            - fieldPath: .completions
+              message: is required for indexed work
+              rule: "!(self.?completionMode.orValue('') == 'Indexed') || has(self.completions) || !has(self.parallelism)"
+            - fieldPath: .parallelism
+              message: must be at most 100000 for indexed work
+              rule: "!(self.?completionMode.orValue('') == 'Indexed') || self.?parallelism.orValue(1) <= 100000"
+            - fieldPath: .backoffLimitPerIndex
+              message: requires the completion mode Indexed
+              rule: "!has(self.backoffLimitPerIndex) || (self.?completionMode.orValue('') == 'Indexed')"
+            - fieldPath: .maxFailedIndexes
+              message: requires backoffLimitPerIndex
+              rule: "!has(self.maxFailedIndexes) || has(self.backoffLimitPerIndex)"
+            - fieldPath: .maxFailedIndexes
+              message: must be at most completions, and at most 100000
+              rule: >-
+                self.?maxFailedIndexes.orValue(0) <= self.?completions.orValue(1) &&
+                self.?maxFailedIndexes.orValue(0) <= 100000
+            - fieldPath: .maxFailedIndexes
+              message: >-
+                is required with over 100000 completions, and then it and parallelism must be
+                at most 10000
+              rule: "!has(self.backoffLimitPerIndex) || self.?completions.orValue(1) <= 100000 || has(self.maxFailedIndexes) && self.maxFailedIndexes <= 10000 && self.?parallelism.orValue(1) <= 10000"
+            - fieldPath: .podFailurePolicy
+              message: requires the template's restartPolicy to be Never
+              rule: "!has(self.podFailurePolicy) || self.template.?spec.?restartPolicy.orValue('') == 'Never'"
+            - fieldPath: .podFailurePolicy
+              message: the action FailIndex requires backoffLimitPerIndex
+              rule: "!has(self.podFailurePolicy) || has(self.backoffLimitPerIndex) || self.podFailurePolicy.rules.all(rule, rule.action != 'FailIndex')"
+            - fieldPath: .podFailurePolicy
+              message: each containerName must be one of the template's containers
+              rule: "!has(self.podFailurePolicy) || self.podFailurePolicy.rules.all(rule, !rule.?onExitCodes.?containerName.hasValue() || self.template.spec.containers.exists(it, it.name == rule.onExitCodes.containerName) || has(self.template.spec.initContainers) && self.template.spec.initContainers.exists(it, it.name == rule.onExitCodes.containerName))"
+            - fieldPath: .podReplacementPolicy
+              message: must be Failed where there is a podFailurePolicy
+              rule: "!has(self.podFailurePolicy) || self.?podReplacementPolicy.orValue('Failed') == 'Failed'"
+            - fieldPath: .successPolicy
+              message: requires the completion mode Indexed
+              rule: "!has(self.successPolicy) || (self.?completionMode.orValue('') == 'Indexed')"
+            - fieldPath: .successPolicy
+              message: >-
+                succeededCount must be at most completions, and succeededIndexes must be below
+                it
+              rule: "!has(self.successPolicy) || self.successPolicy.rules.all(rule, rule.?succeededCount.orValue(0) <= self.?completions.orValue(1) && (!has(rule.succeededIndexes) || int(rule.succeededIndexes.find('[0-9]+$')) < self.?completions.orValue(1)))"
+            - fieldPath: .completions
+              message: "can change only for indexed work, to the value of parallelism; to add parallelism where neither was given, also give completions: 1"
+              rule: "(self.?completionMode.orValue('') == 'Indexed') && self.?completions.orValue(1) == self.?parallelism.orValue(1) || self.?completions.orValue(has(self.parallelism) ? -1 : 1) == oldSelf.?completions.orValue(has(oldSelf.parallelism) ? -1 : 1)"
+            - fieldPath: .template
+              message: can change only while the work is suspended
+              rule: oldSelf.?suspend.orValue(false) || self.template == oldSelf.template
+            - fieldPath: .template.metadata.labels
+              message: "`selector` does not match template `labels`"
+              rule: "!has(self.selector) || !has(self.template) || (!has(self.selector.matchLabels) || self.selector.matchLabels.all(k, has(self.template.metadata) && has(self.template.metadata.labels) && k in self.template.metadata.labels && self.template.metadata.labels[k] == self.selector.matchLabels[k])) && (!has(self.selector.matchExpressions) || self.selector.matchExpressions.all(e, has(self.template.metadata) && has(self.template.metadata.labels) && e.key in self.template.metadata.labels ? e.operator == 'Exists' || e.operator != 'DoesNotExist' && (has(e.values) && self.template.metadata.labels[e.key] in e.values) == (e.operator == 'In') : e.operator in ['NotIn', 'DoesNotExist']))"
+            - fieldPath: .manualSelector
+              message: field is immutable
+              rule: "has(self.manualSelector) ? has(oldSelf.manualSelector) && self.manualSelector == oldSelf.manualSelector : !has(oldSelf.manualSelector)"
+            - fieldPath: .managedBy
+              message: field is immutable
+              rule: "has(self.managedBy) ? has(oldSelf.managedBy) && self.managedBy == oldSelf.managedBy : !has(oldSelf.managedBy)"
+            - fieldPath: .selector
+              message: must be given exactly if manualSelector is true
+              rule: has(self.selector) == self.manualSelector
+          status:
+            default: {}
+            description: The results so far, and the children that the controller last saw.
+            nullable: true
+            properties:
+              active:
+                default: 0
+                description: Children that have not finished and are not being deleted.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              backoff:
+                description: What the pause before the next child follows from.
+                nullable: true
+                properties:
+                  failures:
+                    description: How many children have failed since one last succeeded.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  lastFinishTime:
+                    description: When the last of all those children finished.
+                    format: date-time
+                    type: string
+                required:
+                - failures
+                - lastFinishTime
+                type: object
+              completedIndexes:
+                description: The indexes that have succeeded, such as 1,3-5.
+                type: string
+              completionTime:
+                description: When the work became complete.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: |-
+                  SuccessCriteriaMet or FailureTarget says how the work ends, and Complete or Failed that its last child has
+                  stopped. Suspended and ReplicaFailure say why no child is started.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for a person to read.
+                      type: string
+                    reason:
+                      description: The cause, as one CamelCase word.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              failed:
+                default: 0
+                description: Children that have failed.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              failedIndexes:
+                description: The indexes that are not tried again. Present only with a limit for each index.
+                nullable: true
+                type: string
+              observedGeneration:
+                default: 0
+                description: The metadata.generation that this status answers.
+                format: int64
+                type: integer
+              ready:
+                default: 0
+                description: Active children that are ready.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              startTime:
+                description: When the work started, or was last resumed.
+                format: date-time
+                nullable: true
+                type: string
+              succeeded:
+                default: 0
+                description: Children that have succeeded, or for indexed work the indexes that have.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              terminating:
+                default: 0
+                description: Children that are being deleted and have not finished.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              uncountedTerminatedPods:
+                default: {}
+                description: >-
+                  The UIDs of finished children. Each becomes a part of succeeded or failed once
+                  it has lost its finalizer.
+                properties:
+                  failed:
+                    items:
+                      type: string
+                    type: array
+                  succeeded:
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+        required:
+        - spec
+        title: MyJob
+        type: object
+        x-kubernetes-validations:
+        - fieldPath: .metadata.name
+          message: "must fit into a label, and with its highest index into a host name: 63 characters, and then no dot"
+          optionalOldSelf: true
+          rule: "oldSelf.hasValue() || (self.spec.completionMode == 'Indexed' ? self.metadata.name.matches('^[-a-z0-9]+$') && size(self.metadata.name) <= 62 - [0, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000, 1000000000].filter(it, it < self.spec.?completions.orValue(1)).size() : self.spec.manualSelector || size(self.metadata.name) <= 63)"
     served: true
     storage: true
     subresources:

@@ -125,6 +125,28 @@ rules:
 - apiGroups:
   - apps.example.com
   resources:
+  - myjobs
+  verbs:
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - apps.example.com
+  resources:
+  - myjobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - apps.example.com
+  resources:
+  - myjobs/status
+  verbs:
+  - patch
+- apiGroups:
+  - apps.example.com
+  resources:
   - mystatefulsets
   verbs:
   - get
@@ -238,6 +260,16 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - apps.example.com
+  resources:
+  - myjobs
+  - myjobs/scale
+  - myjobs/status
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -274,6 +306,17 @@ rules:
   resources:
   - mydaemonsets
   - mydaemonsets/scale
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - apps.example.com
+  resources:
+  - myjobs
+  - myjobs/scale
   verbs:
   - create
   - delete

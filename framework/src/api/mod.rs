@@ -4,8 +4,10 @@
 pub(crate) mod callback;
 pub(crate) mod conditions;
 pub(crate) mod error;
+pub(crate) mod indexes;
 pub(crate) mod object;
 pub mod selector;
 pub(crate) mod status;
 pub(crate) mod strategy;
 mod strategy_schema;
+pub(crate) mod work;

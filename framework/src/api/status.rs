@@ -30,6 +30,9 @@ pub struct RolloutStatus {
     /// The ID of the revision that is being rolled out.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub update_revision: String,
+    /// How often a group has been made again for having lost a member. Present only where each replica is a group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group_restarts: Option<i64>,
     /// The selector in string form, which a HorizontalPodAutoscaler reads.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub selector: String,

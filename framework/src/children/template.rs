@@ -26,7 +26,11 @@ pub(crate) enum Recipe<'a, K> {
     /// It has no side effects, so it may be called only to look at a child.
     Fixed(Box<dyn Fn() -> K + Send + Sync + 'a>),
     Made(Box<dyn Callback<String, K> + 'a>),
+    /// It has no side effects either.
+    Members(Box<MakeMembers<'a, K>>),
 }
+
+type MakeMembers<'a, K> = dyn Fn(&str, &str) -> Vec<K> + Send + Sync + 'a;
 
 impl<'a, K> Template<'a, K> {
     /// Makes each child by calling `make` with its name: for variation, or for prerequisites
@@ -59,17 +63,41 @@ impl<'a, K> Template<'a, K> {
         }
     }
 
+    /// Makes each replica a group of up to 500 children, for [`keep_each`](super::Children::keep_each) with ordinals or
+    /// named keys. `members` is given the group's name, which is `OWNER-KEY`, and its key. The members that it returns
+    /// are named `OWNER-KEY-0`, `OWNER-KEY-1` and so on, and the first one leads.
+    ///
+    /// Return it from the `From` of the type that [`Revision::of`](crate::rollout::Revision::of) is given. A group is
+    /// then made from its own revision, size included, and never from a newer spec.
+    pub fn members(members: impl Fn(&str, &str) -> Vec<K> + Send + Sync + 'a) -> Self {
+        Self {
+            recipe: Recipe::Members(Box::new(members)),
+        }
+    }
+
+    pub(crate) fn has_members(&self) -> bool {
+        matches!(self.recipe, Recipe::Members(_))
+    }
+
+    /// The children of some replica, to compare with those of another template. `None` if making them may have side effects.
+    pub(crate) fn samples(&self) -> Option<Vec<K>> {
+        match &self.recipe {
+            Recipe::Members(members) => Some(members("sample-0", "0")),
+            _ => Some(vec![self.fixed_child()?]),
+        }
+    }
+
     pub(crate) fn fixed(build: impl Fn() -> K + Send + Sync + 'a) -> Self {
         Self {
             recipe: Recipe::Fixed(Box::new(build)),
         }
     }
 
-    /// The child, unless it comes from an author's `make`, which may have side effects.
+    /// The child, unless there are several or it comes from an author's `make`, which may have side effects.
     pub(crate) fn fixed_child(&self) -> Option<K> {
         match &self.recipe {
             Recipe::Fixed(build) => Some(build()),
-            Recipe::Made(_) => None,
+            Recipe::Made(_) | Recipe::Members(_) => None,
         }
     }
 }

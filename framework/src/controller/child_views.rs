@@ -13,6 +13,8 @@ pub(super) struct ChildView<O> {
     pub select: Option<Select<O>>,
     pub ordinals_only: bool,
     pub is_for_dependents: bool,
+    /// `None` unless the results of these children are counted.
+    pub result_finalizer: Option<Arc<str>>,
 }
 
 impl<O: Owner> ChildView<O> {
@@ -28,6 +30,7 @@ impl<O: Owner> ChildView<O> {
         };
         claimant.ordinals_only = self.ordinals_only;
         claimant.is_for_dependents = self.is_for_dependents;
+        claimant.result_finalizer = self.result_finalizer.clone();
         claimant.cached_labels = self.kind.filter().labels.clone();
         Ok(claimant)
     }

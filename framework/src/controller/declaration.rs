@@ -116,6 +116,15 @@ impl<O: Owner> Controller<O> {
         self.children::<V>(None, false)
     }
 
+    /// Counts the results of children of view `V`, which [`run_to`](crate::Children::run_to) needs. Call it after
+    /// [`claims`](Self::claims) or [`owns`](Self::owns).
+    ///
+    /// Such a child has the finalizer `KIND.GROUP/uncounted-result`, after its owner's kind, until its result is in
+    /// the status. The controller also takes that off any child whose owner has gone.
+    pub fn counts_results_of<V: View>(self) -> Self {
+        self.with(subscriptions::results::<O, V>())
+    }
+
     /// Stores each owner's templates as ControllerRevisions, which
     /// [`roll_to`](crate::Children::roll_to) and [`keep_each`](crate::Children::keep_each) need.
     pub fn stores_revisions(self) -> Self {

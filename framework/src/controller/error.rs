@@ -18,6 +18,8 @@ pub(crate) enum StartError {
         "controller {controller:?} keeps {kind} twice, and each would prune the other's objects; keep one"
     )]
     SameDependent { controller: String, kind: String },
+    #[error("call `claims` or `owns` for {0} before `counts_results_of`")]
+    NoSuchChildren(&'static str),
     #[error("a watch or a wake-up stream panicked")]
     Crashed,
 }

@@ -20,6 +20,7 @@ mod shared;
 mod stalled;
 mod start;
 mod status;
+mod strays;
 mod subscriptions;
 mod worker;
 

@@ -1,6 +1,10 @@
 //! What each declaration of a view needs: its permissions, and its wiring when the controller starts.
 
-use std::{any::TypeId, sync::Arc};
+use std::{
+    any::TypeId,
+    any::{Any, type_name},
+    sync::Arc,
+};
 
 use kube::Resource;
 
@@ -12,6 +16,7 @@ use super::{
     readers::Readers,
     related::{Task, wake_concerned_owners},
     shared::Shared,
+    strays::{release_strays, result_finalizer},
 };
 use crate::{
     Child, Filter, View,
@@ -88,6 +93,7 @@ pub(super) fn children<O: Owner, V: View>(
             select,
             ordinals_only,
             is_for_dependents: false,
+            result_finalizer: None,
         });
         Ok(None)
     });
@@ -95,6 +101,27 @@ pub(super) fn children<O: Owner, V: View>(
         is_owned_by_reference,
         ..Subscription::controlled::<V>(connect)
     }
+}
+
+pub(super) fn results<O: Owner, V: View>() -> Subscription<O> {
+    let connect: Connect<O> = Box::new(|controller, _, filter| {
+        let view = type_name::<V>();
+        if filter.has_fields() {
+            let cause = "a child that left a field filter would never be counted".into();
+            return Err(StartError::InvalidFilter { view, cause });
+        }
+        let kind = controller.child_views.iter_mut().find_map(|children| {
+            let kind: Arc<dyn Any + Send + Sync> = children.kind.clone();
+            let kind = kind.downcast::<ChildKind<V>>().ok()?;
+            children.result_finalizer = Some(result_finalizer::<O>());
+            Some(kind)
+        });
+        Ok(Some(release_strays(
+            controller,
+            kind.ok_or(StartError::NoSuchChildren(view))?,
+        )))
+    });
+    Subscription::controlled::<V>(connect)
 }
 
 pub(super) fn dependents<O: Owner, K>() -> Subscription<O>
@@ -112,6 +139,7 @@ where
             select: None,
             ordinals_only: false,
             is_for_dependents: true,
+            result_finalizer: None,
         };
         controller.child_views.push(view);
         controller

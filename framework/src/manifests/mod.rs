@@ -9,8 +9,10 @@ mod permission;
 mod rbac;
 mod repair;
 pub mod rules;
+mod schema_edits;
 mod user_roles;
 mod versions;
+mod work_rules;
 mod yaml;
 
 pub use crd::crd;

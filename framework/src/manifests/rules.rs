@@ -24,6 +24,9 @@
 use schemars::{Schema, transform::Transform};
 use serde_json::{Value, json};
 
+use super::schema_edits::{edit, set, unchanged, validate};
+pub use super::work_rules::work;
+
 // The API server refuses a CRD whose rules could cost too much, so what they loop over is bounded.
 const MAX_REQUIREMENTS: usize = 64;
 const MAX_VALUES: usize = 256;
@@ -74,10 +77,7 @@ pub fn require(field: &str, rule: &str, message: &str) -> impl Transform + use<>
 /// that field cannot be added, changed or removed. The name must be one that CEL takes unescaped, and
 /// the rule holds only for as long as the struct itself is present.
 pub fn immutable(field: &str) -> impl Transform + use<> {
-    let rule = format!(
-        "has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"
-    );
-    require(field, &rule, "field is immutable")
+    require(field, &unchanged(field), "field is immutable")
 }
 
 /// For a spec: the CEL expression `rule` must hold when the object is created. In it, `self` is the whole object,
@@ -333,28 +333,4 @@ fn template_rules(spec: &mut Value, selector: &str, template: &str) {
         "message": format!("`{selector}` does not match {template} `labels`"),
     });
     validate(spec, "", rule);
-}
-
-fn edit(schema: &mut Schema, change: impl FnOnce(&mut Value)) {
-    let mut value = Value::Object(std::mem::take(schema.ensure_object()));
-    change(&mut value);
-    if let Value::Object(object) = value {
-        *schema.ensure_object() = object;
-    }
-}
-
-/// A path leads nowhere when the schema is generated with `$ref`s, which a CRD's never is.
-fn set(schema: &mut Value, path: &str, keyword: &str, value: impl Into<Value>) {
-    if let Some(Value::Object(node)) = schema.pointer_mut(path) {
-        node.insert(keyword.to_owned(), value.into());
-    }
-}
-
-fn validate(schema: &mut Value, path: &str, rule: Value) {
-    if let Some(Value::Object(node)) = schema.pointer_mut(path)
-        && let Value::Array(rules) = node.entry("x-kubernetes-validations").or_insert(json!([]))
-        && !rules.contains(&rule)
-    {
-        rules.push(rule);
-    }
 }

@@ -1,6 +1,6 @@
 //! An owner with its selector, and what it decides about one object. No I/O.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{Resource, ResourceExt};
@@ -72,6 +72,8 @@ pub struct Claimant {
     pub(crate) cached_labels: Option<Selector>,
     /// Dependents are no children, even if they are of the same kind. Only this claimant sees them.
     pub(crate) is_for_dependents: bool,
+    /// Keeps each child until its result has been counted, if the controller counts results.
+    pub(crate) result_finalizer: Option<Arc<str>>,
     /// The URL path of the owner's kind in its namespace.
     pub(crate) collection: String,
 }
@@ -114,6 +116,7 @@ impl Claimant {
             ordinals_only: false,
             cached_labels: None,
             is_for_dependents: false,
+            result_finalizer: None,
             collection: O::url_path(&(), namespace),
         })
     }
@@ -152,9 +155,20 @@ impl Claimant {
         ) {
             (Some(true), Some(true) | None) => Decision::Keep,
             (Some(true), Some(false)) if transferable => Decision::Release,
+            // Its result is still to be counted, or cannot be any more.
+            (Some(true), Some(false)) if self.awaits_result_of(meta) && !meta.hidden => {
+                Decision::Keep
+            }
+            (Some(true), Some(false)) if self.awaits_result_of(meta) => Decision::Release,
             (None, Some(true)) if transferable => Decision::Adopt,
             _ => Decision::Ignore,
         }
+    }
+
+    pub(crate) fn awaits_result_of(&self, child: &Meta) -> bool {
+        self.result_finalizer
+            .as_ref()
+            .is_some_and(|name| child.has_finalizer(name))
     }
 
     pub(crate) fn keeps(&self, meta: &Meta) -> bool {
@@ -234,12 +248,32 @@ impl Claimant {
     }
 
     pub(crate) fn adopt_edit(&self, object: &Meta) -> Edit {
-        self.with_selector_noted(self.references_edit(object, Some(&self.reference)))
+        let edit = self.with_selector_noted(self.references_edit(object, Some(&self.reference)));
+        match self
+            .result_finalizer
+            .as_deref()
+            .filter(|name| !object.has_finalizer(name))
+        {
+            Some(name) => edit.with_metadata(
+                "finalizers",
+                json!([object.finalizers(), &[name.to_owned()]].concat()),
+            ),
+            None => edit,
+        }
     }
 
     pub(crate) fn release_edit(&self, child: &Meta) -> Edit {
-        self.references_edit(child, None)
-            .with_metadata("annotations", json!({ SELECTED_BY: null }))
+        let edit = self
+            .references_edit(child, None)
+            .with_metadata("annotations", json!({ SELECTED_BY: null }));
+        match self
+            .result_finalizer
+            .as_deref()
+            .filter(|name| child.has_finalizer(name))
+        {
+            Some(name) => edit.without_finalizer(child, name),
+            None => edit,
+        }
     }
 
     /// Replaces the whole list, because custom resources take no strategic patch. The version

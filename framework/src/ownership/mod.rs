@@ -14,4 +14,4 @@ pub(crate) use claimant::{CHILD, CONFLICT_RETRIES, MANAGED_BY, SELECTED_BY, labe
 pub use claimant::{Claimant, Decision};
 pub use claimed::Claimed;
 pub(crate) use draft::{Draft, inherited_metadata};
-pub(crate) use names::{derive_name, generate_name, short_hash};
+pub(crate) use names::{LONGEST_PREFIX, derive_name, generate_name, short_hash};

@@ -7,6 +7,9 @@ use ring::digest;
 /// It has no vowels, so that no word comes about by chance.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
+/// How much of its prefix a generated name has.
+pub(crate) const LONGEST_PREFIX: usize = 58;
+
 /// A name as the API server would make it from `generateName`. Choosing it here lets a create
 /// whose outcome is unknown be sent again without making a second child.
 pub(crate) fn generate_name(prefix: &str) -> Arc<str> {
@@ -20,7 +23,7 @@ pub(crate) fn derive_name(prefix: &str, seed: &str) -> Arc<str> {
 }
 
 fn with_suffix(prefix: &str, suffix: impl Iterator<Item = char>) -> Arc<str> {
-    let name = prefix.chars().take(58).chain(suffix.take(5));
+    let name = prefix.chars().take(LONGEST_PREFIX).chain(suffix.take(5));
     name.collect::<String>().into()
 }
 

@@ -37,6 +37,7 @@ pub fn replica(name: &str, letter: char) -> Replica<PodView> {
             long_unready: letter == 'l',
         },
         key: None,
+        group: None,
         is_finished: letter == 'f',
     }
 }

@@ -40,7 +40,7 @@ impl Shape {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Allowed {
     Everything,
-    /// The owner is being deleted.
+    /// The owner is being deleted, or its work is to get no further child for now.
     Removals,
     /// The owner is being deleted, and whoever did that has asked to keep its children.
     Nothing,
@@ -60,6 +60,8 @@ pub(crate) struct Keyed {
     pub ranked: bool,
     /// Whether the children of unwanted keys must wait for a later call.
     pub spares_unwanted: bool,
+    /// Whether each replica is a group of children.
+    pub has_groups: bool,
 }
 
 impl Keyed {

@@ -44,6 +44,7 @@ fn goal(options: &str) -> Goal {
         fixes_names: !has("daemon") && !has("surge"),
         ranked: has("ranked"),
         spares_unwanted: false,
+        has_groups: false,
     };
     goal_of(Shape::Keyed(keyed), rollout)
 }

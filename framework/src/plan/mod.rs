@@ -1,4 +1,4 @@
-//! Decides what one call of `scale_to`, `roll_to` or `keep_each` does next. No I/O, and no clock.
+//! Decides what one call of `scale_to`, `roll_to`, `keep_each` or `run_to` does next. No I/O, and no clock.
 //!
 //! The executor in `replicas` repeats three things until the planner says to stop:
 //!
@@ -11,8 +11,9 @@
 //!
 //! Within [`plan`], the goal's [`Shape`] says what it [needs](needs::Needs): [`pool`] for replicas that are
 //! all alike, and [`keys`] for those with an identity. Each takes a census, and [`limits`] says how much room
-//! that leaves. [`removal`] and [`creation`] then make batches of the needs, whatever the shape. A new kind of
-//! goal is a new `Shape` with its own `Needs`, and a method in `replicas/builder.rs`. If it needs a new kind of
+//! that leaves. [`removal`] and [`creation`] then make batches of the needs, whatever the shape. [`work`] turns
+//! the results of finished children into one of those two shapes. A new kind of goal does likewise, or is a new
+//! `Shape` with its own `Needs`, and gets a method in `replicas/builder.rs`. If it needs a new kind of
 //! [`Step`], that gets a file in `replicas/executor`.
 
 mod creation;
@@ -35,6 +36,7 @@ mod snapshot;
 mod step;
 #[cfg(test)]
 mod tests;
+pub(crate) mod work;
 
 pub(crate) use goal::{
     Allowed, Goal, Keyed, KnownRevision, RevisionIndex, Rollout, Shape, UNKNOWN, WANTED,
@@ -44,5 +46,5 @@ pub(crate) use needs::Standing;
 pub(crate) use planner::{plan, standing};
 pub(crate) use progress::{Outcome, Progress};
 pub(crate) use shares::{Shares, StoredShares};
-pub(crate) use snapshot::{KeyHistory, Replica, Role, Snapshot, Traits, Turn};
+pub(crate) use snapshot::{GroupFacts, KeyHistory, Replica, Role, Snapshot, Traits, Turn};
 pub(crate) use step::{Body, CreateBatch, Identity, MAX_PER_CALL, NewReplica, RankRequest, Step};

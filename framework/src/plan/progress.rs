@@ -181,6 +181,10 @@ impl<V> Progress<V> {
         removals.saturating_add(self.creation.planned) > SMALL_WORKLOAD
     }
 
+    pub fn has_failed_to_store(&self) -> bool {
+        self.removal.storing_failed
+    }
+
     pub fn created_count(&self) -> usize {
         self.creation.created
     }

@@ -34,6 +34,12 @@ pub(crate) struct Shares {
     /// tells a key that has just lost its child from one that has just been added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started: Option<[String; 2]>,
+    /// How many groups have been restarted.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub restarts: u64,
+    /// By its key, the incarnation of each group that is going. It is among the restarts, or is removed on purpose.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub going: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +63,10 @@ pub(crate) struct StoredShares {
     pub shares: Shares,
     /// The revision that was wanted when they were stored.
     pub made_for: RevisionIndex,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// Comparing the length first puts ordinals in the order of their numbers.
@@ -99,6 +109,12 @@ impl Shares {
         compare_keys(&range.first, key)
             .is_le()
             .then_some(&*range.revision)
+    }
+
+    pub fn is_going(&self, key: &str, incarnation: &str) -> bool {
+        self.going
+            .get(key)
+            .is_some_and(|going| going == incarnation)
     }
 
     pub(super) fn has_started(&self, key: &str) -> bool {

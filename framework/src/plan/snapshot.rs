@@ -16,7 +16,7 @@ use crate::{
     api::object::{Entry, Name},
 };
 
-/// One child, as the planner counts it.
+/// One child or one group of children, as the planner counts it.
 pub(crate) struct Replica<V> {
     pub entry: Entry<V>,
     /// `None` in a pool.
@@ -26,6 +26,18 @@ pub(crate) struct Replica<V> {
     pub is_finished: bool,
     pub role: Role,
     pub traits: Traits,
+    /// `None` for a replica that is one child. Otherwise `entry` is the member that stands for the group.
+    pub group: Option<GroupFacts>,
+}
+
+/// A group that has lost a member for good is *broken*, and counts as a finished replica.
+pub(crate) struct GroupFacts {
+    /// Tells it from the other groups that its key has had.
+    pub incarnation: Name,
+    /// How many members it has, as long as it has never had all.
+    pub members_so_far: Option<usize>,
+    /// Whether a member can be created now.
+    pub lacks_members: bool,
 }
 
 /// How long a call may keep its worker from other owners. Creates and removals each get a turn, so that
@@ -52,6 +64,8 @@ pub(crate) struct KeyHistory {
     pub failed: Vec<Name>,
     /// Those of them that the API server refused, for another cause than a full quota.
     pub refused: BTreeSet<Name>,
+    /// Those that a full quota refused.
+    pub out_of_quota: BTreeSet<Name>,
     /// Those that were waiting for a create when another key's failed, and may well fail likewise.
     pub behind_a_failure: Arc<BTreeSet<Name>>,
     /// Whether so many keys have failed that those behind them back off too.

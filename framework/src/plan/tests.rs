@@ -23,6 +23,7 @@ const DRAINING: Role = Role::Draining {
 fn replica(entry: Entry<PodView>, role: Role) -> Replica<PodView> {
     let traits = Default::default();
     Replica {
+        group: None,
         entry,
         role,
         traits,

@@ -12,6 +12,7 @@ mod tests;
 mod view;
 mod whole;
 mod wire;
+mod work;
 
 pub use budget::disruption_budget;
 pub use children::{eviction_permission, from_template};
@@ -19,3 +20,4 @@ pub use counts::ReplicaCounts;
 pub use facts::{Phase, PodFacts};
 pub use placement::{Fit, NodeView, Placement, pin_to_node};
 pub use view::PodView;
+pub use work::{apply_failure_policy, give_index};

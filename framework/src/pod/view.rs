@@ -14,7 +14,7 @@ use crate::{
     api::object::{FromProtobuf, protobuf::text},
 };
 
-/// What counting and ranking read of a Pod, in under 100 bytes plus the node's name.
+/// What counting and ranking read of a Pod, in under 100 bytes plus the node's name and how it has ended.
 ///
 /// Name, labels and owners are on the [`Child`](crate::Child) that holds the view. A change to any
 /// other field of the Pod wakes no reconciler. To read more, use [`Pod`] as the view, or implement
@@ -33,6 +33,47 @@ pub struct PodView {
     sidecar_restarts: i32,
     deletion_cost: i32,
     ip: Option<IpAddr>,
+    /// Of all containers together, unless the Pod is never to restart.
+    restart_count: u32,
+    ending: Option<Box<Ending>>,
+}
+
+/// How a Pod has ended. The two lists are empty unless it has failed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Ending {
+    at: Option<Timestamp>,
+    exit_codes: Vec<(Box<str>, i32)>,
+    /// Each with its type and its status.
+    conditions: Vec<(Box<str>, Box<str>)>,
+}
+
+impl Ending {
+    fn of(status: &wire::Status, phase: Phase) -> Self {
+        let containers = status
+            .container_statuses
+            .iter()
+            .chain(&status.init_container_statuses);
+        let mut ending = Self::default();
+        for (name, ended) in
+            containers.filter_map(|container| Some((&container.name, container.terminated()?)))
+        {
+            ending.at = ending
+                .at
+                .max(ended.finished_at.as_ref().and_then(|time| time.timestamp()));
+            let code = ended
+                .exit_code
+                .filter(|code| *code != 0 && phase == Phase::Failed);
+            ending
+                .exit_codes
+                .extend(code.map(|code| (text(name).into(), code)));
+        }
+        let conditions = status.conditions.iter().filter(|_| phase == Phase::Failed);
+        ending.conditions.extend(
+            conditions
+                .map(|condition| (text(&condition.kind).into(), text(&condition.status).into())),
+        );
+        ending
+    }
 }
 
 impl PodView {
@@ -77,6 +118,20 @@ impl PodView {
         self.deletion_cost
     }
 
+    /// Once the Pod has failed: the name and the exit code of each container whose code is not 0.
+    pub fn exit_codes(&self) -> impl Iterator<Item = (&str, i32)> {
+        let codes = self.ending.iter().flat_map(|ending| &ending.exit_codes);
+        codes.map(|(container, code)| (&**container, *code))
+    }
+
+    /// Once the Pod has failed: the status of its condition of this type, such as `DisruptionTarget`.
+    pub fn last_condition(&self, type_: &str) -> Option<&str> {
+        let mut conditions = self.ending.as_ref()?.conditions.iter();
+        conditions
+            .find(|(name, _)| **name == *type_)
+            .map(|(_, status)| &**status)
+    }
+
     /// `status.podIP`.
     pub fn ip(&self) -> Option<IpAddr> {
         self.ip
@@ -91,12 +146,26 @@ impl From<wire::Pod> for PodView {
         let bound_to = Some(&spec.node_name).filter(|name| !name.is_empty());
         let ready = status.conditions.iter().find(|it| it.kind == "Ready");
         let init_statuses = status.init_container_statuses.iter();
+        let phase = Phase::from_name(&text(&status.phase));
+        let containers = status
+            .container_statuses
+            .iter()
+            .chain(&status.init_container_statuses);
+        let restarts =
+            containers.filter_map(|container| u32::try_from(container.restart_count?).ok());
         Self {
+            restart_count: restarts
+                .filter(|_| spec.restart_policy != "Never")
+                .fold(0, u32::saturating_add),
+            ending: phase
+                .state()
+                .has_ended()
+                .then(|| Box::new(Ending::of(&status, phase))),
             is_bound: bound_to.is_some(),
             target_node: bound_to
                 .or_else(|| spec.pinned_to())
                 .map(|it| text(it).into()),
-            phase: Phase::from_name(&text(&status.phase)),
+            phase,
             ready: ready.is_some_and(|it| it.status == "True"),
             ready_changed: ready.and_then(wire::Condition::changed),
             restarts: most_restarts(status.container_statuses.iter()),
@@ -127,6 +196,14 @@ impl View for PodView {
 
     fn counts_as_unready_since(&self) -> Option<Timestamp> {
         self.ready_changed.filter(|_| !self.ready)
+    }
+
+    fn ended_at(&self) -> Option<Timestamp> {
+        self.ending.as_ref()?.at.or(self.ready_changed)
+    }
+
+    fn restart_count(&self) -> u32 {
+        self.restart_count
     }
 
     fn same_as(&self, earlier: &Self) -> bool {

@@ -39,6 +39,9 @@ struct Metadata {
 #[derive(Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Spec {
+    #[prost(bytes = "bytes", tag = "3")]
+    #[serde(deserialize_with = "text")]
+    pub restart_policy: Bytes,
     #[prost(bytes = "bytes", tag = "10")]
     #[serde(deserialize_with = "text")]
     pub node_name: Bytes,
@@ -161,8 +164,31 @@ pub(super) struct ContainerStatus {
     #[prost(bytes = "bytes", tag = "1")]
     #[serde(deserialize_with = "text")]
     pub name: Bytes,
+    #[prost(message, optional, tag = "2")]
+    state: Option<ContainerState>,
     #[prost(int32, optional, tag = "5")]
     pub restart_count: Option<i32>,
+}
+
+impl ContainerStatus {
+    pub fn terminated(&self) -> Option<&Terminated> {
+        self.state.as_ref()?.terminated.as_ref()
+    }
+}
+
+#[derive(Message, Deserialize)]
+struct ContainerState {
+    #[prost(message, optional, tag = "3")]
+    terminated: Option<Terminated>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Terminated {
+    #[prost(int32, optional, tag = "1")]
+    pub exit_code: Option<i32>,
+    #[prost(message, optional, tag = "6")]
+    pub finished_at: Option<Time>,
 }
 
 fn text<'de, D: Deserializer<'de>>(json: D) -> Result<Bytes, D::Error> {

@@ -2,6 +2,7 @@
 
 use std::{
     any::Any,
+    borrow::Cow,
     sync::{Arc, OnceLock},
 };
 
@@ -9,12 +10,19 @@ use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::LabelSe
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::{call::Call, naming::Naming};
+use super::{
+    call::Call,
+    call::groups_need_fixed_names,
+    group::{FORMING, GROUP, INCARNATION, MEMBER, SIZE},
+    naming::Naming,
+};
 use crate::{
     Error, Selector, View,
     api::object::{Name, is_configuration, noun, spreading},
     children::{Recipe, Template, making},
+    ownership::LONGEST_PREFIX,
     ownership::{Draft, derive_name, generate_name},
+    plan::MAX_PER_CALL,
     writer::{NewObject, Purpose, Reservation},
 };
 
@@ -71,7 +79,7 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
         let mut attempt = 0;
         loop {
             let name = derive_name(
-                &self.prefix,
+                &self.prefix_for(Some(key)),
                 &format!("{} {attempt} {key}", writer.owner.uid()),
             );
             let is_reserved = reserved.iter().any(|other| *other.name() == name);
@@ -88,8 +96,70 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
 
     /// The child that has the reservation's name and body.
     pub fn object(&self, reservation: Reservation) -> NewObject {
-        let prefix = Some(&*self.prefix).filter(|_| !self.fixes_names());
-        NewObject::new::<V>(&self.call.claim.writer.owner, reservation, prefix)
+        let prefix = self.prefix_for(reservation.purpose().key());
+        NewObject::new::<V>(
+            &self.call.claim.writer.owner,
+            reservation,
+            Some(&*prefix).filter(|_| !self.fixes_names()),
+        )
+    }
+
+    /// An index is a part of a generated name, however long the owner's name is.
+    fn prefix_for(&self, key: Option<&Name>) -> Cow<'_, str> {
+        let Some(index) = key.filter(|_| matches!(self.call.naming, Some(Naming::Index))) else {
+            return (&self.prefix).into();
+        };
+        let owner = &self.call.claim.writer.owner.key.name;
+        let room = LONGEST_PREFIX.saturating_sub(index.len() + "--".len());
+        format!(
+            "{}-{index}-",
+            owner[..owner.floor_char_boundary(room)].trim_end_matches('.')
+        )
+        .into()
+    }
+
+    /// Each member of the group of `key`, in order and with its body. A group that `is_new` has none of them yet.
+    pub fn members(
+        &self,
+        key: &Name,
+        incarnation: &str,
+        is_new: bool,
+    ) -> Result<Vec<Reservation>, Error> {
+        let Recipe::Members(make) = &self.template.recipe else {
+            return Err(groups_need_fixed_names());
+        };
+        let name = format!("{}{key}", self.prefix);
+        let members = make(&name, key);
+        let size = members.len();
+        if !(1..=MAX_PER_CALL).contains(&size) {
+            return Err(Error::invalid(
+                "InvalidCount",
+                format!("a group needs 1 to {MAX_PER_CALL} members, and not {size}"),
+            ));
+        }
+        let reserve = |(number, member): (usize, V::Resource)| {
+            let labels = [
+                (GROUP, key.to_string()),
+                (MEMBER, number.to_string()),
+                (SIZE, size.to_string()),
+                (INCARNATION, incarnation.into()),
+            ];
+            let forming = (is_new && number == 0 && size > 1).then(|| (FORMING, "true".into()));
+            let labels = labels
+                .into_iter()
+                .chain(forming)
+                .map(|(label, value)| (label.to_owned(), value));
+            let draft = Draft::labelled(
+                &self.finish(member, Some(key)),
+                &self.call.claim.writer.owner,
+                labels,
+            )?;
+            Ok(
+                Reservation::new(format!("{name}-{number}").into(), Purpose::Key(key.clone()))
+                    .with_draft(draft),
+            )
+        };
+        members.into_iter().enumerate().map(reserve).collect()
     }
 
     /// The child of `key` as the author's template gives it. `None` if making it could have side effects.
@@ -105,6 +175,17 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
             if let Some(Naming::Label(label)) = &self.call.naming {
                 child.labels_mut().insert(label.clone(), key.into());
             }
+        }
+        if let Some(finalizer) = self
+            .call
+            .claim
+            .writer
+            .owner
+            .result_finalizer
+            .as_ref()
+            .filter(|_| self.call.over.is_some())
+        {
+            child.finalizers_mut().push(finalizer.to_string());
         }
         if let Some((label, id)) = self.label.clone() {
             child.labels_mut().insert(label, id);
@@ -123,7 +204,7 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
     }
 
     /// As under a Deployment, each revision of a pool is spread by itself. `None` for keys with generated
-    /// names, which usually stand for places.
+    /// names, which usually stand for places, and for work, which the scheduler does not spread either.
     fn spread_among(&self) -> Option<LabelSelector> {
         let mut siblings = self
             .call
@@ -134,6 +215,7 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
             .as_ref()?
             .and(&self.call.group);
         match (&self.call.naming, &self.label) {
+            _ if self.call.over.is_some() => return None,
             (None, Some((label, id))) => {
                 siblings = siblings.and(&Selector::equals(label, id).ok()?)
             }
@@ -162,6 +244,7 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
                 let draft = draft(build())?;
                 Ok(reservation.with_draft(self.fixed.get_or_init(|| draft).clone()))
             }
+            (Recipe::Members(_), _) => Err(groups_need_fixed_names()),
             (Recipe::Made(_), _) if self.can_reuse(&reservation) => Ok(reservation),
             (Recipe::Made(make), _) => {
                 // If `make` fails half way, its next call must get the same name.

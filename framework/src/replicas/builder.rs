@@ -1,22 +1,26 @@
-//! `scale_to`, `roll_to` and `keep_each`, and their options.
+//! `scale_to`, `roll_to`, `keep_each` and `run_to`, and their options.
 
 use std::{any::TypeId, marker::PhantomData};
 
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::{api::core::v1::Pod, jiff::SignedDuration};
+use kube::core::object::HasStatus;
 use serde::Serialize;
 
 use super::{
     call::Call,
+    group::MemberLoss,
     keys::{Keys, negative_count},
     ranking::Ranker,
     report::Rolled,
     revisions::Revision,
     roll::roll,
+    run::run,
     scale::scale,
 };
 use crate::{
     BoxError, Child, Children, DeletionRanker, Error, Selector, View,
+    api::work::{Work, WorkStatus},
     api::{
         callback::AsyncFunction,
         object::noun,
@@ -27,8 +31,8 @@ use crate::{
     plan::Shape,
 };
 
-/// One call of [`scale_to`](Children::scale_to), [`roll_to`](Children::roll_to) or
-/// [`keep_each`](Children::keep_each), which `Method` tells apart. Set its options, and await it.
+/// One call of [`scale_to`](Children::scale_to), [`roll_to`](Children::roll_to),
+/// [`keep_each`](Children::keep_each) or [`run_to`](Children::run_to), which `Method` tells apart. Set its options, and await it.
 ///
 /// One call creates or deletes at most 500 children, and the owner is woken for the rest. A call with more than
 /// 24 to create or delete may stop sooner, to let other owners have a worker. If that leaves children
@@ -45,7 +49,7 @@ use crate::{
 #[debug("Replicas")]
 pub struct Replicas<'a, O, V: View, Method> {
     owner: &'a O,
-    call: Call<'a, V>,
+    pub(super) call: Call<'a, V>,
     source: Source<'a, V>,
     method: PhantomData<Method>,
 }
@@ -53,6 +57,8 @@ pub struct Replicas<'a, O, V: View, Method> {
 enum Source<'a, V: View> {
     Template(Template<'a, V::Resource>),
     Revision(Revision<'a, V::Resource>, Option<Keys<V>>),
+    /// With the owner's stored status.
+    Work(Template<'a, V::Resource>, WorkStatus),
 }
 
 /// Stands for [`Children::scale_to`].
@@ -66,6 +72,10 @@ pub enum RollTo {}
 /// Stands for [`Children::keep_each`].
 #[derive(Debug)]
 pub enum KeepEach {}
+
+/// Stands for [`Children::run_to`].
+#[derive(Debug)]
+pub enum RunTo {}
 
 /// The methods that replace children when their template changes.
 pub trait Rolls {}
@@ -114,6 +124,36 @@ impl<O: Sync, V: View> Children<O, V> {
         revision: Revision<'a, V::Resource>,
     ) -> Replicas<'a, O, V, KeepEach> {
         Replicas::new(self, Source::Revision(revision, Some(keys)))
+    }
+
+    /// Runs children from `template` until the `work` has succeeded or failed, as a Job does. Where there are too many,
+    /// `ranker` chooses. Each result is counted exactly once, and no lost reply runs anything twice.
+    ///
+    /// The controller must [count results](crate::Controller::counts_results_of), and must write the report's
+    /// [`work_status`](Rolled::work_status), from which the next call goes on. Finished children stay until their owner goes.
+    pub fn run_to<'a>(
+        &'a mut self,
+        work: Work,
+        template: impl Into<Template<'a, V::Resource>>,
+        ranker: &'a impl DeletionRanker<O, V>,
+    ) -> Replicas<'a, O, V, RunTo>
+    where
+        O: HasStatus<Status: AsRef<WorkStatus>>,
+    {
+        let stored = self
+            .owner
+            .status()
+            .map(AsRef::as_ref)
+            .cloned()
+            .unwrap_or_default();
+        let mut replicas =
+            Replicas::new(self, Source::Work(template.into(), stored)).pool(0, ranker);
+        match work.0 {
+            Some(completions) => replicas.call.terms.completions = completions,
+            None => replicas.call.mistake = Some(negative_count()),
+        }
+        // The label that a victim gets before `retire` is asked tells it from a child that has failed.
+        replicas.retire(|_, _| std::future::ready(Ok::<_, Error>(Retire::Delete)))
     }
 }
 
@@ -196,6 +236,7 @@ impl<'a, O: Sync, V: View, Method> Replicas<'a, O, V, Method> {
         match self.source {
             Source::Template(template) => scale(self.call, template).boxed(),
             Source::Revision(revision, keys) => roll(self.call, revision, keys).boxed(),
+            Source::Work(template, stored) => run(self.call, template, stored).boxed(),
         }
     }
 }
@@ -293,6 +334,18 @@ impl<'a, O: Sync, V: View> Replicas<'a, O, V, KeepEach> {
         self
     }
 
+    /// For [groups](Template::members): what a member's loss leads to. By default the whole group is made again.
+    pub fn on_member_loss(mut self, on_loss: MemberLoss) -> Self {
+        self.call.group_options.on_loss = on_loss;
+        self
+    }
+
+    /// For [groups](Template::members): creates the other members only while the leader is ready. By default they do not wait.
+    pub fn leader_first(mut self, leader_first: bool) -> Self {
+        self.call.group_options.leader_first = leader_first;
+        self
+    }
+
     /// Has the named objects that `make` gives for a key exist before that key's child is created. They
     /// outlive the child, and `policy` says whether they outlive the key and the owner.
     ///
@@ -339,5 +392,14 @@ impl<'a, O: Sync, V: View<Resource: Serialize>> IntoFuture for Replicas<'a, O, V
 
     fn into_future(self) -> Self::IntoFuture {
         self.run().map(Rolled::into_result).boxed()
+    }
+}
+
+impl<'a, O: Sync, V: View<Resource: Serialize>> IntoFuture for Replicas<'a, O, V, RunTo> {
+    type Output = Rolled;
+    type IntoFuture = BoxFuture<'a, Rolled>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run()
     }
 }

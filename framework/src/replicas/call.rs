@@ -1,21 +1,40 @@
 //! All that an author has said in one call of `scale_to`, `roll_to` or `keep_each`, but for the template.
 
-use k8s_openapi::jiff::SignedDuration;
+use k8s_openapi::{jiff::SignedDuration, jiff::Timestamp};
+use parking_lot::Mutex;
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
-use super::{keys::KeyList, naming::Naming, per_key::KeyOptions, ranking::AnyRanker};
+use super::{
+    group::{Circumstances, Group, GroupOptions},
+    keys::KeyList,
+    naming::Naming,
+    naming::key_and_number,
+    per_key::KeyOptions,
+    ranking::AnyRanker,
+    retiring::DRAINING,
+};
 use crate::{
     Child, Error, Selector, View,
+    api::object::{Meta, Name, State, Uid},
+    api::work::OnFailure,
     api::{
         callback::Callback,
         object::Entry,
         strategy::{BuiltIn, Resolved, Strategy},
     },
     children::{Claim, Removal, RemovalReason, Retire},
+    ownership::short_hash,
     plan::{Keyed, Shape},
+    plan::{Shares, work::Terms},
     writer::Intent,
 };
 
 type Protect<'a, V> = dyn Fn(&Child<V>) -> bool + Send + Sync + 'a;
+
+type JudgeFailure<'a, V> = dyn Fn(&Child<V>) -> OnFailure + Send + Sync + 'a;
 
 pub(super) type Retirer<'a, V> = dyn Callback<(Child<V>, RemovalReason), Retire> + 'a;
 
@@ -42,6 +61,15 @@ pub(super) struct Call<'a, V: View> {
     pub keep_finished: usize,
     pub count_terminating: bool,
     pub revision_label: String,
+    /// Whether children may go, but none may come.
+    pub only_removes: bool,
+    pub terms: Terms,
+    pub on_failure: Box<JudgeFailure<'a, V>>,
+    /// Only for `run_to`: the children whose place its ledger has given to others.
+    pub over: Option<HashSet<Uid>>,
+    pub group_options: GroupOptions,
+    /// By their keys, as of the last [`regroup`](Self::regroup). `None` unless each replica is a group.
+    pub groups: Option<Mutex<BTreeMap<Name, Arc<Group<V>>>>>,
 }
 
 impl<'a, V: View> Call<'a, V> {
@@ -65,6 +93,12 @@ impl<'a, V: View> Call<'a, V> {
             keep_finished: 10,
             count_terminating: false,
             revision_label: "controller-revision-hash".into(),
+            only_removes: false,
+            terms: Terms::default(),
+            on_failure: Box::new(|_| OnFailure::Count),
+            over: None,
+            group_options: GroupOptions::default(),
+            groups: None,
         }
     }
 
@@ -76,7 +110,14 @@ impl<'a, V: View> Call<'a, V> {
         }
         let fixes_names = keys.naming.fixes_names();
 
+        if self.groups.is_some() {
+            if !fixes_names {
+                return Err(groups_need_fixed_names());
+            }
+            keys.naming = Naming::Member;
+        }
         self.naming = Some(keys.naming);
+        self.regroup(&Shares::default());
         self.shape = Some(Shape::Keyed(Keyed {
             wanted: keys.wanted,
             tolerated: keys.tolerated,
@@ -84,6 +125,7 @@ impl<'a, V: View> Call<'a, V> {
             fixes_names,
             ranked: self.ranker.is_some(),
             spares_unwanted: false,
+            has_groups: self.groups.is_some(),
         }));
         if fixes_names && self.claim.writer.filter().has_fields() {
             let message = "children whose keys decide their names cannot have a field filter, because one \
@@ -113,14 +155,101 @@ impl<'a, V: View> Call<'a, V> {
             .key_of(&self.claim.writer.owner, entry)
     }
 
-    /// Whether this child is one of the replicas that the call is about.
+    /// Whether this child is one of the replicas that the call is about, or stands for one.
     pub fn covers(&self, entry: &Entry<V>) -> bool {
         self.group.matches(entry.meta().labels())
             && (self.naming.is_none() || self.key_of(entry).is_some())
+            && self
+                .group_of(entry.meta())
+                .is_none_or(|group| group.speaker.meta().uid == entry.meta().uid)
+    }
+
+    /// Sorts the children into groups again. Call this whenever the claim has been refreshed.
+    pub fn regroup(&self, stored: &Shares) {
+        let Some(groups) = &self.groups else { return };
+        let owner = &self.claim.writer.owner;
+        let listing = self.claim.listing();
+        let mut by_key = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (name, entry) in &listing.children {
+            if let Some((key, number)) = key_and_number(owner, name) {
+                by_key.entry(key).or_default().insert(number, entry.clone());
+            }
+        }
+        let assess = |(key, members): (&str, _)| {
+            let around = Circumstances {
+                claim: self.claim,
+                options: self.group_options,
+                name: format!("{}-{key}", owner.key.name),
+                revision_label: &self.revision_label,
+                protect: &self.protect,
+                is_going: &|incarnation| stored.is_going(key, incarnation),
+            };
+            Some((key.into(), Arc::new(Group::of(members, &around)?)))
+        };
+        let assessed = by_key.into_iter().filter_map(assess).collect();
+        *groups.lock() = assessed;
+    }
+
+    pub fn group_with_key(&self, key: &str) -> Option<Arc<Group<V>>> {
+        self.groups.as_ref()?.lock().get(key).cloned()
+    }
+
+    pub fn group_of(&self, member: &Meta) -> Option<Arc<Group<V>>> {
+        self.groups.as_ref()?;
+        self.group_with_key(key_and_number(&self.claim.writer.owner, member.name())?.0)
+    }
+
+    /// This and the next four answer for the whole replica that the child is a part of.
+    pub fn state(&self, entry: &Entry<V>) -> State {
+        self.group_of(entry.meta())
+            .map_or_else(|| self.claim.state(entry), |group| group.state)
+    }
+
+    pub fn is_ready(&self, child: &Child<V>) -> bool {
+        self.group_of(child.identity())
+            .map_or_else(|| (self.claim.is_ready)(child), |group| group.is_ready)
+    }
+
+    pub fn ready_since(&self, child: &Child<V>) -> Option<Timestamp> {
+        self.group_of(child.identity()).map_or_else(
+            || (self.claim.ready_since)(child),
+            |group| group.ready_since,
+        )
+    }
+
+    pub fn unready_since(&self, child: &Child<V>) -> Option<Timestamp> {
+        self.group_of(child.identity()).map_or_else(
+            || V::counts_as_unready_since(child),
+            |group| group.unready_since,
+        )
     }
 
     pub fn protects(&self, entry: &Entry<V>) -> bool {
         entry.child().is_some_and(&self.protect)
+            || self
+                .group_of(entry.meta())
+                .is_some_and(|group| group.is_protected)
+    }
+
+    /// The state by which a new child slows further creation. Work has a back-off of its own.
+    pub fn state_for_backoff(&self, child: &Child<V>) -> State {
+        if self.over.is_some() {
+            State::Active
+        } else {
+            (self.claim.classify)(child)
+        }
+    }
+
+    /// The value of the label [`DRAINING`] for this owner and group. A child that has moved to another is no victim there.
+    pub fn draining_value(&self) -> String {
+        short_hash(&format!("{} {}", self.claim.writer.owner.uid(), self.group))
+    }
+
+    pub fn is_labelled_as_draining(&self, child: &Meta) -> bool {
+        child
+            .labels()
+            .get(DRAINING)
+            .is_some_and(|value| *value == self.draining_value())
     }
 
     /// A child that only the author's `classified_by` calls finished may hold data, and is not dead.
@@ -144,4 +273,11 @@ impl<'a, V: View> Call<'a, V> {
             Removal::Evict => Intent::Evict(rule),
         }
     }
+}
+
+pub(super) fn groups_need_fixed_names() -> Error {
+    Error::invalid(
+        "InvalidKeys",
+        "a template with members needs `keep_each`, with ordinals or named keys",
+    )
 }

@@ -96,7 +96,7 @@ impl<'a, V: View> Judge<'a, V> {
     pub fn note_unready_children(&mut self, history: &History) {
         let unready = self.call.claim.entries(|entry| {
             let child = self.outdated_and_unready(entry);
-            child.is_some_and(|child| V::counts_as_unready_since(child).is_none())
+            child.is_some_and(|child| self.call.unready_since(child).is_none())
         });
         let now = clock::now();
         self.first_seen_unready = history.remembered(|memory| {
@@ -139,26 +139,25 @@ impl<'a, V: View> Judge<'a, V> {
 
     fn outdated_and_unready<'e>(&self, entry: &'e Entry<V>) -> Option<&'e Child<V>> {
         let child = entry.child().filter(|_| !self.is_updated(entry))?;
-        (!(self.call.claim.is_ready)(child)).then_some(child)
+        (!self.call.is_ready(child)).then_some(child)
     }
 
     /// `None` unless the child is outdated and unready.
     fn wait_until_long_unready(&self, entry: &Entry<V>, now: Timestamp) -> Option<Duration> {
         let child = self.outdated_and_unready(entry)?;
         let first_seen = || self.first_seen_unready.get(child.uid()).copied();
-        let since = V::counts_as_unready_since(child).or_else(first_seen)?;
+        let since = self.call.unready_since(child).or_else(first_seen)?;
         Some(time_left(LONG_UNREADY, since, now))
     }
 
     /// `None` unless the child is ready.
     fn wait_until_available(&self, entry: &Entry<V>, now: Timestamp) -> Option<Duration> {
-        let claim = self.call.claim;
         let min_ready = self.call.min_ready;
-        let child = entry.child().filter(|child| (claim.is_ready)(child))?;
+        let child = entry.child().filter(|child| self.call.is_ready(child))?;
         if !min_ready.is_positive() {
             return Some(Duration::ZERO);
         }
-        let since = (claim.ready_since)(child).or(child.created());
+        let since = self.call.ready_since(child).or(child.created());
         Some(since.map_or(Duration::ZERO, |since| time_left(min_ready, since, now)))
     }
 
@@ -167,7 +166,7 @@ impl<'a, V: View> Judge<'a, V> {
         let mut counts = Counts::default();
         let listing = self.call.claim.listing();
         for entry in listing.children.values().filter(|entry| is_counted(entry)) {
-            match self.call.claim.state(entry) {
+            match self.call.state(entry) {
                 State::Active => self.count_active(entry, now, &mut counts),
                 State::Draining if entry.meta().is_deleting() => counts.terminating += 1,
                 State::Draining => counts.draining += 1,
@@ -210,7 +209,7 @@ impl<'a, V: View> Judge<'a, V> {
                 continue;
             }
             let wait = self.wait_until_available(entry, now);
-            let wait = wait.filter(|_| call.claim.state(entry) == State::Active);
+            let wait = wait.filter(|_| call.state(entry) == State::Active);
             filled.insert(key);
             outdated.extend((!self.is_updated(entry)).then_some(key));
             ready.extend(wait.map(|_| key));

@@ -1,7 +1,8 @@
-//! Keeping a set of replicas: `scale_to`, `roll_to` and `keep_each`.
+//! Keeping a set of replicas: `scale_to`, `roll_to`, `keep_each` and `run_to`.
 //!
-//! All three have one [`builder`], which fills in a [`call`]. That becomes a goal for the planner, and the
-//! [`executor`] carries out the planner's steps. A rollout first chooses its revision, in [`roll`]. What came
+//! All four have one [`builder`], which fills in a [`call`]. That becomes a goal for the planner, and the
+//! [`executor`] carries out the planner's steps. A rollout first chooses its revision, in [`roll`], and work
+//! first counts its results, in [`run`]. What came
 //! of the call is one [`report`].
 
 mod blueprint;
@@ -10,6 +11,7 @@ mod call;
 mod exclusion;
 mod executor;
 mod finished;
+mod group;
 mod judge;
 mod keys;
 mod naming;
@@ -19,9 +21,12 @@ mod report;
 mod retiring;
 pub(crate) mod revisions;
 mod roll;
+mod run;
 mod scale;
+mod work_options;
 
-pub use builder::{KeepEach, Replicas, RollTo, Rolls, ScaleTo};
+pub use builder::{KeepEach, Replicas, RollTo, Rolls, RunTo, ScaleTo};
+pub use group::{GROUP, MEMBER, MemberLoss};
 pub use judge::KeyCounts;
 pub use keys::Keys;
 pub(crate) use keys::negative_count;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Child, View, api::object::Entry, ownership::Claimant};
+use crate::{Child, View, api::object::Entry, api::work::INDEX, ownership::Claimant};
 
 type ReadKey<V> = dyn Fn(&Child<V>) -> Option<&str> + Send + Sync;
 
@@ -17,12 +17,16 @@ pub(super) enum Naming<V> {
     Label(String),
     /// Its name is generated, and the author's function reads the key.
     Read(Arc<ReadKey<V>>),
+    /// Its name is generated from its index, which is in a label. One that lacks the label has the empty key.
+    Index,
+    /// Its name is the owner's, the key and its number in its group, with dashes between them.
+    Member,
 }
 
 impl<V: View> Naming<V> {
     /// Whether the key decides the name. Then the API server itself allows only one child for a key.
     pub fn fixes_names(&self) -> bool {
-        matches!(self, Self::Ordinal | Self::Suffix)
+        matches!(self, Self::Ordinal | Self::Suffix | Self::Member)
     }
 
     pub(super) fn key_of<'a>(&self, owner: &Claimant, entry: &'a Entry<V>) -> Option<&'a str> {
@@ -32,6 +36,19 @@ impl<V: View> Naming<V> {
             Self::Suffix => owner.suffix_of(meta.name()),
             Self::Label(label) => meta.labels().get(label).map(String::as_str),
             Self::Read(read) => read(entry.child()?),
+            Self::Index => Some(meta.labels().get(INDEX).map_or("", String::as_str)),
+            Self::Member => Some(key_and_number(owner, meta.name())?.0),
         }
     }
+}
+
+/// For the name of a group's member.
+pub(super) fn key_and_number<'a>(owner: &Claimant, name: &'a str) -> Option<(&'a str, usize)> {
+    let (key, text) = owner.suffix_of(name)?.rsplit_once('-')?;
+    Some((
+        key,
+        text.parse()
+            .ok()
+            .filter(|number: &usize| number.to_string() == text)?,
+    ))
 }

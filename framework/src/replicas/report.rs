@@ -1,15 +1,16 @@
-//! What came of one call of `scale_to`, `roll_to` or `keep_each`, and the conditions that follow from it.
+//! What came of one call of `scale_to`, `roll_to`, `keep_each` or `run_to`, and the conditions that follow from it.
 
 use std::sync::Arc;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::{
-    executor::Work,
+    executor::Effort,
     judge::{Counts, Judge, KeyCounts, as_i32},
 };
 use crate::{
     Condition, Conditions, Error, View,
+    api::work::WorkStatus,
     api::{
         conditions::{RECONCILING, STALLED},
         status::RolloutStatus,
@@ -46,13 +47,15 @@ pub struct Rolled {
     /// Whether a child is still to be created or removed. Those of the `shortfall` count only for an owner that
     /// is being deleted, so that its finalizer waits for them.
     pub has_work_left: bool,
+
+    pub(super) work_status: WorkStatus,
     /// All but the conditions.
     pub(super) status: RolloutStatus,
     pub(super) error: Option<Error>,
     /// Whether any child of the spec's revision is available.
     pub(super) has_available_update: bool,
     key_counts: KeyCounts,
-    is_complete: bool,
+    pub(super) is_complete: bool,
     is_paused: bool,
     has_minimum_availability: bool,
     progress_deadline: Option<SignedDuration>,
@@ -62,7 +65,7 @@ pub struct Rolled {
 impl Rolled {
     /// Counts as of the time when the work `began`, so that a child which the planner took for unavailable
     /// wakes the owner.
-    pub(super) fn new<V: View>(judge: &Judge<'_, V>, work: Work, began: Timestamp) -> Self {
+    pub(super) fn new<V: View>(judge: &Judge<'_, V>, work: Effort, began: Timestamp) -> Self {
         let call = judge.call;
         let writer = &judge.call.claim.writer;
         let counts = judge.count(began, |entry| call.covers(entry));
@@ -99,6 +102,7 @@ impl Rolled {
         let holds_up_deletion = is_emptying && work.standing.shortfall + draining > 0;
         let selector = writer.owner.selector.as_ref().map(ToString::to_string);
         Self {
+            work_status: WorkStatus::default(),
             created: work.created,
             deleted: work.deleted,
             draining,
@@ -106,6 +110,7 @@ impl Rolled {
             blocked: work.blocked,
             has_work_left: !work.standing.is_reached || holds_up_deletion,
             status: RolloutStatus {
+                group_restarts: None,
                 observed_generation: writer.pass.generation(),
                 replicas: as_i32(counts.replicas),
                 updated_replicas: as_i32(counts.updated),
@@ -129,7 +134,7 @@ impl Rolled {
     }
 
     /// Whether the replicas are available, and nothing is left to replace. Children that are
-    /// protected, or held by a partition or by `OnDelete`, may still be outdated.
+    /// protected, or held by a partition or by `OnDelete`, may still be outdated. For work: whether it has the condition `Complete`.
     pub fn is_complete(&self) -> bool {
         self.is_complete
     }
@@ -168,6 +173,11 @@ impl Rolled {
             conditions,
             ..self.status.clone()
         }
+    }
+
+    /// The status to write after [`run_to`](crate::Children::run_to). A result counts only once it is stored there.
+    pub fn work_status(&self) -> &WorkStatus {
+        &self.work_status
     }
 
     /// The counts by key. Without keys, they are zero.
@@ -266,7 +276,7 @@ impl Rolled {
 fn update_metrics<V: View>(judge: &Judge<'_, V>, counts: &Counts, now: Timestamp) {
     let call = judge.call;
     let writer = &judge.call.claim.writer;
-    let is_of_all = call.group.is_everything() && call.naming.is_none();
+    let is_of_all = (call.group.is_everything() && call.naming.is_none()) || call.groups.is_some();
     let counts = if is_of_all {
         counts
     } else {

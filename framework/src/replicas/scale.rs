@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{
     blueprint::Blueprint,
     call::Call,
-    executor::{Sources, Work, execute},
+    executor::{Effort, Sources, execute},
     finished::delete_finished_pods,
     judge::Judge,
     report::Rolled,
@@ -29,7 +29,7 @@ pub(super) async fn scale<V: View<Resource: Serialize>>(
     };
     let mut work = match call.shape.clone() {
         Some(shape) => execute(&call, shape, Rollout::of_one_revision(), &sources).await,
-        None => Work::none(call.mistake.clone()),
+        None => Effort::none(call.mistake.clone()),
     };
     if work.error.is_none() {
         work.error = delete_finished_pods(&call).await.err();

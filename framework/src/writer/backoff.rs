@@ -102,6 +102,7 @@ impl<V: View> Writer<V> {
             let (behind_a_failure, shared_permit) = backoff.keys_behind_a_failure(now);
             history.failed = backoff.failed_keys();
             history.refused = backoff.refused_keys();
+            history.out_of_quota = backoff.keys_out_of_quota();
             history.behind_a_failure = behind_a_failure;
             (permits, shared_permit)
         });

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{handle::Writer, records::Intent, write::Write};
+use super::{evict::IsStillDue, handle::Writer, records::Intent, write::Write};
 use crate::{
     Error, Meta, View,
     api::object::{Edit, Entry},
@@ -19,22 +19,30 @@ impl<V: View> Writer<V> {
         intent: Intent,
         may_still_go: impl Fn(&Entry<V>) -> bool,
     ) -> Result<Option<Entry<V>>, Error> {
-        let mut survivor = self.remove_once(target, intent).await?;
+        let mut survivor = self.remove_once(target, intent, &|| true).await?;
         for _ in 0..CONFLICT_RETRIES {
             let Some(live) = survivor.take_if(|live| may_still_go(live)) else {
                 break;
             };
-            survivor = self.remove_once(live.meta(), intent).await?;
+            survivor = self.remove_once(live.meta(), intent, &|| true).await?;
         }
         Ok(survivor)
     }
 
-    async fn remove_once(&self, target: &Meta, intent: Intent) -> Result<Option<Entry<V>>, Error> {
+    /// Like [`remove`](Self::remove), with no second try. An eviction waits for its turn, and is then sent only if it `is_still_due`.
+    pub async fn remove_once(
+        &self,
+        target: &Meta,
+        intent: Intent,
+        is_still_due: IsStillDue<'_>,
+    ) -> Result<Option<Entry<V>>, Error> {
         let attempt = match intent {
             Intent::Delete(rule) if !target.is_deleting() => {
                 self.send(Write::Delete { target, rule }).await?
             }
-            Intent::Evict(rule) if !target.is_deleting() => self.evict(target, rule).await?,
+            Intent::Evict(rule) if !target.is_deleting() => {
+                self.evict(target, rule, is_still_due).await?
+            }
             _ => return Ok(None),
         };
         let Attempt::Conflict(live) = attempt else {

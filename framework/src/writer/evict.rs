@@ -28,12 +28,15 @@ const UNCOUNTED_BUDGET: &str = "Kubernetes cannot work out a budget that has max
     replicas. Give the budget a whole number as its minAvailable, as `pod::disruption_budget` does. \
     If it has one, check that kube-controller-manager is running";
 
+pub(crate) type IsStillDue<'a> = &'a (dyn Fn() -> bool + Sync);
+
 impl<V: View> Writer<V> {
     /// Evicts exactly this version of `target`, which `rule` has chosen.
     pub(super) async fn evict(
         &self,
         target: &Meta,
         rule: &'static str,
+        is_still_due: IsStillDue<'_>,
     ) -> Result<Attempt<V>, Error> {
         let verb = Intent::Evict(rule).verb();
         self.ensure_not_paused(&target.uid, verb)?;
@@ -46,22 +49,29 @@ impl<V: View> Writer<V> {
             return Ok(Attempt::Conflict(self.cached(target.name())));
         }
         let began = Instant::now();
-        self.evict_now(target, rule).await.inspect_err(|error| {
-            let is_blocked = error.reason() == EVICTION_BLOCKED;
-            if !is_blocked && began.elapsed() >= SLOW_FAILURE {
-                turn.fail_the_rest(error);
-            }
-            let length = if is_blocked {
-                eviction_pause
-            } else {
-                write_pause
-            };
-            self.pass
-                .wake_at(self.pause(&target.uid, verb, error, length));
-        })
+        self.evict_now(target, rule, is_still_due)
+            .await
+            .inspect_err(|error| {
+                let is_blocked = error.reason() == EVICTION_BLOCKED;
+                if !is_blocked && began.elapsed() >= SLOW_FAILURE {
+                    turn.fail_the_rest(error);
+                }
+                let length = if is_blocked {
+                    eviction_pause
+                } else {
+                    write_pause
+                };
+                self.pass
+                    .wake_at(self.pause(&target.uid, verb, error, length));
+            })
     }
 
-    async fn evict_now(&self, target: &Meta, rule: &'static str) -> Result<Attempt<V>, Error> {
+    async fn evict_now(
+        &self,
+        target: &Meta,
+        rule: &'static str,
+        is_still_due: IsStillDue<'_>,
+    ) -> Result<Attempt<V>, Error> {
         let intent = Intent::Evict(rule);
         let cache = &self.kind.cache;
         let history = &self.kind.eviction_history;
@@ -77,6 +87,9 @@ impl<V: View> Writer<V> {
             cache.take_in(&ticket, self.owner.uid(), live.clone())?;
             return Ok(Attempt::Conflict(live));
         };
+        if !is_still_due() {
+            return Ok(Attempt::Conflict(live));
+        }
         let facts = BudgetFacts::of(&pod);
         // The precondition proves that the Pod is still as it was read.
         let delete = || self.send(Write::Delete { target, rule });

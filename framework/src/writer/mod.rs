@@ -5,8 +5,8 @@
 //! this folder, so no caller can forget a stage. What a reconcile has done is gathered in its [`Pass`].
 //!
 //! A new kind of request is a new variant of [`Write`]. A new reason to patch is a new [`Intent`], which decides
-//! what is recorded and reported. Only [`send_unrecorded`], for controllers that have no cache of ours, sends a
-//! `Write` another way.
+//! what is recorded and reported. Only where there are no records is a `Write` sent another way: by
+//! [`send_unrecorded`], for controllers that have no cache of ours, and for the [`finalizer`] of an ownerless child.
 
 mod backoff;
 mod concurrency;
@@ -14,6 +14,7 @@ mod create;
 mod delete;
 mod evict;
 mod evictions;
+mod finalizer;
 mod handle;
 mod journal;
 mod kind;
@@ -28,7 +29,7 @@ mod write;
 pub(crate) use backoff::{KeyPauses, REPEATED_FAILURE};
 pub(crate) use concurrency::{CREATES_AT_ONCE, REQUESTS_AT_ONCE, concurrently};
 pub(crate) use create::Expected;
-pub(crate) use evict::EVICTION_BLOCKED;
+pub(crate) use evict::{EVICTION_BLOCKED, IsStillDue};
 pub(crate) use handle::Writer;
 pub(crate) use kind::{AnyChildKind, ChildKind};
 pub(crate) use pass::{Pass, PassSetup, reconcile_ended};

@@ -1,5 +1,9 @@
 //! The instruction that a Pod carries for its node, on a real cluster and in a simulation.
 
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
 /// What a simulated node does with a Pod that is scheduled to it.
 ///
 /// Set it with an annotation or label named [`PodBehavior::KEY`]. On a real cluster,
@@ -26,6 +30,31 @@ pub enum PodBehavior {
 impl PodBehavior {
     /// The annotation or label that sets a Pod's behaviour, to a value of [`as_str`](Self::as_str).
     pub const KEY: &str = "workload-sdk-testkit/behavior";
+
+    /// The annotation that has a Pod run, ready, for so many seconds before it fails or succeeds.
+    pub const RUN_SECONDS_KEY: &str = "workload-sdk-testkit/run-seconds";
+
+    /// How long a Pod with this behaviour and these annotations has left to run. `None` once it is to end, or if it never is.
+    pub(crate) fn time_left(
+        self,
+        annotations: Option<&BTreeMap<String, String>>,
+        started: Timestamp,
+        now: Timestamp,
+    ) -> Result<Option<Duration>, String> {
+        let seconds = annotations.and_then(|all| all.get(Self::RUN_SECONDS_KEY));
+        let Some(seconds) = seconds.filter(|_| matches!(self, Self::Failed | Self::Succeeded))
+        else {
+            return Ok(None);
+        };
+        let seconds: u32 = seconds.parse().map_err(|_| {
+            format!(
+                "{} is {seconds:?}, which is not a whole number",
+                Self::RUN_SECONDS_KEY
+            )
+        })?;
+        let left = SignedDuration::from_secs(seconds.into()) - now.duration_since(started);
+        Ok(left.is_positive().then(|| left.unsigned_abs()))
+    }
 
     /// The value for [`KEY`](Self::KEY): the variant's name in lower case.
     pub fn as_str(self) -> &'static str {

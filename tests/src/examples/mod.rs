@@ -7,7 +7,6 @@ mod guide {
     mod controller;
 }
 mod pieces;
-mod run_once;
 mod scaffolds;
 mod sessionpool;
 mod snippets;
@@ -69,7 +68,8 @@ fn examples_stay_short() -> Result<()> {
         ("fleet", 150),
         ("sessionpool", 150),
         ("volumepool", 150),
-        ("workloads", 3 * 200),
+        ("workloads", 4 * 200),
+        ("modelserver", 120),
         ("pieces", 150),
     ] {
         let mut code = 0;

@@ -21,3 +21,17 @@ mod ordinals {
     #[path = "../pool/tests.rs"]
     mod tests;
 }
+
+#[path = "../../../xtask/templates/job/src"]
+mod job {
+    mod api;
+    mod controller;
+    mod tests;
+}
+
+#[path = "../../../xtask/templates/groups/src"]
+mod groups {
+    mod api;
+    mod controller;
+    mod tests;
+}

@@ -8,12 +8,11 @@ use std::fs;
 use anyhow::Result;
 use xtask::workspace_root;
 
-const EXCERPTED: [&str; 5] = [
+const EXCERPTED: [&str; 4] = [
     "examples/myreplicaset/src/controller.rs",
     "xtask/templates/pool/controller.rs",
     "tests/src/examples/guide/src/api.rs",
     "tests/src/examples/guide/src/controller.rs",
-    "tests/src/examples/run_once.rs",
 ];
 
 #[test]

@@ -27,6 +27,7 @@ static CLUSTER: SharedCluster = SharedCluster::new(|| {
         .crd(manifests::crd::<workloads::MyDeployment>())
         .crd(manifests::crd::<workloads::MyStatefulSet>())
         .crd(manifests::crd::<workloads::MyDaemonSet>())
+        .crd(manifests::crd::<workloads::MyJob>())
         .controllers([
             "daemonset",
             "deployment",

@@ -10,7 +10,13 @@ async fn shipped_crds_install_and_the_walk_through_passes_on_kubernetes_1_32() -
     let scene = Scene::on(OLDEST.get().await?, "oldest").await?;
     let version = scene.client.apiserver_version().await?;
     assert!(version.git_version.starts_with("v1.32."), "{version:?}");
-    for name in ["pieces", "sessionpool", "volumepool", "workloads"] {
+    for name in [
+        "modelserver",
+        "pieces",
+        "sessionpool",
+        "volumepool",
+        "workloads",
+    ] {
         let crd = std::fs::read_to_string(example(name).join("deploy/crd.yaml"))?;
         apply(&scene, crd).await?;
     }

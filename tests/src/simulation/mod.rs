@@ -2,9 +2,14 @@
 
 mod conformance;
 mod failures;
+mod groups;
+mod jobs;
 mod rollouts;
 mod runs;
 mod schedules;
+
+use anyhow::Context;
+use workload_sdk_testkit::simulation::{Fault, Simulation};
 
 pub fn timeline_lines() -> anyhow::Result<usize> {
     Ok(std::env::var("WORKLOAD_TIMELINE_LINES").map_or(Ok(60), |it| it.parse())?)
@@ -27,3 +32,38 @@ spec:
       schema:
         openAPIV3Schema: { type: object, x-kubernetes-preserve-unknown-fields: true }
 ";
+
+/// The CRD of another kind without its schema.
+fn bare_crd(kind: &str, group: &str) -> String {
+    SET_CRD
+        .replace("MyReplicaSet", kind)
+        .replace("myreplicaset", &kind.to_lowercase())
+        .replace("apps.example.com", group)
+}
+
+/// The faults that take away what counting rests on: a write that is undone, comes back or is changed on its way.
+const BEYOND_COUNTING: [Fault; 4] = [
+    Fault::StorageRestore,
+    Fault::WriteAfterRestart,
+    Fault::DuplicateCreate,
+    Fault::AlteredCreate,
+];
+
+/// Gives each seed to one of the `mixes`, so that it replays by itself. `soak` is the run's name in `cargo xtask soak`.
+fn play_mixes(soak: &str, mixes: Vec<Simulation>) -> anyhow::Result<()> {
+    let first = crate::support::seed()?;
+    let cases = crate::support::cases(90)?;
+    let count = mixes.len() as u64;
+    for (position, mix) in (0..).zip(mixes) {
+        let seeds = (0..cases).map(|case| first.wrapping_add(case));
+        let seeds = Vec::from_iter(seeds.filter(|seed| seed % count == position));
+        if !seeds.is_empty() {
+            let report = mix.timeline_lines(timeline_lines()?).run(seeds);
+            let report = report.with_context(|| {
+                format!("replay with `cargo xtask soak {soak} --seed SEED --cases 1`")
+            })?;
+            println!("{report}\n");
+        }
+    }
+    Ok(())
+}

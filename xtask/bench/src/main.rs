@@ -5,6 +5,7 @@ mod comparison;
 mod extremes;
 mod fairness;
 mod growth;
+mod jobs;
 mod manifests;
 mod plane;
 mod ranking;
@@ -36,7 +37,7 @@ struct Options {
         long,
         value_enum,
         value_delimiter = ',',
-        default_value = "compare,fairness,readiness,rollout,extremes,maximum,growth,secrets,ranking"
+        default_value = "compare,fairness,readiness,rollout,jobs,extremes,maximum,growth,secrets,ranking"
     )]
     parts: Vec<Part>,
     /// Leave the built-in out, as for tuning.
@@ -64,6 +65,8 @@ enum Part {
     Maximum,
     /// A MyDeployment and a Deployment, each rolling 2,000 Pods.
     Rollout,
+    /// A MyJob and a Job, each running 2,000 indexes, and the MyJob 20,000.
+    Jobs,
     /// myreplicaset alone, at 5,000 and 50,000 Pods.
     Growth,
     /// The memory of four caches of Secrets, beside 10,000 unrelated ones.
@@ -106,6 +109,7 @@ async fn main() -> Result<()> {
             Part::Fairness => ("fairness", in_turn(runs, both, fairness::run).await?),
             Part::Readiness => ("readiness", in_turn(runs, both, readiness::run).await?),
             Part::Rollout => ("rollout", in_turn(runs, both, rollout::run).await?),
+            Part::Jobs => ("jobs", in_turn(runs, both, jobs::run).await?),
             Part::Extremes => ("extremes", in_turn(1, ours, extremes::run).await?),
             Part::Maximum => ("maximum", in_turn(1, ours, extremes::most_pods).await?),
             Part::Growth | Part::Secrets | Part::Ranking => continue,

@@ -58,9 +58,10 @@ pub struct Set {
 }
 
 impl Set {
-    /// Whether the status answers the spec.
+    /// Whether the status answers the spec. A Job's does not say, but its end is final.
     pub fn is_current(&self) -> bool {
         self.status.observed_generation == self.metadata.generation
+            || self.status.completion_time.is_some()
     }
 }
 
@@ -88,6 +89,7 @@ pub struct Status {
     pub ready_replicas: usize,
     pub updated_replicas: usize,
     pub available_replicas: usize,
+    pub completion_time: Option<String>,
     observed_generation: u64,
 }
 
@@ -372,6 +374,8 @@ impl Plane {
             "myreplicasets",
             "deployments",
             "mydeployments",
+            "jobs",
+            "myjobs",
             "events",
         ]
         .map(|it| format!(",resource=\"{it}\""));

@@ -26,6 +26,7 @@ impl fmt::Display for Subject {
 pub enum Kind {
     ReplicaSet,
     Deployment,
+    Job,
 }
 
 impl Kind {
@@ -33,7 +34,7 @@ impl Kind {
     pub fn program(self) -> Result<Command> {
         let name = match self {
             Self::ReplicaSet => "myreplicaset",
-            Self::Deployment => "workloads",
+            Self::Deployment | Self::Job => "workloads",
         };
         Ok(Command::new(std::env::current_exe()?.with_file_name(name)))
     }
@@ -46,6 +47,8 @@ impl Subject {
             (Self::Ours, Kind::Deployment) => ("apps.example.com", "MyDeployment"),
             (Self::BuiltIn, Kind::ReplicaSet) => ("apps", "ReplicaSet"),
             (Self::BuiltIn, Kind::Deployment) => ("apps", "Deployment"),
+            (Self::Ours, Kind::Job) => ("apps.example.com", "MyJob"),
+            (Self::BuiltIn, Kind::Job) => ("batch", "Job"),
         };
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind))
     }
@@ -83,6 +86,7 @@ impl Subject {
                 match kind {
                     Kind::ReplicaSet => "--controllers=replicaset",
                     Kind::Deployment => "--controllers=deployment,replicaset",
+                    Kind::Job => "--controllers=job",
                 },
                 "--leader-elect=false",
                 "--secure-port=0",

@@ -25,6 +25,10 @@ pub enum Shape {
     Rollout,
     /// Keeps numbered Pods with stable names, and replaces them in order.
     Ordinals,
+    /// Runs Pods to completion, and counts each result once.
+    Job,
+    /// Keeps groups of Pods that live and die together.
+    Groups,
 }
 
 macro_rules! template {
@@ -35,23 +39,48 @@ macro_rules! template {
 
 impl Shape {
     fn sources(self) -> [(&'static str, &'static str); 4] {
-        let (api, controller) = match self {
-            Self::Pool => (template!("pool/api.rs"), template!("pool/controller.rs")),
-            Self::Rollout => (
+        let shared_tests = template!("pool/tests.rs");
+        let [api, controller, tests] = match self {
+            Self::Pool => [
+                template!("pool/api.rs"),
+                template!("pool/controller.rs"),
+                shared_tests,
+            ],
+            Self::Rollout => [
                 template!("rollout/api.rs"),
                 template!("rollout/controller.rs"),
-            ),
-            Self::Ordinals => (
+                shared_tests,
+            ],
+            Self::Ordinals => [
                 template!("ordinals/api.rs"),
                 template!("ordinals/controller.rs"),
-            ),
+                shared_tests,
+            ],
+            Self::Job => [
+                template!("job/src/api.rs"),
+                template!("job/src/controller.rs"),
+                template!("job/src/tests.rs"),
+            ],
+            Self::Groups => [
+                template!("groups/src/api.rs"),
+                template!("groups/src/controller.rs"),
+                template!("groups/src/tests.rs"),
+            ],
         };
         [
             ("src/main.rs", template!("pool/main.rs")),
             ("src/api.rs", api),
             ("src/controller.rs", controller),
-            ("src/tests.rs", template!("pool/tests.rs")),
+            ("src/tests.rs", tests),
         ]
+    }
+
+    fn sample(self) -> &'static str {
+        match self {
+            Self::Pool | Self::Rollout | Self::Ordinals => template!("sample.yaml"),
+            Self::Job => template!("job/sample.yaml"),
+            Self::Groups => template!("groups/sample.yaml"),
+        }
     }
 }
 
@@ -69,7 +98,7 @@ pub fn generate(shape: Shape, names: &Names, git_url: &str) -> Result<Vec<(&'sta
     let mut files = formatted(&shape.sources().map(renamed))?;
     let others = [
         ("Cargo.toml", template!("Cargo.toml.in")),
-        ("sample.yaml", template!("sample.yaml")),
+        ("sample.yaml", shape.sample()),
         ("README.md", template!("README.md")),
         ("Dockerfile", template!("Dockerfile")),
         (".dockerignore", "/.git\n/target\n"),

@@ -32,6 +32,7 @@ impl<V: View> Child<V> {
         // After a panic in an author's `same_as`, the two count as different.
         let is_same = || catch_unwind(AssertUnwindSafe(|| V::same_as(self, earlier)));
         ours.looks_like(theirs)
+            && ours.finalizers == theirs.finalizers
             && ours.reported_ready == theirs.reported_ready
             && (ours.version == theirs.version || is_same().unwrap_or(false))
     }

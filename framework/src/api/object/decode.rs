@@ -108,6 +108,7 @@ struct RawMeta<'a> {
     namespace: Option<&'a RawValue>,
     labels: Option<&'a RawValue>,
     owner_references: Option<&'a RawValue>,
+    finalizers: Option<&'a RawValue>,
 }
 
 /// Decodes objects, remembering the parts that the next one is likely to repeat.
@@ -116,6 +117,7 @@ pub(crate) struct Decoder {
     namespaces: Shared<Arc<str>>,
     labels: Shared<Arc<BTreeMap<String, String>>>,
     owners: Shared<Arc<Vec<OwnerReference>>>,
+    finalizers: Shared<Arc<Vec<String>>>,
 }
 
 impl Decoder {
@@ -143,6 +145,10 @@ impl Decoder {
             reported_ready: None,
             labels: self.labels.of_json(metadata.labels, "{}")?,
             owners: self.owners.of_json(metadata.owner_references, "[]")?,
+            finalizers: metadata
+                .finalizers
+                .map(|all| self.finalizers.of_json(Some(all), "[]"))
+                .transpose()?,
         })
     }
 
@@ -161,6 +167,11 @@ impl Decoder {
         let owners = self.owners.of_fields(&metadata.owner_references, || {
             decode_each(&metadata.owner_references, protobuf::OwnerReference::into)
         });
+        let finalizers = (!metadata.finalizers.is_empty()).then(|| {
+            let names = metadata.finalizers.iter().map(|name| text(name).into());
+            self.finalizers
+                .of_fields(&metadata.finalizers, || Ok(Arc::new(names.collect())))
+        });
         Ok(Meta {
             key: Key {
                 namespace: namespace?,
@@ -174,6 +185,7 @@ impl Decoder {
             reported_ready: None,
             labels: labels?,
             owners: owners?,
+            finalizers: finalizers.transpose()?,
         })
     }
 

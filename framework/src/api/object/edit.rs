@@ -1,5 +1,6 @@
 //! A change to an existing object, before it is aimed at one version.
 
+use super::Meta;
 use serde_json::{Map, Value};
 
 /// A patch, before its preconditions are added.
@@ -22,6 +23,12 @@ pub(crate) enum Style {
 }
 
 impl Edit {
+    /// Also takes a finalizer off. This replaces the whole list, so it needs the precondition of `object`'s version.
+    pub fn without_finalizer(self, object: &Meta, finalizer: &str) -> Self {
+        let others = object.finalizers().iter().filter(|name| *name != finalizer);
+        self.with_metadata("finalizers", Value::from_iter(others.cloned()))
+    }
+
     pub fn metadata(field: &str, value: Value) -> Self {
         Self::default().with_metadata(field, value)
     }

@@ -47,7 +47,7 @@ impl fmt::Display for Key {
     }
 }
 
-/// An object's identity: name, UID, version, labels and owners.
+/// An object's identity: name, UID, version, labels, owners and finalizers.
 #[derive(Clone, Debug)]
 pub struct Meta {
     pub(crate) key: Key,
@@ -61,6 +61,7 @@ pub struct Meta {
     pub(crate) reported_ready: Option<bool>,
     pub(crate) labels: Arc<BTreeMap<String, String>>,
     pub(crate) owners: Arc<Vec<OwnerReference>>,
+    pub(crate) finalizers: Option<Arc<Vec<String>>>,
 }
 
 impl Meta {
@@ -111,6 +112,15 @@ impl Meta {
             .find(|owner| owner.controller == Some(true))
     }
 
+    /// `metadata.finalizers`.
+    pub fn finalizers(&self) -> &[String] {
+        self.finalizers.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers().iter().any(|finalizer| finalizer == name)
+    }
+
     pub(crate) fn is_controlled_by(&self, uid: &str) -> bool {
         self.controller().is_some_and(|owner| owner.uid == uid)
     }
@@ -119,7 +129,7 @@ impl Meta {
         self.version == other.version && self.uid == other.uid
     }
 
-    /// Equal in everything but the resourceVersion.
+    /// Equal in everything that ownership rests on.
     pub(crate) fn looks_like(&self, other: &Self) -> bool {
         self.uid == other.uid
             && self.deleting == other.deleting

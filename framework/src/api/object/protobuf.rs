@@ -108,6 +108,8 @@ pub(super) struct ObjectMeta {
     /// Each is an [`OwnerReference`], left encoded for the same reason.
     #[prost(bytes = "bytes", repeated, tag = "13")]
     pub owner_references: Vec<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "14")]
+    pub finalizers: Vec<Bytes>,
 }
 
 #[derive(Message)]

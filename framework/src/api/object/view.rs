@@ -93,6 +93,16 @@ pub trait View: DeserializeOwned + Send + Sync + 'static {
     fn counts_as_unready_since(&self) -> Option<Timestamp> {
         None
     }
+
+    /// When it failed or succeeded, from which the back-off of work runs. By default, when the controller first saw that.
+    fn ended_at(&self) -> Option<Timestamp> {
+        None
+    }
+
+    /// How often it has been restarted in place. That counts against the back-off limit of work, and restarts a group.
+    fn restart_count(&self) -> u32 {
+        0
+    }
 }
 
 pub(crate) fn is_namespaced<K: Resource + 'static>() -> bool {

@@ -31,9 +31,12 @@ impl<'a, V> Situation<'a, V> {
             place.revision.filter(|_| is_kept)
         };
         let started = started_keys(places);
+        let (restarts, going) = self.restarts_before(places, &victims);
         if places.iter().all(|place| revision_of(place).is_none()) {
             return Shares {
                 started,
+                restarts,
+                going,
                 ..Shares::default()
             };
         }
@@ -55,6 +58,8 @@ impl<'a, V> Situation<'a, V> {
         Shares {
             tried: tried.map(|place| place.key.to_string()).collect(),
             started,
+            restarts,
+            going,
             ..Shares::of_keys(keys.collect())
         }
     }

@@ -161,6 +161,10 @@ impl<'a, V> Survey<'a, V> {
             self.to_create
                 .retain(|create| create.body != Body::Of(WANTED));
         }
+        if keyed.has_groups {
+            let in_the_way = self.situation.complete_groups(&places, &mut self.to_create);
+            self.let_go(&in_the_way, "half-made");
+        }
         self.places = places;
     }
 

@@ -122,7 +122,11 @@ impl<'a, V> Situation<'a, V> {
         neighbours: Neighbours,
         has_never_worked: &[bool],
     ) -> Option<Ground> {
-        let revision = place.revision?;
+        // A child whose label was altered is judged by the revision that its key was stored with.
+        let revision = match place.revision? {
+            UNKNOWN => place.stored_revision.unwrap_or(UNKNOWN),
+            known => known,
+        };
         if !self.is_due(place) || self.is_pinned(place) || place.is_available {
             return None;
         }

@@ -39,7 +39,7 @@ impl<'a, V: View<Resource: Serialize>> Executor<'a, V> {
             return self.writer.creates_allowed_for_keys();
         }
         let purpose = self.backoff_of(revision);
-        let classify = &self.call.claim.classify;
+        let classify = &|child: &_| self.call.state_for_backoff(child);
         self.writer
             .creates_allowed(&purpose, self.seen.active(), classify)
     }
@@ -189,7 +189,13 @@ impl<'a, V: View<Resource: Serialize>> Executor<'a, V> {
             any_failed.fetch_or(result.is_err(), Relaxed);
             Some((purpose, result))
         };
-        let results = concurrently(CREATES_AT_ONCE, batch, create).await;
+        // Under a quota, groups that were begun together might all stay half made.
+        let at_once = if self.call.groups.is_some() {
+            1
+        } else {
+            CREATES_AT_ONCE
+        };
+        let results = concurrently(at_once, batch, create).await;
         results.into_iter().flatten().collect()
     }
 
@@ -200,6 +206,9 @@ impl<'a, V: View<Resource: Serialize>> Executor<'a, V> {
             body,
         } = named;
         let key = reservation.purpose().key().cloned();
+        if let Some(key) = key.as_ref().filter(|_| self.call.groups.is_some()) {
+            return self.create_members(key, blueprint).await;
+        }
         let mut revision = None;
         if body != Body::AsLastSent {
             if let Some(key) = &key {

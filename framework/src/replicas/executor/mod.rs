@@ -2,6 +2,7 @@
 //! to decide how many come or go, and which.
 
 mod creating;
+mod groups;
 mod observing;
 mod removing;
 mod retire;
@@ -9,4 +10,4 @@ mod run;
 mod state;
 
 pub(super) use run::execute;
-pub(super) use state::{Sources, Work};
+pub(super) use state::{Effort, Sources};

@@ -16,15 +16,17 @@ impl<V: View> Executor<'_, V> {
     pub(super) fn observe_all(&mut self) {
         let call = self.call;
         call.claim.refresh();
-        self.observe_every_child();
         if let Some((_, stored)) = &self.sources.shares {
             self.seen.stored = stored.clone();
         }
+        self.observe_every_child();
         if call.naming.is_some() {
             let key_of = |child| call.key_of(&Entry::Decoded(child)).map(Name::from);
-            (self.key_pauses, self.seen.keys) =
-                self.writer
-                    .key_pauses(self.seen.active(), &call.claim.classify, key_of);
+            (self.key_pauses, self.seen.keys) = self.writer.key_pauses(
+                self.seen.active(),
+                &|child| call.state_for_backoff(child),
+                key_of,
+            );
         }
         self.observe_writes();
     }
@@ -32,7 +34,13 @@ impl<V: View> Executor<'_, V> {
     /// Looks again at the children that have changed and at those `touched` by the last step, whose
     /// role may have changed although they have not.
     pub(super) fn observe_changes(&mut self, touched: Vec<Name>) {
-        match self.call.claim.refresh() {
+        // A change to one member can change which other one stands for its group.
+        match self
+            .call
+            .claim
+            .refresh()
+            .filter(|_| self.call.groups.is_none())
+        {
             Some(changed) => {
                 let listing = self.call.claim.listing();
                 for name in changed.iter().chain(&touched) {
@@ -49,6 +57,7 @@ impl<V: View> Executor<'_, V> {
     }
 
     fn observe_every_child(&mut self) {
+        self.call.regroup(&self.seen.stored.shares);
         let listing = self.call.claim.listing();
         let replicas = listing
             .children
@@ -67,7 +76,26 @@ impl<V: View> Executor<'_, V> {
             .iter()
             .filter(|name| name.serves(&purpose));
         self.seen.reserved_names = reserved.map(|name| name.name().clone()).collect();
-        self.seen.unconfirmed_deletes = listing.writes.unconfirmed_deletes.clone();
+        let of_its_replica = |(name, rule): (&Name, &&'static str)| {
+            let group = listing
+                .children
+                .get(name)
+                .and_then(|child| self.call.group_of(child.meta()));
+            (
+                group.map_or_else(
+                    || name.clone(),
+                    |group| group.speaker.meta().key.name.clone(),
+                ),
+                *rule,
+            )
+        };
+        self.seen.unconfirmed_deletes = listing
+            .writes
+            .unconfirmed_deletes
+            .iter()
+            .map(of_its_replica)
+            .collect();
+        self.observe_broken_groups();
         self.seen.keys.unconfirmed = listing.writes.unconfirmed_keys.clone();
         self.seen.turn = Turn {
             length: self.turn_length(),
@@ -96,7 +124,21 @@ impl<V: View> Executor<'_, V> {
         if !call.covers(entry) {
             return None;
         }
-        let mut state = call.claim.state(entry);
+        let mut state = call.state(entry);
+        if let Some(over) = call
+            .over
+            .as_ref()
+            .filter(|_| is_deleting || state.has_ended())
+        {
+            let is_counted = state.has_ended() && !self.writer.owner.awaits_result_of(entry.meta());
+            if is_counted || over.contains(entry.meta().uid()) {
+                return None;
+            }
+            // It may have ended since the ledger was made, so it keeps its place until the next one.
+            state = State::Draining;
+        }
+        let is_leaving =
+            is_deleting || (call.over.is_some() && call.claim.state(entry).has_ended());
         let key = call.key_of(entry);
         let is_finished = state.has_ended();
         if let Some((keyed, key)) = self.goal.shape.keyed().zip(key) {
@@ -118,7 +160,7 @@ impl<V: View> Executor<'_, V> {
                 state = State::Active;
             }
         }
-        let role = match (entry.child().filter(|_| !is_deleting), state) {
+        let role = match (entry.child().filter(|_| !is_leaving), state) {
             (Some(child), _) if call.retire.is_some() => self.role_with_retire(child, state),
             (Some(_), State::Active) if !call.protects(entry) => Some(Role::Candidate),
             (_, State::Active) => Some(Role::NotRemovable),
@@ -129,6 +171,7 @@ impl<V: View> Executor<'_, V> {
             traits: (self.sources.traits)(entry),
             key: key.map(Name::from),
             is_finished,
+            group: call.group_of(entry.meta()).map(|group| group.facts()),
             entry: entry.clone(),
         })
     }
@@ -146,13 +189,13 @@ impl<V: View> Executor<'_, V> {
             )
         })?;
         let rule = mark.map(|mark| mark.rule);
-        let is_draining = state == State::Draining || self.is_labelled_as_draining(child);
+        let is_draining = state == State::Draining || self.call.is_labelled_as_draining(meta);
         let rule = rule.or(is_draining.then_some("draining"));
         if rule.is_none() && state != State::Active {
             return None;
         }
         let if_active = |role| (state == State::Active).then_some(role);
-        if (self.call.protect)(child) {
+        if self.call.protects(&Entry::Decoded(child.clone())) {
             self.writer
                 .remember(|retiring: &mut Retiring<V>| retiring.unmark(meta));
             return if_active(Role::NotRemovable);

@@ -4,10 +4,11 @@ use tokio::time::Instant;
 
 use super::{retire::RETIRE, state::Executor};
 use crate::{
-    Child, Error, View,
+    Child, Error, State, View,
     api::object::{Entry, Name},
     plan::{Outcome, RankRequest, Role},
     ranker::Victim,
+    writer::IsStillDue,
     writer::{EVICTION_BLOCKED, REQUESTS_AT_ONCE, concurrently},
 };
 
@@ -40,8 +41,14 @@ impl<V: View> Executor<'_, V> {
     /// Returns the victims' names.
     pub(super) async fn remove(&mut self, victims: Vec<Victim<V>>) -> Vec<Name> {
         let this = &*self;
-        let remove = |victim| async move { (this.remove_victim(&victim).await, victim) };
-        let mut names = Vec::new();
+        let batch = Vec::from_iter(
+            victims
+                .iter()
+                .map(|victim| victim.child().identity().key.name.clone()),
+        );
+        let is_still_due = &|| this.others_are_as_planned(&batch);
+        let remove =
+            |victim| async move { (this.remove_replica(&victim, is_still_due).await, victim) };
         for ((outcome, error), victim) in concurrently(REQUESTS_AT_ONCE, victims, remove).await {
             match error {
                 // A disruption budget that does its job is no failure. Its pause wakes the owner.
@@ -53,13 +60,33 @@ impl<V: View> Executor<'_, V> {
             }
             self.progress
                 .record_removal(victim.child(), outcome, &self.seen);
-            names.push(victim.child().identity().key.name.clone());
         }
-        names
+        batch
     }
 
-    async fn remove_victim(&self, victim: &Victim<V>) -> (Outcome, Option<Error>) {
-        let writer = self.writer;
+    /// Whether the cache still shows the replicas that are to outlast the `batch` as active, and as ready as they were.
+    fn others_are_as_planned(&self, batch: &[Name]) -> bool {
+        let claim = self.call.claim;
+        let is_ready = |entry: &Entry<V>| entry.child().is_some_and(&claim.is_ready);
+        let is_active = |entry: &Entry<V>| {
+            claim.state(entry) == State::Active && self.writer.owner.keeps(entry.meta())
+        };
+        let children = &claim.listing().children;
+        let mut others = children
+            .iter()
+            .filter(|(name, planned)| is_active(planned) && !batch.contains(name));
+        others.all(|(name, planned)| {
+            self.writer
+                .cached(name)
+                .is_some_and(|now| is_active(&now) && (is_ready(&now) || !is_ready(planned)))
+        })
+    }
+
+    async fn remove_replica(
+        &self,
+        victim: &Victim<V>,
+        is_still_due: IsStillDue<'_>,
+    ) -> (Outcome, Option<Error>) {
         let target = victim.child().identity();
         // The author's functions may read more than the child, and time alone makes one available.
         let now = self.replica(&Entry::Decoded(victim.child().clone()));
@@ -70,6 +97,19 @@ impl<V: View> Executor<'_, V> {
         if !is_as_planned {
             return (Outcome::Changed, None);
         }
+        match self.call.group_of(target) {
+            Some(group) => self.remove_group(&group, victim, is_still_due).await,
+            None => self.remove_child(victim, is_still_due).await,
+        }
+    }
+
+    pub(super) async fn remove_child(
+        &self,
+        victim: &Victim<V>,
+        is_still_due: IsStillDue<'_>,
+    ) -> (Outcome, Option<Error>) {
+        let writer = self.writer;
+        let target = victim.child().identity();
         let intent = self.call.removal_by(victim.rule());
         let mut verbs = [RETIRE, intent.verb()].into_iter();
         if let Err(error) = verbs.try_for_each(|verb| writer.ensure_not_paused(&target.uid, verb)) {
@@ -80,7 +120,7 @@ impl<V: View> Executor<'_, V> {
         let result = match self.call.retire.as_ref().filter(|_| !has_ended) {
             Some(retire) => self.retire(&**retire, victim).await,
             None => {
-                let survivor = writer.remove(target, intent, |_| false).await;
+                let survivor = writer.remove_once(target, intent, is_still_due).await;
                 survivor.map(|survivor| survivor.map_or(Outcome::Gone, |_| Outcome::Changed))
             }
         };
@@ -91,9 +131,20 @@ impl<V: View> Executor<'_, V> {
     }
 
     pub(super) async fn cancel_removals(&mut self, spared: Vec<Child<V>>) {
-        let writer = self.writer;
-        let cancel =
-            |child: Child<V>| async move { (writer.cancel_removal(child.identity()).await, child) };
+        let (call, writer) = (self.call, self.writer);
+        let cancel = |child: Child<V>| async move {
+            let mut result = writer.cancel_removal(child.identity()).await;
+            if let Some(group) = call.group_of(child.identity()) {
+                for member in group
+                    .members
+                    .values()
+                    .filter(|member| member.meta().uid() != child.uid())
+                {
+                    result = result.and(writer.cancel_removal(member.meta()).await);
+                }
+            }
+            (result, child)
+        };
         for (result, child) in concurrently(REQUESTS_AT_ONCE, spared, cancel).await {
             self.progress.record_cancellation(&child);
             self.removal_errors.extend(result.err());

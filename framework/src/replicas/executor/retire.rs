@@ -12,7 +12,7 @@ use crate::{
     },
     children::{RemovalReason, Retire},
     client::Attempt,
-    ownership::{CONFLICT_RETRIES, short_hash},
+    ownership::CONFLICT_RETRIES,
     plan::{MAX_PER_CALL, Outcome, Shape},
     ranker::Victim,
     replicas::{
@@ -91,7 +91,7 @@ impl<V: View> Executor<'_, V> {
             Retire::Refused => {
                 let mut child = child;
                 // If the child has changed since it answered, it is asked again, and loses the label then.
-                if self.is_labelled_as_draining(&child)
+                if self.call.is_labelled_as_draining(child.identity())
                     && let Attempt::Applied(Some(Entry::Decoded(unlabelled))) =
                         self.set_draining_label(&child, false).await?
                 {
@@ -105,21 +105,10 @@ impl<V: View> Executor<'_, V> {
         }
     }
 
-    /// The value of [`DRAINING`] for this owner and group. A child that has moved to another is no victim there.
-    fn draining_value(&self) -> String {
-        short_hash(&format!("{} {}", self.writer.owner.uid(), self.call.group))
-    }
-
-    pub(super) fn is_labelled_as_draining(&self, child: &Child<V>) -> bool {
-        child
-            .label(DRAINING)
-            .is_some_and(|value| value == self.draining_value())
-    }
-
     /// Returns the victim with its label, or `None` if it has changed in a way that its view shows.
     async fn label_as_draining(&self, mut victim: Child<V>) -> Result<Option<Child<V>>, Error> {
         for _ in 0..=CONFLICT_RETRIES {
-            if self.is_labelled_as_draining(&victim) {
+            if self.call.is_labelled_as_draining(victim.identity()) {
                 return Ok(Some(victim));
             }
             match self.set_draining_label(&victim, true).await? {
@@ -139,9 +128,9 @@ impl<V: View> Executor<'_, V> {
     pub(super) async fn unlabel_spared_children(&self) -> Result<(), Error> {
         let call = self.call;
         let spared = call.claim.entries(|entry| {
-            let is_labelled = entry
-                .child()
-                .is_some_and(|child| !child.is_deleting() && self.is_labelled_as_draining(child));
+            let is_labelled = entry.child().is_some_and(|child| {
+                !child.is_deleting() && call.is_labelled_as_draining(child.identity())
+            });
             is_labelled && (call.retire.is_none() || call.protects(entry))
         });
         for child in spared.iter().filter_map(Entry::child).take(MAX_PER_CALL) {
@@ -155,7 +144,7 @@ impl<V: View> Executor<'_, V> {
         child: &Child<V>,
         is_draining: bool,
     ) -> Result<Attempt<V>, Error> {
-        let labels = json!({ DRAINING: is_draining.then(|| self.draining_value()) });
+        let labels = json!({ DRAINING: is_draining.then(|| self.call.draining_value()) });
         let edit = Edit::metadata("labels", labels);
         self.writer
             .send(Write::Patch {
@@ -219,6 +208,8 @@ impl<V: View> Executor<'_, V> {
                 && self.writer.owner.keeps(live.identity())
                 && self.call.group.matches(live.labels())
                 && !(self.call.protect)(live)
+// Its result would be lost.
+&& !(self.call.over.is_some() && (self.call.claim.classify)(live).has_ended())
         })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::state::{Executor, Sources, Work};
+use super::state::{Effort, Executor, Sources};
 use crate::{
     Error, View,
     children::Removal,
@@ -27,9 +27,10 @@ pub(in crate::replicas) async fn execute<'a, V: View<Resource: Serialize>>(
     shape: Shape,
     rollout: Rollout,
     sources: &'a Sources<'a, V>,
-) -> Work {
+) -> Effort {
     let writer = &call.claim.writer;
     let allowed = match (writer.owner.deleting, writer.owner.is_orphaning) {
+        (false, _) if call.only_removes => Allowed::Removals,
         (false, _) => Allowed::Everything,
         (true, false) => Allowed::Removals,
         (true, true) => Allowed::Nothing,
@@ -48,6 +49,7 @@ pub(in crate::replicas) async fn execute<'a, V: View<Resource: Serialize>>(
         key_pauses: KeyPauses::default(),
         ranking_repaid_at: Instant::now(),
         blocked: 0,
+        restarts: Vec::new(),
         creates_succeeded: BTreeMap::new(),
         removal_errors: Vec::new(),
         creation_errors: Vec::new(),
@@ -55,11 +57,11 @@ pub(in crate::replicas) async fn execute<'a, V: View<Resource: Serialize>>(
     let work = alone(writer, &call.group, executor.run());
     let work = writer.pass.ended.run_until_cancelled(work).await;
     let work = work.unwrap_or_else(|| Err(reconcile_ended())).flatten();
-    work.unwrap_or_else(|error| Work::none(Some(error)))
+    work.unwrap_or_else(|error| Effort::none(Some(error)))
 }
 
 impl<V: View<Resource: Serialize>> Executor<'_, V> {
-    async fn run(mut self) -> Result<Work, Error> {
+    async fn run(mut self) -> Result<Effort, Error> {
         let call = self.call;
         let writer = self.writer;
         if call.retire.is_none() {
@@ -142,13 +144,14 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
         };
     }
 
-    fn finish(mut self, interruption: Option<Error>) -> Work {
+    fn finish(mut self, interruption: Option<Error>) -> Effort {
         let pass = &self.writer.pass;
         let draining = self.progress.draining_count(&self.seen);
         if draining > 0 && self.goal.allowed != Allowed::Nothing {
             pass.wake_after(DRAIN_POLL);
         }
         self.finish_creating();
+        self.report_restarts();
         let removal_error = pass.fail_with_first(self.removal_errors).err();
         // A failed create has been reported, and its pause wakes the owner.
         let creation_error = self
@@ -157,7 +160,7 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
             .min_by(Error::reporting_order);
         let creation_error = creation_error.filter(|error| error.reason() != NAMESPACE_TERMINATING);
         let interruption = interruption.map(|error| pass.fail(error));
-        Work {
+        Effort {
             created: self.progress.created_count(),
             deleted: self.progress.deleted_count(),
             draining,

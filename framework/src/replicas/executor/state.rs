@@ -22,7 +22,7 @@ pub(in crate::replicas) struct Sources<'a, V: View> {
 
 /// What came of one call.
 #[derive(Default)]
-pub(in crate::replicas) struct Work {
+pub(in crate::replicas) struct Effort {
     pub created: usize,
     pub deleted: usize,
     pub draining: usize,
@@ -31,7 +31,7 @@ pub(in crate::replicas) struct Work {
     pub error: Option<Error>,
 }
 
-impl Work {
+impl Effort {
     /// For a call that did not get as far as counting.
     pub fn none(error: Option<Error>) -> Self {
         Self {
@@ -55,6 +55,8 @@ pub(super) struct Executor<'a, V: View> {
     pub blocked: usize,
     /// For each revision of a pool that this call has sent creates for, whether all succeeded.
     pub creates_succeeded: BTreeMap<RevisionIndex, bool>,
+    /// What has broken each group that this call was the first to see broken.
+    pub restarts: Vec<String>,
     pub removal_errors: Vec<Error>,
     pub creation_errors: Vec<Error>,
 }

@@ -27,9 +27,29 @@ pub(super) enum Likeness {
     Unknown,
 }
 
+/// Whether the API server would store each of `ours` as it would its counterpart among `theirs`.
+pub(super) async fn compare_new<V: View<Resource: Serialize>>(
+    writer: &Writer<V>,
+    ours: &[V::Resource],
+    theirs: &[V::Resource],
+) -> Result<Likeness, Error> {
+    if ours.len() != theirs.len() {
+        return Ok(Likeness::Different);
+    }
+    for (ours, theirs) in ours.iter().zip(theirs) {
+        if json!(ours) != json!(theirs) {
+            match compare_pair(writer, [ours, theirs]).await? {
+                Likeness::Same => {}
+                other => return Ok(other),
+            }
+        }
+    }
+    Ok(Likeness::Same)
+}
+
 /// Whether the API server would store the two objects alike. Both are sent now, so that no change of
 /// the server's defaults can come between them.
-pub(super) async fn compare_new<V: View<Resource: Serialize>>(
+async fn compare_pair<V: View<Resource: Serialize>>(
     writer: &Writer<V>,
     objects: [&V::Resource; 2],
 ) -> Result<Likeness, Error> {

@@ -151,7 +151,7 @@ impl History {
         if candidates.is_empty() {
             return Ok(None);
         }
-        let Some(ours) = wanted.template.as_template().fixed_child() else {
+        let Some(ours) = wanted.template.as_template().samples() else {
             return Ok(None);
         };
         let ids: Vec<_> = candidates.iter().map(|candidate| &candidate.id).collect();
@@ -166,12 +166,12 @@ impl History {
         let mut found = None;
         let mut is_certain = true;
         for candidate in candidates {
-            let theirs = candidate.template.as_template().fixed_child();
+            let theirs = candidate.template.as_template().samples();
             // If the children are equal as they stand, the author has put the difference elsewhere on purpose.
             let Some(theirs) = theirs.filter(|theirs| json!(theirs) != json!(ours)) else {
                 continue;
             };
-            match compare_new(children, [&ours, &theirs]).await? {
+            match compare_new(children, &ours, &theirs).await? {
                 Likeness::Same => {
                     found = Some(candidate);
                     break;

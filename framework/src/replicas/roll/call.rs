@@ -18,9 +18,10 @@ use crate::{
     clock,
     dependents::KeyInUse,
     plan::{Limits, Rollout, Shape, StoredShares, Traits, UNKNOWN, WANTED},
+    replicas::call::groups_need_fixed_names,
     replicas::{
         call::Call,
-        executor::{Sources, Work, execute},
+        executor::{Effort, Sources, execute},
         judge::Judge,
         keys::Keys,
         report::Rolled,
@@ -33,13 +34,20 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
     revision: Revision<'_, V::Resource>,
     keys: Option<Keys<V>>,
 ) -> Rolled {
+    if revision.template.as_template().has_members() {
+        call.groups = keys.as_ref().map(|_| Default::default());
+        call.mistake = call
+            .mistake
+            .take()
+            .or(keys.is_none().then(groups_need_fixed_names));
+    }
     let objection = use_keys_of_the_spec(&mut call, &revision, keys.as_ref());
     let template_keys = keys.filter(Keys::follow_the_template);
     let history = match History::of(&call.claim.writer).await {
         Ok(history) => history,
         Err(error) => {
             let judge = Judge::new(&call, None, &[]);
-            return Rolled::new(&judge, Work::none(Some(error)), clock::now());
+            return Rolled::new(&judge, Effort::none(Some(error)), clock::now());
         }
     };
     let target = prepare(
@@ -82,13 +90,17 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
         (Some(shape), None) if call.mistake.is_none() && call.claim.writer.owner.deleting => {
             drain(call, shape, &judge).await
         }
-        _ => Work::none(target.obstacle.clone()),
+        _ => Effort::none(target.obstacle.clone()),
     };
 
     let mut report = Rolled::new(&judge, work, began);
     if let Some(wanted) = wanted {
         let tidied = tidy(&judge, &history, &wanted.id, &report).await;
         report.error = report.error.take().or(tidied.err());
+    }
+    if call.groups.is_some() {
+        let restarts = history.shares().map_or(0, |(_, shares)| shares.restarts);
+        report.status.group_restarts = Some(restarts.try_into().unwrap_or(i64::MAX));
     }
     report.status.current_revision = history.current().unwrap_or_default();
     report
@@ -178,7 +190,7 @@ async fn drain<V: View<Resource: Serialize>>(
     call: &Call<'_, V>,
     shape: Shape,
     judge: &Judge<'_, V>,
-) -> Work {
+) -> Effort {
     let sources = Sources {
         blueprints: Vec::new(),
         traits: &|entry| Traits {
@@ -207,7 +219,7 @@ impl<V: View<Resource: Serialize>> Run<'_, V> {
         wanted: &Chosen<V::Resource>,
         mut shape: Shape,
         mut rollout: Rollout,
-    ) -> Work {
+    ) -> Effort {
         let call = self.call;
         let blueprint = wanted.blueprint(call);
         let mut obstacle = self.target.obstacle.clone();

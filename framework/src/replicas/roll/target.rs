@@ -12,6 +12,7 @@ use crate::{
         revisions::{Chosen, History, Lookup, Revision},
     },
     writer::Purpose,
+    writer::{NewObject, Writer},
 };
 
 pub(super) struct Target<K> {
@@ -171,13 +172,19 @@ fn is_in_doubt<V: View>(
     !has_own && (has_active || (history.ids().len() > 1 && !has_worked))
 }
 
-/// Fails unless the API server would admit the child of the last key, or in a pool any child of `blueprint`.
+/// Fails unless the API server would admit the children of the last key, or in a pool any child of `blueprint`.
 async fn try_child<V: View<Resource: Serialize>>(
     call: &Call<'_, V>,
     blueprint: &Blueprint<'_, V>,
 ) -> Result<(), Error> {
     let writer = &call.claim.writer;
     let reservation = match call.keyed().and_then(|keyed| keyed.wanted.last()) {
+        Some(key) if call.groups.is_some() => {
+            for member in blueprint.members(key, "dry-run", true)? {
+                try_to_create(writer, &mut blueprint.object(member)).await?;
+            }
+            return Ok(());
+        }
         Some(key) => blueprint.name_for_key(key, &[]),
         None => {
             let purpose = Purpose::Group(call.group.clone());
@@ -193,16 +200,20 @@ async fn try_child<V: View<Resource: Serialize>>(
         }
     };
     let mut new = blueprint.object(blueprint.fill(reservation).await?);
+    try_to_create(writer, &mut new).await?;
+    // What the author's `make` has made is used for the real create.
+    if new.reservation.has_reusable_draft() {
+        writer.reserve(new.reservation);
+    }
+    Ok(())
+}
+
+async fn try_to_create<V: View>(writer: &Writer<V>, new: &mut NewObject) -> Result<(), Error> {
     new.action += " in a dry run, so its template is not rolled out";
     let answer = dry_run::<V::Resource>(
         writer.client(),
         &writer.owner.key.namespace,
         new.body(&writer.owner)?,
     );
-    answer.await.map_err(|error| new.api_error(error))?;
-    // What the author's `make` has made is used for the real create.
-    if new.reservation.has_reusable_draft() {
-        writer.reserve(new.reservation);
-    }
-    Ok(())
+    answer.await.map(drop).map_err(|error| new.api_error(error))
 }

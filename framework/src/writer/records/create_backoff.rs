@@ -161,6 +161,14 @@ impl CreateBackoff {
         refused.map(|(key, _)| key.clone()).collect()
     }
 
+    /// Those of them that a full quota refused.
+    pub fn keys_out_of_quota(&self) -> BTreeSet<Name> {
+        let refused = self
+            .errors_by_key()
+            .filter(|(_, errors)| errors.active_at_quota.is_some());
+        refused.map(|(key, _)| key.clone()).collect()
+    }
+
     fn errors_by_key(&self) -> impl Iterator<Item = (&Name, &Errors)> {
         let all = self.by_purpose.iter();
         all.filter_map(|(purpose, backoff)| purpose.key().zip(backoff.errors.as_ref()))

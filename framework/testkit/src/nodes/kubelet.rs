@@ -5,8 +5,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
@@ -51,6 +51,7 @@ pub(super) async fn run(client: Client, shared: Arc<Shared>) {
     let mut queue = Queue::default();
     let mut addresses = Addresses::default();
     let mut writes = FuturesUnordered::new();
+    let mut timers = FuturesUnordered::new();
     loop {
         tokio::select! {
             Some(event) = events.next() => match event {
@@ -63,6 +64,7 @@ pub(super) async fn run(client: Client, shared: Arc<Shared>) {
                 Ok(Event::InitDone) | Err(_) => {}
             },
             () = shared.changed.notified() => pods.keys().for_each(|key| queue.push(key.clone())),
+            Some(key) = timers.next() => queue.push(key),
             Some(again) = writes.next() => if let Some(key) = again {
                 queue.push(key);
             },
@@ -70,9 +72,13 @@ pub(super) async fn run(client: Client, shared: Arc<Shared>) {
         while writes.len() < WRITES_IN_FLIGHT
             && let Some(key) = queue.pop()
         {
-            if let Some(pod) = pods.get(&key)
-                && let Some(write) = pod.next_write(&key, &shared.orders.lock(), &mut addresses)
-            {
+            let Some(pod) = pods.get(&key) else { continue };
+            let orders = shared.orders.lock();
+            if let Some(time) = pod.ends_in(&key, &orders) {
+                let key = key.clone();
+                timers.push(sleep(time).map(|()| key));
+            }
+            if let Some(write) = pod.next_write(&key, &orders, &mut addresses) {
                 let seen = Preconditions {
                     uid: pod.uid(),
                     resource_version: pod.resource_version(),

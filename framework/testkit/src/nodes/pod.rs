@@ -1,6 +1,7 @@
 //! The decision, without I/O: the one write that brings a Pod into line with its orders.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -27,6 +28,7 @@ pub(super) struct BoundPod {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: String,
+    restart_policy: String,
     containers: Vec<Container>,
 }
 
@@ -76,6 +78,25 @@ impl BoundPod {
         (self.namespace().unwrap_or_default(), self.name_any())
     }
 
+    /// When time alone will have the Pod end.
+    pub fn ends_in(&self, key: &Key, orders: &Orders) -> Option<Duration> {
+        self.time_left(self.behavior(key, orders).ok()?).ok()?
+    }
+
+    fn time_left(&self, behavior: PodBehavior) -> Result<Option<Duration>, String> {
+        let now = Timestamp::now();
+        let started = self
+            .status
+            .start_time
+            .as_ref()
+            .and_then(|time| time.parse().ok());
+        behavior.time_left(
+            self.metadata.annotations.as_ref(),
+            started.unwrap_or(now),
+            now,
+        )
+    }
+
     pub fn next_write(
         &self,
         key: &Key,
@@ -91,7 +112,13 @@ impl BoundPod {
             return None;
         }
         let has_ended = matches!(&*self.status.phase, "Failed" | "Succeeded");
-        if self.metadata.deletion_timestamp.is_some() {
+        let is_deleting = self.metadata.deletion_timestamp.is_some();
+        // Whoever has put a finalizer on a Pod that runs to completion is waiting for its last phase.
+        let is_being_killed = is_deleting
+            && !has_ended
+            && self.spec.restart_policy != "Always"
+            && !self.finalizers().is_empty();
+        if is_deleting && !is_being_killed {
             // With no grace period left, only finalizers should hold the Pod. But the API server marks
             // an ended Pod and then removes it, and stops in between if its client hangs up.
             let is_left_over = has_ended && self.finalizers().is_empty();
@@ -101,6 +128,13 @@ impl BoundPod {
         if has_ended {
             return None;
         }
+        let behavior = behavior.and_then(|behavior| {
+            Ok(match self.time_left(behavior)? {
+                _ if is_being_killed => PodBehavior::Failed,
+                Some(_) => PodBehavior::Ready,
+                None => behavior,
+            })
+        });
         let status = match behavior.and_then(|behavior| Ok((behavior, self.address(key, orders)?)))
         {
             Ok((behavior, address)) => self.status_for(behavior, address, addresses)?,

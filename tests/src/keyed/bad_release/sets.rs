@@ -201,3 +201,29 @@ async fn unready_surplus_pod_waits_for_a_lower_one_that_is_terminating(case: Cas
     release.set_behavior(&lower, PodBehavior::Unready).await?;
     release.has("0:v1 1:v1 3:v1-").await
 }
+
+#[tokio::test]
+async fn unready_pod_whose_revision_label_was_altered_waits_for_its_turn() -> Result<()> {
+    let set = crate::keyed::stateful_set::started(json!({ "replicas": 3 })).await?;
+    let partition =
+        |count| json!({ "updateStrategy": { "rollingUpdate": { "partition": count } } });
+    set.edit(partition(3)).await?;
+    set.set_image("broken").await?;
+    set.another_pass().await?;
+    set.set_behavior(&set.pod_of(0).await?, PodBehavior::Unready)
+        .await?;
+    set.patch_pod(
+        "web-0",
+        json!({ "metadata": { "labels": { "controller-revision-hash": "altered" } } }),
+    )
+    .await?;
+    set.reports(|status| {
+        count(status, "readyReplicas") == 2 && count(status, "currentReplicas") == 2
+    })
+    .await?;
+    let history = History::from_now(&set).await?;
+    set.edit(partition(0)).await?;
+    set.another_pass().await?;
+    set.another_pass().await?;
+    assert_no_pod_came_or_went(history, &set).await
+}

@@ -195,8 +195,13 @@ impl Pair {
         let count = |name: &&str| (name.to_string(), json!(status[name].as_i64().unwrap_or(0)));
         let types = ["Available", "Progressing"].into_iter();
         let types = types.filter(|_| !object.data["spec"]["strategy"].is_null());
-        let conditions =
-            types.map(|it| ["status", "reason"].map(|field| &condition(status, it)[field]));
+        // Which of these a Deployment is left with while it rolls out depends on the order of its own events.
+        let in_progress = |word: &Value| match word.as_str() {
+            Some("NewReplicaSetCreated" | "FoundNewReplicaSet") => json!("ReplicaSetUpdated"),
+            _ => word.clone(),
+        };
+        let conditions = types
+            .map(|it| ["status", "reason"].map(|field| in_progress(&condition(status, it)[field])));
         let counts_one_as_going = status["terminatingReplicas"].as_i64() > Some(0);
         Ok(json!({
             "summary": summary,

@@ -167,3 +167,37 @@ async fn eviction_whose_reply_is_lost_removes_one_pod_and_is_counted() -> Result
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn waiting_eviction_is_called_off_when_the_pod_that_was_to_stay_is_lost() -> Result<()> {
+    let stage = evicting(3).await?;
+    let staying = stage.pod_of("v1").await?;
+    stage.protect(&staying).await?;
+    stage.another_pass().await?;
+    let first = stage
+        .proxy
+        .on(Verb::Create, EVICTIONS)
+        .once()
+        .forward_then_stall();
+    stage.edit(json!({ "replicas": 1 })).await?;
+    first.fired().await?;
+    stage.pods.delete(&staying, &Default::default()).await?;
+    // All owners share one watch of Pods, so once a later Pod is seen to be ready, the loss has been seen too.
+    let mut witness = crate::support::set("witness", 1);
+    witness["kind"] = "MyDeployment".into();
+    stage.create(witness).await?;
+    stage
+        .shows(
+            "get mydeployment witness -o jsonpath={.status.readyReplicas}",
+            "1",
+        )
+        .await?;
+    let last = stage.active("web").await?;
+    first.release().await?;
+    stage.another_pass().await?;
+    assert_eq!(
+        (stage.active("web").await?, answers(&stage).len()),
+        (last, 1)
+    );
+    Ok(())
+}

@@ -135,7 +135,10 @@ impl Case {
             },
             3 if kind.is_namespaced() => return self.list(kind).await,
             4..7 => Call::new(Method::PUT, path, self.change(kind, &name, false)),
-            7 if has_status => Call::new(Method::PUT, status, self.change(kind, &name, true)),
+            // For a missing Service, the real server fails in its attempt to create one.
+            7 if has_status && (exists || kind.name != "Service") => {
+                Call::new(Method::PUT, status, self.change(kind, &name, true))
+            }
             8..12 if has_status => Call::new(Method::PATCH, status, self.change(kind, &name, true)),
             12..15 => Call::new(Method::DELETE, path, self.delete_options(kind, &name)),
             15 => self.unusual_patch(&path),

@@ -14,7 +14,7 @@ use tower::{ServiceExt, layer::layer_fn, service_fn};
 use workload_sdk::{Connection, Manager};
 use workload_sdk_testkit::simulation::{Fault, Object, Simulation, Step, World, WorldHandle};
 
-use super::{SET_CRD, timeline_lines};
+use super::{bare_crd, timeline_lines};
 use crate::{rollouts::template, support};
 
 const KINDS: [&str; 3] = ["MyDeployment", "MyStatefulSet", "MyDaemonSet"];
@@ -135,8 +135,7 @@ fn play_reversals(
 
 fn with_crds(mut simulation: Simulation) -> Result<Simulation> {
     for kind in KINDS {
-        let crd = SET_CRD.replace("MyReplicaSet", kind);
-        simulation = simulation.apply(crd.replace("myreplicaset", &kind.to_lowercase()));
+        simulation = simulation.apply(bare_crd(kind, "apps.example.com"));
     }
     Ok(simulation.timeline_lines(timeline_lines()?))
 }

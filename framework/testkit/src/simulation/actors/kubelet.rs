@@ -29,17 +29,49 @@ pub fn affected(change: &Change, server: &Server) -> Vec<Key> {
 }
 
 fn needs_attention(pod: &Object, server: &Server) -> bool {
-    !matches!(work(pod, server), Ok(None)) || probe_fails_for(pod, server.store.now).is_some()
+    !matches!(work(pod, server), Ok(None)) || next_change(pod, server.store.now).is_some()
 }
 
-/// Returns when a failing probe passes again.
+/// Returns when to look at the Pod again.
 pub fn sync(pod: &Object, server: &mut Server) -> Result<Option<Duration>> {
     match work(pod, server)? {
         Some(Work::FinishDeletion) => drop(server.delete(pod, &DeleteOptions::at_once())),
         Some(Work::Report { phase, ready }) => report(pod, phase, ready, server),
         None => {}
     }
-    Ok(probe_fails_for(pod, server.store.now))
+    Ok(next_change(pod, server.store.now))
+}
+
+/// When a failing probe passes again, or the Pod's time to run is over.
+fn next_change(pod: &Object, now: Timestamp) -> Option<Duration> {
+    let ends_in = time_left(pod, now)
+        .ok()
+        .flatten()
+        .filter(|_| pod.is_active() && pod["status"]["phase"] == "Running");
+    probe_fails_for(pod, now).into_iter().chain(ends_in).min()
+}
+
+fn asked_behavior(pod: &Object) -> Result<PodBehavior, String> {
+    let annotations = pod.metadata().annotations.as_ref();
+    let annotation = annotations.and_then(|it| it.get(PodBehavior::KEY));
+    let asked = annotation
+        .map(String::as_str)
+        .or(pod.label(PodBehavior::KEY));
+    Ok(asked
+        .map(PodBehavior::parse)
+        .transpose()?
+        .unwrap_or_default())
+}
+
+fn time_left(pod: &Object, now: Timestamp) -> Result<Option<Duration>, String> {
+    let started = pod["status"]["startTime"]
+        .as_str()
+        .and_then(|time| time.parse().ok());
+    asked_behavior(pod)?.time_left(
+        pod.metadata().annotations.as_ref(),
+        started.unwrap_or(now),
+        now,
+    )
 }
 
 fn probe_fails_for(pod: &Object, now: Timestamp) -> Option<Duration> {
@@ -63,28 +95,33 @@ fn work(pod: &Object, server: &Server) -> Result<Option<Work>> {
     {
         return Ok(Some(Work::FinishDeletion));
     }
+    // Whoever has put a finalizer on a Pod that runs to completion is waiting for its last phase. If it has no node, a
+    // cluster's Pod garbage collector gives it that.
+    let is_being_killed = pod.is_deleting()
+        && !pod.is_gone()
+        && !pod.is_finished()
+        && pod["spec"]["restartPolicy"] != "Always"
+        && metadata.finalizers.is_some();
     let node = pod["spec"]["nodeName"].as_str();
-    if pod.is_gone() || node.and_then(|it| server.find("Node", "", it)).is_none() {
+    if pod.is_gone()
+        || (!is_being_killed && node.and_then(|it| server.find("Node", "", it)).is_none())
+    {
         return Ok(None);
     }
-    let annotations = pod.metadata().annotations.as_ref();
-    let annotation = annotations.and_then(|it| it.get(PodBehavior::KEY));
-    let asked = annotation
-        .map(String::as_str)
-        .or(pod.label(PodBehavior::KEY));
-    let behavior = asked.map(PodBehavior::parse).transpose();
-    let (phase, ready) = match behavior
-        .cannot(format_args!("run {pod}"))?
-        .unwrap_or_default()
-    {
+    let behavior = match time_left(pod, server.store.now).cannot(format_args!("run {pod}"))? {
+        Some(_) => PodBehavior::Ready,
+        None => asked_behavior(pod).cannot(format_args!("run {pod}"))?,
+    };
+    let (phase, ready) = match behavior {
         PodBehavior::Manual => return Ok(None),
+        _ if is_being_killed => ("Failed", false),
         PodBehavior::Ready => ("Running", probe_fails_for(pod, server.store.now).is_none()),
         PodBehavior::Unready => ("Running", false),
         PodBehavior::Pending => ("Pending", false),
         PodBehavior::Failed => ("Failed", false),
         PodBehavior::Succeeded => ("Succeeded", false),
     };
-    if pod.is_deleting() {
+    if pod.is_deleting() && !is_being_killed {
         // With no grace period left, only finalizers hold the Pod.
         let waiting = pod.metadata().deletion_grace_period_seconds != Some(0);
         return Ok(waiting.then_some(Work::FinishDeletion));

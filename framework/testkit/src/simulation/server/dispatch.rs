@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     answer::Answer,
-    list,
+    list, patch,
     rejection::{Rejection, Result},
     request::{Request, Subresource, Verb},
     state::Server,
@@ -44,6 +44,7 @@ impl Server {
     }
 
     fn dispatch(&mut self, request: &Request) -> Result<Answer> {
+        patch::check_type(request)?;
         let stored = |object| Answer::Object(200, object);
         match (request.verb, request.subresource) {
             (Verb::List, _) => list::page(&self.store, request),

@@ -8,13 +8,18 @@ use super::{
     request::{PatchType, Request},
 };
 
+/// The API server checks this before it looks for the object.
+pub fn check_type(request: &Request) -> Result<()> {
+    if matches!(request.patch_type, PatchType::Strategic) && request.kind.schema.is_some() {
+        let message = "a custom resource does not take strategic merge patches";
+        return Err(Rejection::new(415, "UnsupportedMediaType", message));
+    }
+    Ok(())
+}
+
 pub fn apply(request: &Request, mut document: Value) -> Result<Value> {
     let patch = &*request.body;
     match request.patch_type {
-        PatchType::Strategic if request.kind.schema.is_some() => {
-            let message = "a custom resource does not take strategic merge patches";
-            return Err(Rejection::new(415, "UnsupportedMediaType", message));
-        }
         PatchType::Strategic if !is_plain(patch) => {
             let what = "strategic merge patches that contain lists or directives";
             return Err(Rejection::unmodelled(what));

@@ -1,0 +1,60 @@
+//! The whole controller: under simulated faults, and on a real API server.
+
+use workload_sdk::BoxError;
+use workload_sdk_testkit::simulation::{Fault, Simulation, Step, World};
+
+use super::controller::manager;
+
+const SAMPLE: &str = include_str!("../sample.yaml");
+
+fn active_pods(world: &World) -> usize {
+    world.pods().iter().filter(|pod| pod.is_active()).count()
+}
+
+/// Each seed is one schedule of these steps, among lagging watches, lost replies and restarts.
+#[test]
+fn faults_cause_no_surplus_and_each_group_is_whole() -> Result<(), BoxError> {
+    let scale = Step::scale("RunnerPool", "sample", 0..=5);
+    Simulation::new(manager)
+        .apply(SAMPLE)
+        // A Pod that admission takes out of the selector would hold a member's name.
+        .without_faults([Fault::AlteredCreate])
+        .steps([scale, Step::delete_a_pod()])
+        .always("at most 5 groups of 2", |world| active_pods(world) <= 10)
+        .when_settled("the count is exact", |world| {
+            let sample = world.get("RunnerPool", "sample").unwrap();
+            let groups = sample["spec"]["replicas"].as_u64().unwrap();
+            assert_eq!(2 * groups, active_pods(world) as u64);
+        })
+        .run(0..20)?;
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn sample_gets_its_groups_and_can_be_scaled() -> Result<(), BoxError> {
+    use workload_sdk::{Options, manifests};
+    use workload_sdk_testkit::{Cluster, eventually};
+
+    let crd = manifests::crd::<super::api::RunnerPool>();
+    let cluster = Cluster::builder().crd(crd).start().await?;
+    let namespace = cluster.namespace("sample").await?;
+
+    // The controller gets only the roles that it generates, so a missing permission fails the test.
+    let roles = manager().rbac_yaml(&namespace, &Options::default())?;
+    cluster.kubectl(["apply", "-f", "-"]).stdin(roles).await?;
+    let account = cluster.service_account(&namespace, "runnerpool").await?;
+    let running = manager().run(account.config(), Options::default(), std::future::pending());
+    tokio::spawn(async { running.await.expect("the controller has stopped") });
+    let on_sample = |command: &str| {
+        let words = command.split(' ').chain(["-f", "-", "-n", &namespace]);
+        cluster.kubectl(words).stdin(SAMPLE).into_future()
+    };
+    let ready = || on_sample("get -o jsonpath={.items[0].status.readyReplicas}");
+
+    on_sample("apply").await?;
+    eventually("three groups are ready", ready).is("3").await?;
+    on_sample("scale --replicas=1").await?;
+    eventually("one group is left", ready).is("1").await?;
+    Ok(())
+}
