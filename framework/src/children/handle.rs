@@ -153,6 +153,7 @@ impl<O, V: View> Children<O, V> {
                 prefix.as_deref(),
             );
             let expected = Expected {
+                awaits_result: false,
                 revision: None,
                 has_its_key: &|_| true,
             };

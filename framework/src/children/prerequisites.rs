@@ -5,6 +5,7 @@ use kube::{Resource, ResourceExt};
 use super::claim::Claim;
 use crate::{
     View,
+    api::object::Meta,
     api::object::{Name, is_configuration},
     plan::MAX_PER_CALL,
     writer::Intent,
@@ -37,19 +38,22 @@ impl<V: View> Claim<V> {
         if !is_configuration::<V::Resource>() || writer.owner.deleting {
             return;
         }
+        let child_of = |object: &Meta| Some(object.key.sibling(&**object.labels().get(MADE_FOR)?));
         let left_over = self.entries(|entry| {
-            let child = entry.meta().labels().get(MADE_FOR);
-            child.is_some_and(|name| {
-                !writer
-                    .pass
-                    .may_have_child(&entry.meta().key.sibling(&**name))
-            })
+            child_of(entry.meta()).is_some_and(|child| !writer.pass.may_have_child(&child))
         });
         for object in left_over.iter().take(MAX_PER_CALL) {
-            if let Err(error) = writer
-                .remove(object.meta(), Intent::Delete("left-over"), |_| false)
-                .await
-            {
+            let deleted = async {
+                if let Some(child) = child_of(object.meta())
+                    && !writer.pass.has_hidden_child(&child).await?
+                {
+                    writer
+                        .remove(object.meta(), Intent::Delete("left-over"), |_| false)
+                        .await?;
+                }
+                Ok(())
+            };
+            if let Err(error) = deleted.await {
                 writer.pass.fail(error);
             }
             self.refresh_one(object.meta().name());

@@ -79,10 +79,11 @@ impl<'a, K> Template<'a, K> {
         matches!(self.recipe, Recipe::Members(_))
     }
 
-    /// The children of some replica, to compare with those of another template. `None` if making them may have side effects.
-    pub(crate) fn samples(&self) -> Option<Vec<K>> {
+    /// The children of one replica, to compare with those of another template. `None` if making them may have side effects,
+    /// or if they are a group's and there is no `group` that any template can make, which is a name and a key.
+    pub(crate) fn samples(&self, group: Option<&(String, &str)>) -> Option<Vec<K>> {
         match &self.recipe {
-            Recipe::Members(members) => Some(members("sample-0", "0")),
+            Recipe::Members(members) => group.map(|(name, key)| members(name, key)),
             _ => Some(vec![self.fixed_child()?]),
         }
     }

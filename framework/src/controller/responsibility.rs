@@ -96,6 +96,10 @@ impl<O: Owner> Reconcile<O> {
             if !std::mem::replace(&mut is_reported, true) {
                 self.report_overlap(installation, other, holder);
             }
+            self.record(|record| record.still_named = None);
+        }
+        if self.record(|record| record.still_named.as_deref() == Some(other)) == Some(true) {
+            return Ok(());
         }
         let has_stopped = matches!(activity, Activity::Stopped);
         if !has_stopped && since.elapsed() < TIME_TO_HAND_OVER {
@@ -152,6 +156,9 @@ impl<O: Owner> Reconcile<O> {
             // A policy that forbids changes to the owner must not stop its children from being replaced.
             Err(error) if error.is_refusal() => {
                 self.pass.warn(&error);
+                self.record(|record| {
+                    record.still_named = found.installation(key).map(str::to_owned)
+                });
                 Ok(())
             }
             signed => signed,

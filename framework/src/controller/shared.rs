@@ -77,6 +77,8 @@ pub(super) struct OwnerRecord {
     /// Since when every pass has ended in a conflict, and has written no child.
     pub conflicts_since: Option<Instant>,
     pub responsibility: Responsibility,
+    /// The installation that the owner has been taken over from, and goes on naming because it may not be changed.
+    pub still_named: Option<String>,
 }
 
 /// Which installation reconciles an owner, as far as this process has seen.

@@ -156,6 +156,7 @@ impl<O: Owner> Workers<O> {
                 retry_at: None,
                 conflicts_since: None,
                 responsibility: Default::default(),
+                still_named: None,
             });
             if std::mem::replace(&mut record.generation, owner.generation) != owner.generation {
                 record.write_pauses.end_all();

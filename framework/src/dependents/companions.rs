@@ -32,7 +32,7 @@ const MARK: &str = "workload-sdk/delete-after-scale-down";
 /// Says that the owner controls this companion only so that it is deleted with the owner.
 const HELD: &str = "workload-sdk/delete-with-owner";
 
-/// Holds a hash of the name of the owner that has made this companion.
+/// Holds a hash of the kind and the name of the owner that has made this companion.
 const COMPANION_OF: &str = "workload-sdk/companion-of";
 /// Holds the owner's UID and a hash of the key that this companion is to go with. A key that has no child when
 /// it is dropped leaves no other trace.
@@ -162,7 +162,8 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
 
     /// The value of [`COMPANION_OF`].
     fn owners_hash(&self) -> String {
-        short_hash(&self.writer.owner.key.name)
+        let owner = &self.writer.owner;
+        short_hash(&format!("{}/{}", owner.reference().kind, owner.key.name))
     }
 
     /// `None` for an object that is being deleted, or that something else controls.
@@ -191,7 +192,7 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
             {
                 true
             }
-            None => !made.labels().is_empty() && has_labels_of(found, made),
+            None => has_labels_of(found, made),
         }
     }
 
@@ -477,8 +478,11 @@ fn name_of<W: View>(object: &W::Resource) -> Result<String, Error> {
     })
 }
 
+/// Where `made` has no label, nothing shows that the two are alike.
 fn has_labels_of(found: &Meta, made: &impl ResourceExt) -> bool {
-    made.labels()
-        .iter()
-        .all(|(key, value)| found.labels().get(key) == Some(value))
+    !made.labels().is_empty()
+        && made
+            .labels()
+            .iter()
+            .all(|(key, value)| found.labels().get(key) == Some(value))
 }

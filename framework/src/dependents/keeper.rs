@@ -264,7 +264,8 @@ impl<'a, K: Resource<DynamicType = ()> + Send + Sync + 'static> Keeper<'a, K> {
         let metadata = &live["metadata"];
         Ok(match metadata["annotations"][MADE_FOR].as_str() {
             Some(noted) => noted == made_for(&self.writer.owner, object.name()),
-            // Format 2 has no such annotation.
+            // Format 2 has no such annotation, so the object may have been made for any owner.
+            None if holds_data::<K>() => false,
             None => {
                 let mut managers = metadata["managedFields"].as_array().into_iter().flatten();
                 managers.any(|it| it["manager"] == self.manager && it["operation"] == "Apply")

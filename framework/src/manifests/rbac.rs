@@ -68,8 +68,7 @@ impl Rbac<'_> {
             ];
             let role = format!("{}-leader-election", self.account);
             objects.extend(self.grant(&role, Some(self.lease_namespace), &lease));
-            if !self.watched.is_empty() && self.watched.iter().all(|it| it != self.lease_namespace)
-            {
+            if !self.watched.is_empty() {
                 objects.extend(self.let_others_read(name));
             }
         }

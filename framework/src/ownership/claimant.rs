@@ -165,6 +165,11 @@ impl Claimant {
         }
     }
 
+    /// Whether this child would have to be released if it left the cache's filter.
+    pub(crate) fn must_follow(&self, child: &Meta) -> bool {
+        !child.is_deleting() || self.awaits_result_of(child)
+    }
+
     pub(crate) fn awaits_result_of(&self, child: &Meta) -> bool {
         self.result_finalizer
             .as_ref()

@@ -211,7 +211,7 @@ impl<'a, O: Sync, V: View, Method> Replicas<'a, O, V, Method> {
     }
 
     /// How many failed or succeeded Pods a pool keeps to be looked at. Default 10. The older ones are deleted
-    /// after a minute, unless they are protected.
+    /// after a minute, unless they are protected. Keys and [work](Children::run_to) are no pool.
     pub fn keep_finished(mut self, count: usize) -> Self
     where
         V: View<Resource = Pod>,

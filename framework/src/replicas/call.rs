@@ -114,6 +114,12 @@ impl<'a, V: View> Call<'a, V> {
             if !fixes_names {
                 return Err(groups_need_fixed_names());
             }
+            if self.claim.writer.owner.ordinals_only {
+                return Err(Error::invalid(
+                    "InvalidKeys",
+                    "a member's name is no ordinal, so groups need `claims` and not `claims_ordinals`",
+                ));
+            }
             keys.naming = Naming::Member;
         }
         self.naming = Some(keys.naming);

@@ -31,8 +31,10 @@ pub(super) async fn scale<V: View<Resource: Serialize>>(
         Some(shape) => execute(&call, shape, Rollout::of_one_revision(), &sources).await,
         None => Effort::none(call.mistake.clone()),
     };
-    if work.error.is_none() {
-        work.error = delete_finished_pods(&call).await.err();
+    // They may be what fills the quota, so a failed create is no reason to keep them.
+    if call.mistake.is_none() {
+        let deleted = delete_finished_pods(&call).await;
+        work.error = work.error.or(deleted.err());
     }
     Rolled::new(&Judge::without_revisions(&call), work, clock::now())
 }

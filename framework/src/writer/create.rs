@@ -10,6 +10,8 @@ use crate::{Error, View, api::object::Entry, client::Attempt};
 pub(crate) struct Expected<'a, V> {
     /// The label of its revision, and that label's value.
     pub revision: Option<&'a (String, String)>,
+    /// Whether it must have the finalizer of a child whose result is counted.
+    pub awaits_result: bool,
     /// Whether it shows the key that it was created for.
     pub has_its_key: &'a (dyn Fn(&Entry<V>) -> bool + Sync),
 }
@@ -68,6 +70,9 @@ impl<V: View> Writer<V> {
         } else if !(expected.has_its_key)(child) {
             self.delete_altered(meta).await?;
             "the key that it was created for, or the child never showed it"
+        } else if expected.awaits_result && !self.owner.awaits_result_of(meta) {
+            self.delete_altered(meta).await?;
+            "the finalizer that keeps its result"
         } else if expected.revision.is_some_and(lacks) {
             "the label of its revision"
         } else {

@@ -183,6 +183,9 @@ pub(crate) trait AnyChildKind: Any + Send + Sync {
     /// Whether an object has this name, or the owner with this UID has reserved it. Never so for a Secret or a ConfigMap.
     fn may_have_child(&self, uid: &str, child: &Key) -> bool;
 
+    /// The same for an object that the cache's filter hides. This asks the API server.
+    fn has_hidden<'a>(&'a self, child: &'a Key) -> BoxFuture<'a, Result<bool, Error>>;
+
     fn has_unconfirmed_writes(&self, owner: &Key, uid: &str) -> bool;
 
     /// Frees everything that is held for an owner that is gone.
@@ -308,6 +311,20 @@ impl<V: View> AnyChildKind for ChildKind<V> {
                 store.get(child).is_some()
                     || state.is_some_and(|state| state.has_reserved(&child.name))
             })
+    }
+
+    fn has_hidden<'a>(&'a self, child: &'a Key) -> BoxFuture<'a, Result<bool, Error>> {
+        async move {
+            if is_configuration::<V::Resource>() || !self.filter().can_hide() {
+                return Ok(false);
+            }
+            let found = self.cache.objects().get(child).await;
+            let action = format!("read {} {}", noun::<V>(), child.name);
+            found
+                .map(|found| found.is_some())
+                .map_err(|error| error.into_error("FailedRead", &action))
+        }
+        .boxed()
     }
 
     fn has_unconfirmed_writes(&self, owner: &Key, uid: &str) -> bool {

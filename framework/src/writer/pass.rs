@@ -112,6 +112,16 @@ impl Pass {
         kinds.any(|(kind, owner)| kind.may_have_child(owner.uid(), child))
     }
 
+    /// The same for a child that is outside its cache's filter, as each is when the filter is new.
+    pub async fn has_hidden_child(&self, child: &Key) -> Result<bool, Error> {
+        for (kind, _) in self.kinds.get().into_iter().flatten() {
+            if kind.has_hidden(child).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The same error, unless it is a conflict and the owner has long had nothing but those.
     pub fn unless_lasting(&self, error: Error) -> Error {
         if !error.is_conflict() {

@@ -65,7 +65,7 @@ impl<V: View> Writer<V> {
             if let Some(state) = owners.get_mut(owner) {
                 let is_unseen = |child: &Meta| {
                     child.is_controlled_by(owner.uid())
-                        && !child.is_deleting()
+                        && owner.must_follow(child)
                         && store.get(&child.key).is_none()
                 };
                 let unseen = listed.into_iter().filter(is_unseen);

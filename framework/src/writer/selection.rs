@@ -21,6 +21,23 @@ use crate::{
 impl<V: View> Writer<V> {
     /// Has the owner keep each of these children that still matches the selector which it was claimed under.
     pub async fn learn_former_selectors(&mut self, mut mismatched: Vec<Meta>) -> Result<(), Error> {
+        if let Some(previous) = self
+            .tracked(|state| state.previous_selector.clone())
+            .flatten()
+        {
+            let this = &*self;
+            let earlier = mismatched
+                .iter()
+                .filter(|child| previous.matches(child.labels()))
+                .cloned()
+                .collect();
+            let previous = &previous;
+            let noted = concurrently(REQUESTS_AT_ONCE, earlier, |child: Meta| async move {
+                this.note_selector_if_missing(&child, previous).await
+            });
+            noted.await.into_iter().collect::<Result<(), Error>>()?;
+            self.tracked(|state| state.previous_selector = None);
+        }
         while !mismatched.is_empty() {
             let batch = mismatched.split_off(mismatched.len().saturating_sub(REQUESTS_AT_ONCE));
             let this = &*self;
@@ -40,6 +57,29 @@ impl<V: View> Writer<V> {
             mismatched.retain(|child| !self.owner.keeps(child));
         }
         Ok(())
+    }
+
+    /// A child of format 2 does not say which selector it was claimed under.
+    async fn note_selector_if_missing(
+        &self,
+        child: &Meta,
+        selector: &Selector,
+    ) -> Result<(), Error> {
+        if self.selector_noted_on(child).await?.is_some() {
+            return Ok(());
+        }
+        let edit = Edit::metadata("annotations", json!({ SELECTED_BY: selector.to_string() }));
+        match self
+            .send(Write::Patch {
+                target: child,
+                intent: Intent::Patch,
+                edit,
+            })
+            .await?
+        {
+            Attempt::Conflict(Some(_)) => Err(changed::<V>(child)),
+            _ => Ok(()),
+        }
     }
 
     /// Gives a `hidden` child the labels of a filter that is newer than it. Returns the child if it is hidden still.

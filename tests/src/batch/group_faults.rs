@@ -144,3 +144,84 @@ async fn member_whose_create_commits_late_joins_no_later_group() -> Result<()> {
     assert_eq!(incarnations(&history.states(&server).await?), [2]);
     Ok(())
 }
+
+#[tokio::test]
+async fn unconfirmed_create_that_a_quota_then_refuses_does_not_keep_a_smaller_group_out()
+-> Result<()> {
+    let mut server = Server::new(1, 2).await?;
+    let requesting = |cpu: &str| {
+        let mut template = template(cpu);
+        template["spec"]["containers"][0]["resources"] = json!({ "requests": { "cpu": cpu } });
+        json!({ "template": template })
+    };
+    server.edit(requesting("2")).await?;
+    server
+        .kubectl("create quota cpu --hard=requests.cpu=3")
+        .await?;
+    server
+        .shows("get quota cpu -o jsonpath={.status.hard.*}", "3")
+        .await?;
+    let _lost = server
+        .proxy
+        .on(Verb::Create, "pods")
+        .name("llm-0-1")
+        .once()
+        .answer(504);
+    server.restart();
+    server
+        .reports(|status| {
+            status
+                .conditions
+                .get("ReplicaFailure")
+                .is_some_and(|it| it.message().contains("quota"))
+        })
+        .await?;
+    server.edit(requesting("1")).await?;
+    server.runs("0-0:1 0-1:1").await
+}
+
+#[tokio::test]
+async fn group_that_a_quota_refuses_does_not_keep_another_from_coming_back() -> Result<()> {
+    let server = Server::started(1, 2).await?;
+    server
+        .kubectl("create quota important --hard=pods=0 --scopes=NotBestEffort")
+        .await?;
+    server
+        .shows("get quota important -o jsonpath={.status.hard.pods}", "0")
+        .await?;
+    let mut demanding = template("v3");
+    demanding["spec"]["containers"][0]["resources"] = json!({ "requests": { "cpu": "1" } });
+    server.edit(json!({ "replicas": 2, "leaderTemplate": template("v3"), "template": demanding, "strategy": { "rollingUpdate": { "partition": 1 } } })).await?;
+    let stuck = "0-0:v1 0-1:v1 1-0:v3";
+    server.runs(stuck).await?;
+    server.pods.delete("llm-0-1", &Default::default()).await?;
+    server
+        .reports(|status| (status.group_restarts, status.available_replicas) == (Some(1), 1))
+        .await?;
+    server.runs(stuck).await
+}
+
+#[tokio::test]
+async fn no_group_is_begun_beside_a_member_that_has_left_the_selector() -> Result<()> {
+    let server = Server::started(1, 3).await?;
+    server
+        .patch_pod(
+            "llm-0-2",
+            json!({ "metadata": { "labels": { modelserver::SERVER: null } } }),
+        )
+        .await?;
+    server
+        .reports(|status| {
+            status
+                .conditions
+                .get("ReplicaFailure")
+                .is_some_and(|it| it.message().contains("llm-0-2"))
+        })
+        .await?;
+    server.runs("0-2:v1").await?;
+    server.pods.delete("llm-0-2", &Default::default()).await?;
+    server
+        .reports(|status| status.available_replicas == 1)
+        .await
+        .map(drop)
+}

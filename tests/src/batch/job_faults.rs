@@ -251,3 +251,42 @@ async fn more_results_than_a_status_holds_are_each_counted_once() -> Result<()> 
     job.no_finalizer_is_left().await?;
     crate::generated::remove_pods(&job).await
 }
+
+#[tokio::test]
+async fn admission_that_strips_the_finalizer_is_reported() -> Result<()> {
+    let mut job = Job::new("MyJob").await?;
+    let webhook = job
+        .proxy
+        .on(Verb::Create, "pods")
+        .alter(|pod| pod["metadata"]["finalizers"] = json!([]));
+    job.restart();
+    job.create(json!({})).await?;
+    job.reports(json!({ "ReplicaFailure": "AlteredByAdmission", "active": 0 }))
+        .await?;
+    drop(webhook);
+    job.reports(json!({ "ReplicaFailure": null, "active": 1, "failed": 0 }))
+        .await
+}
+
+#[tokio::test]
+async fn terminating_pod_that_leaves_the_filter_loses_its_finalizer() -> Result<()> {
+    let job = Job::new("MyJob").await?;
+    let filter = workload_sdk::Filter::default().labels("job-name".parse()?);
+    let controller = workloads::job::controller().filter::<workload_sdk::PodView>(filter);
+    let _controller = job.run(workload_sdk::Manager::new("filtered").controller(controller));
+    job.create(json!({ "podReplacementPolicy": "Failed" }))
+        .await?;
+    let name = job.running(1).await?[0].name_any();
+    job.pods.delete(&name, &Default::default()).await?;
+    job.reports(json!({ "terminating": 1 })).await?;
+    job.patch_pod(
+        &name,
+        json!({ "metadata": { "labels": { "job-name": null } } }),
+    )
+    .await?;
+    job.shows(
+        &format!("get pod {name} -o jsonpath={{.metadata.finalizers}}"),
+        "",
+    )
+    .await
+}

@@ -258,10 +258,37 @@ async fn same_secret_gives_the_same_digest_only_under_the_key_of_its_namespace()
     counts(&scene, "3/3").await?;
     assert_eq!(scene.active("arena").await?, first);
 
-    // Everything else that the digest was made from is unchanged.
+    let key = "get secret workload-sdk-revision-key -o jsonpath={.data.key}";
+    let known = scene.kubectl(key).await?;
     scene
         .kubectl("delete secret workload-sdk-revision-key")
         .await?;
-    let _controller = restart(controller).await?;
+    edit(&scene, json!({ "maxDisrupted": 2 })).await?;
+    scene.shows(key, &known).await?;
+
+    // Everything else that the digest was made from is unchanged.
+    controller.stop().await?;
+    scene
+        .kubectl("delete secret workload-sdk-revision-key")
+        .await?;
+    let _controller = scene
+        .run_with_roles(fleet::manager(), scene.options())
+        .await?;
     scene.shows(stored, "true true").await
+}
+
+#[tokio::test]
+async fn name_at_the_length_limit_gets_its_pods_and_its_service() -> Result<()> {
+    let name = "a".repeat(63);
+    let (scene, _controller) =
+        apply(&ARENA.replace("name: arena\n", &format!("name: {name}\n"))).await?;
+    scene
+        .shows(
+            "get fleets -o jsonpath={.items[0].status.readyReplicas}",
+            "3",
+        )
+        .await?;
+    scene
+        .shows("get services -o jsonpath={.items[*].metadata.name}", &name)
+        .await
 }

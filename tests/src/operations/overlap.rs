@@ -231,3 +231,28 @@ async fn set_that_may_not_be_annotated_still_gets_its_pods() -> Result<()> {
     scene.create_set(labelled_set(2)).await?;
     scene.status("web", |it| it.replicas == 2).await.map(drop)
 }
+
+#[tokio::test]
+async fn set_that_names_an_unknown_installation_and_may_not_be_annotated_gets_its_pods()
+-> Result<()> {
+    let scene = Scene::new("frozen-and-named").await?;
+    let mut set = labelled_set(2);
+    set["metadata"]["annotations"] = json!({ RECONCILED_BY: "default/uninstalled" });
+    scene.create_set(set).await?;
+    let _policy = scene.proxy.on(Verb::Patch, "myreplicasets").answer(403);
+    let _controller = scene
+        .run_with_roles(myreplicaset::manager(), elected(scene.options()))
+        .await?;
+    scene.status("web", |it| it.replicas == 2).await.map(drop)
+}
+
+#[tokio::test]
+async fn lease_of_a_namespaced_installation_can_be_read_by_other_accounts() -> Result<()> {
+    let scene = Scene::new("readable").await?;
+    scene
+        .grant(&myreplicaset::manager().rbac_yaml(&scene.namespace, &elected(scene.options()))?)
+        .await?;
+    let question =
+        "auth can-i get lease/myreplicaset --as=system:serviceaccount:elsewhere:myreplicaset";
+    scene.shows(question, "yes\n").await
+}

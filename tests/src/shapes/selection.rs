@@ -93,3 +93,31 @@ async fn two_views_of_the_same_children_are_refused_at_the_start() -> Result<()>
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn children_of_an_earlier_release_outlast_an_edit_of_the_selector_and_a_restart() -> Result<()>
+{
+    let scene = Scene::new("old-children").await?;
+    let by_own_labels = || {
+        Controller::new(reconcile)
+            .claims::<PodView>(|set| Selector::equals("tier", &set.labels()["tier"]))
+    };
+    let with_tier = |tier: &str, replicas: i32| json!({ "metadata": { "labels": { "tier": tier } }, "spec": { "replicas": replicas } });
+    let mut set = parked_set("web", 2);
+    json_patch::merge(&mut set, &with_tier("old", 2));
+    scene.create_set(set).await?;
+    let controller = run(&scene, by_own_labels());
+    scene.status("web", |it| it.replicas == 2).await?;
+    scene
+        .kubectl("annotate pods --all workload-sdk/selected-by-")
+        .await?;
+
+    scene.patch_set("web", with_tier("new", 3)).await?;
+    scene.status("web", |it| it.replicas == 3).await?;
+    controller.stop().await?;
+    scene.scale("web", 4).await?;
+    let _controller = run(&scene, by_own_labels());
+    scene.status("web", |it| it.replicas == 4).await?;
+    assert_eq!(scene.pods.list(&Default::default()).await?.items.len(), 4);
+    Ok(())
+}

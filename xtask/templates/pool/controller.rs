@@ -55,6 +55,9 @@ mod tests {
 
         let left = run.world().pods();
         assert_eq!(Vec::from_iter(left.iter().map(|pod| pod.name())), [busy]);
+        // Helm and Flux wait for as long as this condition is there.
+        let sample = run.world().get("RunnerPool", "sample").unwrap();
+        assert_eq!(sample["status"]["conditions"][0]["type"], "Reconciling");
         Ok(())
     }
 }

@@ -60,7 +60,7 @@ impl<'a, V> Situation<'a, V> {
     /// Puts the groups that lack members ahead of the new ones. Returns the half-made groups that must go.
     ///
     /// Under a full quota, several half-made groups could each hold the room that another needs. So the most
-    /// promising one keeps its members, those that cannot go on give theirs up, and no worse one is begun.
+    /// promising one keeps its members, those that cannot go on give theirs up, and are not begun again before it.
     pub fn complete_groups(
         &self,
         places: &[Place<'a, V>],
@@ -97,9 +97,16 @@ impl<'a, V> Situation<'a, V> {
         let mut in_the_way = Vec::new();
         if let Some((_, first)) = waiting.max_by_key(promise) {
             let works = |revision| self.rollout.is_known_to_work(revision);
-            let is_better =
-                |body| matches!(body, Body::Of(other) if works(other) && !works(revision(first)));
-            to_create.retain(|new| new.key() == Some(first.key) || is_better(new.body));
+            let is_held_back = |new: &NewReplica| {
+                let is_refused_too = new
+                    .key()
+                    .is_some_and(|key| key != first.key && keys.out_of_quota.contains(key));
+                let rank = matches!(new.body, Body::Of(other) if works(other))
+                    .cmp(&works(revision(first)));
+                is_refused_too
+                    && (rank.is_lt() || (rank.is_eq() && members_so_far(first).is_some()))
+            };
+            to_create.retain(|new| !is_held_back(new));
             let stuck = places.iter().filter(|place| {
                 place.key != first.key
                     && members_so_far(place).is_some()

@@ -218,6 +218,7 @@ impl<'a, V: View<Resource: Serialize>> Executor<'a, V> {
             revision = blueprint.label.as_ref();
         }
         let expected = Expected {
+            awaits_result: self.call.over.is_some(),
             revision,
             has_its_key: &|child| self.call.key_of(child) == key.as_deref(),
         };

@@ -34,6 +34,14 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(600);
 /// How long a restart waits for its count to be stored, while that fails.
 const TIME_TO_COUNT: Duration = Duration::from_secs(30);
 
+/// How often an unconfirmed create may fail again, without a clear refusal, before its group is made in spite of it.
+const MAX_RESENDS: u8 = 8;
+
+#[derive(Default)]
+struct FailedResends(HashMap<Name, u8>);
+
+impl Memory for FailedResends {}
+
 #[derive(Clone)]
 struct Restart {
     incarnation: Name,
@@ -229,6 +237,19 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
             );
             return Err(Error::new(FAILED_CREATE, message));
         }
+        // It may be a member that has left the selector, or one of an earlier owner of this name.
+        if let Some(taken) = members
+            .iter()
+            .find(|member| group.is_none() && self.writer.cached(member.name()).is_some())
+        {
+            return Err(Error::new(
+                FAILED_CREATE,
+                format!(
+                    "cannot create the group {key} while {} exists",
+                    taken.name()
+                ),
+            ));
+        }
         let leader = members[0].name().clone();
         let last = members.len() - 1;
         for (number, member) in members.into_iter().enumerate() {
@@ -276,19 +297,33 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
             return Ok(false);
         };
         let expected = Expected {
+            awaits_result: false,
             revision: None,
             has_its_key: &|_| true,
         };
-        match self
+        let Err(error) = self
             .writer
             .create_child(&blueprint.object(unconfirmed), expected)
             .await
+        else {
+            return Ok(true);
+        };
+        // It may never be admitted again, and must not keep the key empty. If it does commit, that restarts the group.
+        let is_given_up = self.writer.remember(|FailedResends(counts)| {
+            let count = counts.entry(key.clone()).or_default();
+            *count += 1;
+            *count >= MAX_RESENDS
+        });
+        if is_given_up == Some(true)
+            || error
+                .status()
+                .is_some_and(|status| matches!(status.code, 400 | 403 | 422))
         {
-            Ok(_) => Ok(true),
-            // It may never be admitted again, and must not keep the key empty.
-            Err(error) if error.is_refusal() => Ok(false),
-            Err(error) => Err(error),
+            self.writer
+                .remember(|FailedResends(counts)| counts.remove(key));
+            return Ok(false);
         }
+        Err(error)
     }
 
     async fn create_member(
@@ -297,6 +332,7 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
         blueprint: &Blueprint<'_, V>,
     ) -> Result<Entry<V>, Error> {
         let expected = Expected {
+            awaits_result: false,
             revision: blueprint.label.as_ref(),
             has_its_key: &|_| true,
         };

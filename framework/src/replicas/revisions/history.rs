@@ -1,9 +1,10 @@
 //! One owner's stored revisions: listing, storing and dropping them, and the marks that they carry.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, time::Duration};
 
 use serde::Serialize;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::{
     format::{
@@ -17,6 +18,7 @@ use super::{
 use crate::{
     Child, Children, Error, View,
     api::object::Name,
+    delay::jittered,
     ownership::Claimant,
     plan::{KnownRevision, Rollout, Shares, StoredShares, UNKNOWN, WANTED},
     replicas::{blueprint::Blueprint, call::Call},
@@ -24,6 +26,7 @@ use crate::{
 };
 
 pub(super) const FAILED: &str = "FailedRevision";
+const KEY_READ_EVERY: Duration = Duration::from_secs(300);
 
 /// A revision that children can be made from.
 pub(crate) struct Chosen<K> {
@@ -78,19 +81,25 @@ impl History {
         &self.0.claim.writer.owner
     }
 
-    /// The key of the digests of inputs. It is read again after a restore, which may have lost it.
+    /// The key of the digests of inputs. It is read again now and then, and after a restore, so that a lost one is put back
+    /// while it is still known.
     pub(super) async fn key(&self) -> Result<Vec<u8>, Error> {
         let writer = &self.0.claim.writer;
-        let round = Some(writer.pass.round());
-        let (known, read_in) = self.remembered(|memory| (memory.key.clone(), memory.key_read_in));
-        if let Some(known) = known.clone().filter(|_| read_in == round) {
+        let round = writer.pass.round();
+        let (known, reading) = self.remembered(|memory| (memory.key.clone(), memory.key_reading));
+        let reading = reading.filter(|(read_in, due)| *read_in == round && Instant::now() < *due);
+        let due = reading.map_or_else(|| Instant::now() + jittered(KEY_READ_EVERY), |(_, due)| due);
+        writer.pass.wake_at(due);
+        if let Some(known) = known.clone().filter(|_| reading.is_some()) {
             return Ok(known);
         }
         let read = key::read_or_create(writer.client(), &writer.owner.key, known);
         let key = writer
             .with_pause(&Name::default(), "read the key", read)
             .await?;
-        self.remembered(|memory| (memory.key, memory.key_read_in) = (Some(key.clone()), round));
+        self.remembered(|memory| {
+            (memory.key, memory.key_reading) = (Some(key.clone()), Some((round, due)))
+        });
         Ok(key)
     }
 

@@ -12,7 +12,7 @@ use super::{
     likeness::{Likeness, compare_new},
     revision::{AnyTemplate, Revision},
 };
-use crate::{Error, View, api::object::digest_of, ownership::short_hash, writer::Writer};
+use crate::{Error, View, api::object::digest_of, ownership::short_hash, replicas::call::Call};
 
 /// The revision that an owner asks for.
 pub(crate) struct Lookup<K> {
@@ -43,11 +43,11 @@ impl<K> Lookup<K> {
 }
 
 impl History {
-    /// Writes nothing. `children` are those that are to be made from the revision.
+    /// Writes nothing.
     pub async fn look_up<V: View<Resource: Serialize>>(
         &self,
         wanted: &Revision<'_, V::Resource>,
-        children: &Writer<V>,
+        call: &Call<'_, V>,
     ) -> Result<Lookup<V::Resource>, Error> {
         let meaning = meaning_of(wanted.template)?;
         if let Some(number) = wanted.stored_number {
@@ -83,9 +83,7 @@ impl History {
         let is_in_force = |revision: &Chosen<_>| Some(&revision.id) == in_force.as_ref();
         others.retain(|other| same.is_none() || is_in_force(other));
         others.sort_by_key(|other| !is_in_force(other));
-        let respelled = self
-            .find_respelling(wanted, &meaning, others, children)
-            .await?;
+        let respelled = self.find_respelling(wanted, &meaning, others, call).await?;
         let (revision, origin) = match (respelled, same) {
             (Some(revision), _) => (revision, Origin::Respelled(spelling)),
             (None, Some(revision)) => (revision, Origin::Found),
@@ -146,12 +144,19 @@ impl History {
         wanted: &Revision<'_, V::Resource>,
         meaning: &Value,
         candidates: Vec<Chosen<V::Resource>>,
-        children: &Writer<V>,
+        call: &Call<'_, V>,
     ) -> Result<Option<Chosen<V::Resource>>, Error> {
         if candidates.is_empty() {
             return Ok(None);
         }
-        let Some(ours) = wanted.template.as_template().samples() else {
+        let children = &call.claim.writer;
+        // An earlier template may not know a key that is a name.
+        let ordinal = call
+            .keyed()
+            .and_then(|keyed| keyed.wanted.first())
+            .filter(|key| key.parse::<u32>().is_ok());
+        let group = ordinal.map(|key| (format!("{}-{key}", children.owner.key.name), &**key));
+        let Some(ours) = wanted.template.as_template().samples(group.as_ref()) else {
             return Ok(None);
         };
         let ids: Vec<_> = candidates.iter().map(|candidate| &candidate.id).collect();
@@ -166,7 +171,7 @@ impl History {
         let mut found = None;
         let mut is_certain = true;
         for candidate in candidates {
-            let theirs = candidate.template.as_template().samples();
+            let theirs = candidate.template.as_template().samples(group.as_ref());
             // If the children are equal as they stand, the author has put the difference elsewhere on purpose.
             let Some(theirs) = theirs.filter(|theirs| json!(theirs) != json!(ours)) else {
                 continue;

@@ -19,9 +19,10 @@ use crate::{
 pub(crate) struct RolloutMemory {
     /// The view and the template that this pass has rolled out.
     pub of_this_pass: Option<(TypeId, Digest)>,
-    /// The key of the inputs' digests, and the round in which it was read since the spec last changed.
+    /// The key of the inputs' digests.
     pub key: Option<Vec<u8>>,
-    pub key_read_in: Option<Round>,
+    /// The round in which it was read since the spec last changed, and when it is to be read again.
+    pub key_reading: Option<(Round, Instant)>,
     /// The revision whose child has passed a dry run since the spec last changed.
     pub admitted: Option<String>,
     /// For a template and the revisions that it was compared with, the ID of the one that means the same.
@@ -36,6 +37,6 @@ impl Memory for RolloutMemory {
     fn begin_pass(&mut self, spec_changed: bool, _: Instant) {
         self.of_this_pass = None;
         self.admitted.take_if(|_| spec_changed);
-        self.key_read_in.take_if(|_| spec_changed);
+        self.key_reading.take_if(|_| spec_changed);
     }
 }

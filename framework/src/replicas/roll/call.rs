@@ -87,7 +87,10 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
             };
             run.work_towards(wanted, shape, rollout).await
         }
-        (Some(shape), None) if call.mistake.is_none() && call.claim.writer.owner.deleting => {
+        (Some(shape), None)
+            if call.mistake.is_none()
+                && (call.claim.writer.owner.deleting || call.claim.is_unwanted) =>
+        {
             drain(call, shape, &judge).await
         }
         _ => Effort::none(target.obstacle.clone()),
@@ -185,7 +188,7 @@ fn planners_rollout<V: View>(
     rollout
 }
 
-/// A deleted owner only shrinks, so revisions no longer matter. They may have been deleted too.
+/// A deleted owner only shrinks, as does one in a namespace that it has left, so revisions no longer matter. They may have been deleted too.
 async fn drain<V: View<Resource: Serialize>>(
     call: &Call<'_, V>,
     shape: Shape,

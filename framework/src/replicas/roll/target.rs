@@ -49,7 +49,7 @@ pub(super) async fn choose_target<V: View<Resource: Serialize>>(
 ) -> Target<V::Resource> {
     let in_force = history.in_force();
     let stored = |id: Option<&str>| history.get(id?, revision);
-    let lookup = match history.look_up(revision, &call.claim.writer).await {
+    let lookup = match history.look_up(revision, call).await {
         Ok(lookup) => lookup,
         Err(error) => {
             return Target {
@@ -64,7 +64,11 @@ pub(super) async fn choose_target<V: View<Resource: Serialize>>(
         update_id: Some(id.clone()),
         obstacle,
     };
-    if objection.is_some() || call.paused || call.claim.writer.owner.deleting {
+    if objection.is_some()
+        || call.paused
+        || call.claim.writer.owner.deleting
+        || call.claim.is_unwanted
+    {
         return Target {
             obstacle: objection,
             ..held(call, revision, lookup, stored(in_force.as_deref()))

@@ -14,15 +14,26 @@ pub(super) async fn tidy<V: View>(
     wanted: &str,
     report: &Rolled,
 ) -> Result<(), Error> {
+    // The owner has left this namespace, and is not reconciled for it again once the last child is gone.
+    if judge.call.claim.is_unwanted
+        && judge.call.claim.count_active() == 0
+        && report.error.is_none()
+    {
+        for id in history.ids() {
+            history.delete(&id).await?;
+        }
+        return Ok(());
+    }
     if report.error.is_none() && is_rolled_out(judge, report) {
         history.mark_rolled_out(wanted).await?;
     }
     if history.current().is_none() {
         find_first_current(judge, history).await?;
     }
+    // They may be what fills the quota, so a failed create is no reason to keep them.
+    delete_finished_pods(judge.call).await?;
     if report.error.is_none() {
         prune(judge, history, wanted).await?;
-        delete_finished_pods(judge.call).await?;
         if report.is_complete() {
             delete_keyless(judge, history).await?;
         }

@@ -45,6 +45,8 @@ pub(in crate::writer) struct OwnerState<V> {
     pub rechecks: Rechecks,
     /// The owner's earlier selectors, under which some of its children were made.
     pub former_selectors: Vec<Selector>,
+    /// The one before the last edit that this process has seen.
+    pub previous_selector: Option<Selector>,
     pub create_backoff: CreateBackoff,
     /// By the child's UID, or a dependent's name, and the verb that failed, such as `delete`.
     pub write_pauses: Pauses<(Uid, &'static str), Error>,
@@ -66,6 +68,7 @@ impl<V> OwnerState<V> {
             maybe_hidden: BTreeSet::new(),
             rechecks: Rechecks::default(),
             former_selectors: Vec::new(),
+            previous_selector: None,
             create_backoff: CreateBackoff::default(),
             write_pauses: Pauses::default(),
             recent: RecentChildren::default(),
@@ -84,6 +87,9 @@ impl<V> OwnerState<V> {
             self.create_backoff.spec_changed();
             self.write_pauses.end_all();
             self.reserved.discard_drafts();
+        }
+        if registration.claimant.selector != self.registration.claimant.selector {
+            self.previous_selector = self.registration.claimant.selector.take();
         }
         self.registration = registration;
         self.write_pauses.begin_pass(now);

@@ -233,7 +233,7 @@ impl<V: View> Handler<V> for Owners<V> {
             && let Some(state) = self.owner_state_of(before.meta())
         {
             state.child_changed(before, after.filter(|_| is_same_object), now);
-            if may_be_hidden && !before.meta().is_deleting() {
+            if may_be_hidden && state.registration.claimant.must_follow(before.meta()) {
                 state.maybe_hidden.insert(before.meta().key.name.clone());
             }
         }
@@ -267,8 +267,8 @@ impl<V: View> Handler<V> for Owners<V> {
         // Another owner may never have had this object in its care, and would prune it as a dependent
         // that has lost its label.
         if object.is_controlled_by(asker)
-            && !object.is_deleting()
             && let Some(state) = self.owner_state_of(object)
+            && state.registration.claimant.must_follow(object)
         {
             state.maybe_hidden.insert(object.key.name.clone());
         }

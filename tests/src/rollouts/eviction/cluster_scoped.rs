@@ -149,3 +149,45 @@ async fn pod_under_two_budgets_does_not_stay_the_victim() -> Result<()> {
     assert_eq!(scene.pods.list(&Default::default()).await?.items.len(), 2);
     Ok(())
 }
+
+#[tokio::test]
+async fn revisions_go_with_the_pods_of_a_dropped_namespace() -> Result<()> {
+    async fn reconcile(squad: Arc<Squad>, cx: Context<Squad>) -> Result<Action, Error> {
+        let template: PodTemplateSpec = serde_json::from_value(template("v1")).unwrap();
+        let namespaces = Vec::from_iter((squad.spec.replicas > 0).then(|| squad.name_any()));
+        for (_, pods) in cx.claim_each::<PodView>(&namespaces).await? {
+            let revision = workload_sdk::rollout::Revision::of(&template);
+            pods?
+                .roll_to(2, revision, &ranking::stock())
+                .await
+                .into_result()?;
+        }
+        Ok(Action::await_change())
+    }
+    let scene = Scene::on(CLUSTER.get().await?, "dropped").await?;
+    let name = &scene.namespace;
+    let controller = Controller::new(reconcile)
+        .claims::<PodView>(|_| Selector::equals("app", "web"))
+        .stores_revisions();
+    let options = scene
+        .options()
+        .owner_selector(Selector::equals("squad", name)?);
+    let _controller = Running::start(
+        Manager::new("squads").controller(controller),
+        scene.proxy.config(),
+        options,
+    );
+    let squad = json!({
+        "apiVersion": "test.example.com/v1", "kind": "Squad", "metadata": { "name": name, "labels": { "squad": name } },
+        "spec": { "replicas": 1, "keeps_budget": false },
+    });
+    scene
+        .cluster
+        .kubectl(["create", "-f", "-"])
+        .stdin(squad.to_string())
+        .await?;
+    let objects = "get pods,controllerrevisions -o jsonpath={.items[*].kind}";
+    scene.shows(objects, "Pod Pod ControllerRevision").await?;
+    scale(&scene, 0).await?;
+    scene.shows(objects, "").await
+}

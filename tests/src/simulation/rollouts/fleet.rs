@@ -86,3 +86,16 @@ fn broken_release_takes_no_place_from_the_good_one() -> Result<()> {
     ensure!(report.schedules() < QUICK || !is_tame, "too tame: {report}");
     Ok(())
 }
+
+#[test]
+fn deleted_key_is_put_back_although_nothing_wakes_the_fleet() -> Result<()> {
+    const KEY: &str = "workload-sdk-revision-key";
+    let mut run = arena().start()?;
+    run.settle()?;
+    run.world().delete("Secret", KEY, &Default::default())?;
+    run.advance(std::time::Duration::from_secs(400))?;
+    run.restart()?;
+    run.settle()?;
+    assert_eq!(run.world().histories("Pod").len(), 3);
+    Ok(())
+}
