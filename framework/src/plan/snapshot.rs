@@ -62,7 +62,7 @@ pub(crate) struct KeyHistory {
     pub paused: BTreeSet<Name>,
     /// Those whose last create failed, the one that has waited longest first.
     pub failed: Vec<Name>,
-    /// Those of them that the API server refused, for another cause than a full quota.
+    /// Those of them that the API server keeps refusing, for another cause than a full quota.
     pub refused: BTreeSet<Name>,
     /// Those that a full quota refused.
     pub out_of_quota: BTreeSet<Name>,

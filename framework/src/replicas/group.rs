@@ -115,6 +115,7 @@ impl<V: View> Group<V> {
                 .any(|reserved| **reserved.name() == *last)
         };
         self.is_forming = self.members.len() < self.size
+            && !(around.is_going)(&self.incarnation)
             && self.members.keys().copied().eq(0..self.members.len())
             && (self.speaker.meta().labels().contains_key(FORMING) || is_last_reserved());
 

@@ -171,10 +171,28 @@ fn judge_counts(world: &World) -> Result<()> {
     );
     // Once the job fails, so do the Pods that the controller takes to be running, however they end.
     if !holds(&job, "FailureTarget") {
-        let successes = count(|pod| has_succeeded(pod) && !is_withdrawn(pod));
-        let failures = count(|pod| !has_succeeded(pod) && !is_withdrawn(pod));
+        let could_fail = count(|pod| !has_succeeded(pod) && !is_withdrawn(pod));
+        // A queue needs only one success, so it can end before a slow create has committed.
+        let ending = world
+            .history(&job)
+            .iter()
+            .find(|job| holds(job, "Complete"));
+        let was_seen = |pod: &&Object| {
+            ending.is_none_or(|end| {
+                world
+                    .shown_at(&world.history(pod)[0])
+                    .is_some_and(|at| at < end.stored_at())
+            })
+        };
+        let due = pods
+            .iter()
+            .copied()
+            .filter(was_seen)
+            .filter(|pod| !is_withdrawn(pod));
+        let (successes, failures): (Vec<_>, Vec<_>) = due.partition(|pod| has_succeeded(pod));
+        let (successes, failures) = (successes.len(), failures.len());
         ensure!(
-            succeeded >= successes && failed == failures,
+            succeeded >= successes && (failures..=could_fail).contains(&failed),
             "{successes} have succeeded and {failures} have failed: {status}"
         );
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use serde::Serialize;
 
-use super::state::Executor;
+use super::state::{Executor, not_about_the_child};
 use crate::{
     Error, Selector, View,
     plan::{Body, CreateBatch, Identity, NewReplica, RevisionIndex, WANTED},
@@ -212,7 +212,11 @@ impl<'a, V: View<Resource: Serialize>> Executor<'a, V> {
         let mut revision = None;
         if body != Body::AsLastSent {
             if let Some(key) = &key {
-                self.call.per_key.ensure_companions(key).await?;
+                self.call
+                    .per_key
+                    .ensure_companions(key)
+                    .await
+                    .map_err(not_about_the_child)?;
             }
             reservation = blueprint.fill(reservation).await?;
             revision = blueprint.label.as_ref();

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::state::Executor;
+use super::state::{Executor, not_about_the_child};
 use crate::{
     api::{
         error::Error,
@@ -222,7 +222,11 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
         if group.is_none() && self.resend_unconfirmed(key, blueprint).await? {
             return Ok(());
         }
-        self.call.per_key.ensure_companions(key).await?;
+        self.call
+            .per_key
+            .ensure_companions(key)
+            .await
+            .map_err(not_about_the_child)?;
         let incarnation = group.as_ref().map_or_else(
             || generate_name(&generate_name("")),
             |group| group.incarnation.clone(),

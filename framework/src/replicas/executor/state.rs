@@ -60,3 +60,12 @@ pub(super) struct Executor<'a, V: View> {
     pub removal_errors: Vec<Error>,
     pub creation_errors: Vec<Error>,
 }
+
+/// For a companion's error. Its refusal says nothing about the revision of the key's child, and must not pass for one that does.
+pub(super) fn not_about_the_child(error: Error) -> Error {
+    if error.is_refusal() {
+        Error::new(error.reason(), error.message())
+    } else {
+        error
+    }
+}

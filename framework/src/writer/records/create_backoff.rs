@@ -32,6 +32,8 @@ const LARGEST_BATCH: usize = 128;
 /// have failed, the cause is likely to be common to the keys that were waiting behind them, which then
 /// back off too. A key that loses its child later is tried at once.
 const MANY_KEYS: usize = 10;
+/// A key is given up for its revision only after so many refusals in a row. One may come from a webhook that is restarting.
+const LASTING_REFUSALS: u32 = 5;
 
 /// Whether creates may be sent now.
 pub(crate) enum Permit {
@@ -53,6 +55,8 @@ struct Errors {
     repeats: u32,
     until: Instant,
     latest: Error,
+    /// How many of the latest, in a row, were refusals.
+    refusals: u32,
     /// For a full quota, the number of active children at the time. Once there are fewer, there
     /// may be room again.
     active_at_quota: Option<usize>,
@@ -153,11 +157,11 @@ impl CreateBackoff {
         failed.into_iter().map(|(_, key)| key).collect()
     }
 
-    /// Those of them that the API server refused, for another cause than a full quota.
+    /// Those of them that the API server keeps refusing, for another cause than a full quota.
     pub fn refused_keys(&self) -> BTreeSet<Name> {
         let refused = self
             .errors_by_key()
-            .filter(|(_, errors)| errors.latest.is_refusal());
+            .filter(|(_, errors)| errors.refusals >= LASTING_REFUSALS);
         refused.map(|(key, _)| key.clone()).collect()
     }
 
@@ -199,8 +203,14 @@ impl CreateBackoff {
         let earlier = errors.as_ref().map(|it| it.repeats).max(shared);
         let repeats = earlier.map_or(0, |it| it.saturating_add(1));
         let until = now + jittered(doubling(FIRST_PAUSE_AFTER_ERROR, repeats));
+        let earlier_refusals = errors.as_ref().map_or(0, |it| it.refusals);
         *errors = Some(Errors {
             repeats,
+            refusals: if error.is_refusal() {
+                earlier_refusals.saturating_add(1)
+            } else {
+                0
+            },
             until,
             active_at_quota: error.status().is_some_and(exceeds_quota).then_some(active),
             latest: error,

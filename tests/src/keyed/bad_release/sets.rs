@@ -227,3 +227,26 @@ async fn unready_pod_whose_revision_label_was_altered_waits_for_its_turn() -> Re
     set.another_pass().await?;
     assert_no_pod_came_or_went(history, &set).await
 }
+
+#[tokio::test]
+async fn lost_ordinal_keeps_its_revision_through_a_passing_refusal_and_a_refused_claim()
+-> Result<()> {
+    for (verb, resource, times) in [
+        (Verb::Create, "pods", 2),
+        (Verb::Get, "persistentvolumeclaims", 6),
+    ] {
+        let claims = crate::keyed::workload::claim_templates();
+        let mut set = crate::keyed::stateful_set::started(
+            json!({ "replicas": 3, "volumeClaimTemplates": claims }),
+        )
+        .await?;
+        set.controller = None;
+        super::lose(&set, &set.pod_of(0).await?).await?;
+        set.set_image("broken").await?;
+        let refusal = set.proxy.on(verb, resource).times(times).answer(403);
+        set.controller = Some(set.run(workloads::manager()));
+        refusal.fired_times(times).await?;
+        set.runs("0:v1 1:v1 2:broken?").await?;
+    }
+    Ok(())
+}
