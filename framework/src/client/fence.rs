@@ -186,13 +186,17 @@ impl Write<'_> {
         }
     }
 
+    pub fn has_run_out(&self) -> bool {
+        self.sent.elapsed() >= self.timeout()
+    }
+
     /// Takes in the server's answer, and returns whether the write ran out of time. That is a 504,
     /// or a 500 if a webhook's call was cut short first.
     pub fn answered(mut self, is_in_doubt: bool) -> bool {
         let fence = self.fence;
         let took = self.sent.elapsed();
         self.resolved = !is_in_doubt;
-        let ran_out = is_in_doubt && took >= self.timeout();
+        let ran_out = is_in_doubt && self.has_run_out();
         if ran_out || (self.is_long && took >= fence.usual_timeout) {
             let mut state = fence.state.lock();
             state.last_slow_write = Some(Instant::now());

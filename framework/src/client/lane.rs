@@ -218,6 +218,11 @@ impl Lane {
         if head.extensions.get::<Streamed>().is_some() {
             outcome = outcome.map(|reply| deadline.cover_body(reply));
         }
+        if matches!(outcome, Err(SendError::Failed(..)))
+            && write.as_ref().is_some_and(|write| write.has_run_out())
+        {
+            outcome = Ok(out_of_time::in_place_of_a_hang_up());
+        }
 
         let status = outcome.as_ref().ok().map(Response::status);
         let code = status.as_ref().map_or("<error>", StatusCode::as_str);

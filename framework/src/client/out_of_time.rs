@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{
-    HeaderValue,
+    HeaderValue, Response, StatusCode,
     header::{CONTENT_LENGTH, CONTENT_TYPE},
 };
 use http_body_util::Full;
@@ -39,4 +40,13 @@ pub(super) async fn append(reply: Reply, advice: &str) -> Result<Reply, BoxError
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     }
     Ok(boxed(reply.map(Full::new)))
+}
+
+/// The API server's handler and its time-out end at the same moment. If the handler is the first to begin its answer,
+/// the server hangs up instead of sending this.
+pub(super) fn in_place_of_a_hang_up() -> Reply {
+    let status = r#"{"kind":"Status","status":"Failure","code":504,"reason":"Timeout","message":"the API server hung up"}"#;
+    let mut reply = Response::new(Full::new(Bytes::from_static(status.as_bytes())));
+    *reply.status_mut() = StatusCode::GATEWAY_TIMEOUT;
+    boxed(reply)
 }

@@ -65,6 +65,27 @@ async fn pods_are_created_behind_a_slow_or_hanging_webhook() -> Result<()> {
     tokio::try_join!(slow, behind(FOR_EVER, "Ignore")).map(drop)
 }
 
+/// The API server does so with some of the writes that it gives up on.
+#[tokio::test]
+async fn write_that_is_hung_up_on_at_its_time_out_gets_more_time() -> Result<()> {
+    let scene = Scene::new("hang-up").await?;
+    let first = scene.proxy.on(Verb::Create, "pods").once().stall();
+    let leader = Replica::start(&scene, &["--leader-elect"])?;
+    scene.create_set(set("web", 1)).await?;
+    first.fired().await?;
+    let requests = scene.proxy.requests();
+    let create = requests.iter().find(|it| it.is(Verb::Create, "pods"));
+    tokio::time::sleep(server_timeout(create.context("no create")?)?).await;
+    first.discard();
+
+    scene.ready("web", 1).await?;
+    assert!(lease(&scene).await?.lease_duration_seconds > Some(15));
+    assert_lease_covers_each_write(&scene.proxy.requests())?;
+    leader.stop().await?;
+    assert_eq!(scene.events("web", "FailedCreate").await?, [""; 0]);
+    Ok(())
+}
+
 #[tokio::test]
 async fn writes_stay_short_while_the_lease_cannot_be_lengthened() -> Result<()> {
     let scene = Scene::new("short-lease").await?;

@@ -150,18 +150,16 @@ async fn keys_are_replaced_in_the_rankers_order_and_a_protected_child_stays() ->
 }
 
 #[tokio::test]
-async fn child_that_is_classified_as_finished_is_replaced_and_one_without_a_key_is_left()
--> Result<()> {
+async fn child_that_is_classified_as_finished_or_has_lost_its_key_is_replaced() -> Result<()> {
     let maps = Maps::start(Some("a b")).await?;
     let first = maps.all().await?;
     maps.label(&first[0].1, "spent", true).await?;
     maps.label(&first[1].1, "zone", false).await?;
-    let is_replaced =
-        |all: &Vec<(String, ConfigMap)>| all.iter().all(|it| it.1.uid() != first[0].1.uid());
+    let is_new = |map: &ConfigMap| first.iter().all(|old| old.1.uid() != map.uid());
     eventually("the maps", || maps.all())
-        .satisfies(is_replaced)
+        .satisfies(|all| all.iter().all(|it| is_new(&it.1)))
         .await?;
-    maps.are("a:v1 b:v1 v1").await?;
+    maps.are("a:v1 b:v1").await?;
     assert_eq!(maps.owner.another_pass().await?["replicas"], 2);
     Ok(())
 }
