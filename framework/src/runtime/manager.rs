@@ -256,7 +256,7 @@ mod tests {
         assert_eq!(roles(all()), "/pool system/pool-leader-election");
         assert_eq!(
             roles(all().namespace("team")),
-            "team/pool /pool-team team/pool-leader-election"
+            "team/pool /pool-team team/pool-leader-election team/pool-lease-reader"
         );
         assert_eq!(
             roles(
@@ -274,7 +274,7 @@ mod tests {
                     .lease_namespace("a")
                     .lease_name("pool")
             ),
-            "a/pool b/pool /pool-in-system a/pool-leader-election"
+            "a/pool b/pool /pool-in-system a/pool-leader-election a/pool-lease-reader"
         );
     }
 
