@@ -10,12 +10,12 @@
 
 pub use crate::{
     api::{
-        status::RolloutStatus,
+        status::{RevisionStatus, RolloutStatus},
         strategy::{Amount, KeyedStrategy, Strategy},
     },
     dependents::{Retention, RetentionPolicy},
     replicas::{
         GROUP, KeepEach, KeyCounts, Keys, MEMBER, MemberLoss, Replicas, Revision, RollTo, Rolled,
-        Rolls, ScaleTo,
+        Rolls, ScaleTo, StepCheck, StepReached,
     },
 };

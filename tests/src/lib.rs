@@ -34,3 +34,6 @@ struct JobsPage;
 
 #[doc = include_str!("../../docs/groups.md")]
 struct GroupsPage;
+
+#[doc = include_str!("../../docs/delivery.md")]
+struct DeliveryPage;

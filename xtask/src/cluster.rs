@@ -23,7 +23,9 @@ pub struct Options {
 
 #[tokio::main]
 pub async fn run(options: &Options) -> Result<()> {
-    let program = (!options.no_controller).then(build).transpose()?;
+    let program = (!options.no_controller)
+        .then(|| build("myreplicaset"))
+        .transpose()?;
     let cluster = start().await?;
     let controller = program.map(|program| Controller::start(&program, &cluster));
     let controller = controller.transpose()?;
@@ -84,15 +86,14 @@ pub async fn start() -> Result<Cluster> {
     Ok(builder.start().await?)
 }
 
-/// Builds `myreplicaset`, and returns where Cargo put it.
-pub fn build() -> Result<PathBuf> {
-    println!("Building myreplicaset.");
+/// Builds the example of this `name`, and returns where Cargo put it.
+pub fn build(name: &str) -> Result<PathBuf> {
+    println!("Building {name}.");
     // With xtask selected too, dependencies keep the features that they were just built with.
-    let arguments = ["-p", "myreplicaset", "-p", "xtask", "--bin", "myreplicaset"];
-    crate::cargo::build(&arguments, "myreplicaset")
+    crate::cargo::build(&["-p", name, "-p", "xtask", "--bin", name], name)
 }
 
-/// `myreplicaset run`, until this is dropped.
+/// A program's `run`, until this is dropped.
 pub struct Controller {
     process: Process,
     metrics: Port,
@@ -100,7 +101,10 @@ pub struct Controller {
 
 impl Controller {
     pub fn start(program: &Path, cluster: &Cluster) -> Result<Self> {
-        println!("Starting the controller: myreplicaset run");
+        println!(
+            "Starting the controller: {} run",
+            program.file_name().unwrap_or_default().display()
+        );
         let metrics = Port::reserve()?;
         let mut command = Command::new(program);
         command

@@ -21,6 +21,8 @@ enum Generator {
     Jobs,
     /// The same for a ModelServer.
     Groups,
+    /// 30,000 fault schedules of updates in place, steps and rollbacks, optimised.
+    Delivery,
     /// 500 series of requests, given to the simulated API server and to the real one.
     Conformance,
     /// 200 fault schedules against the real API server.
@@ -86,6 +88,11 @@ impl Generator {
             Self::Groups => (
                 OPTIMISED,
                 "simulation::groups::groups_are_never_mixed_under_every_fault",
+                30_000,
+            ),
+            Self::Delivery => (
+                OPTIMISED,
+                "simulation::rollouts::delivery::updates_steps_and_rollbacks_keep_the_limits_under_every_fault",
                 30_000,
             ),
             Self::JobHistories => (

@@ -153,7 +153,9 @@ spec:
                 description: How Pods are replaced.
                 properties:
                   rollingUpdate:
-                    description: The limits of a rolling update, each a number or a percentage of the replicas.
+                    description: >-
+                      How a rolling update goes. Each limit is a number or a percentage of the
+                      replicas.
                     properties:
                       maxSurge:
                         description: How many may exist beyond the replicas. Defaults to 25%, rounded up.
@@ -179,6 +181,52 @@ spec:
                         x-kubernetes-validations:
                         - message: must be a number from 0, or a percentage up to 100%, such as 25%
                           rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^([0-9]{1,2}|100)%$')"
+                      podUpdatePolicy:
+                        description: >-
+                          InPlaceIfPossible keeps a Pod if only its images, resources, labels or
+                          annotations change. Defaults to Recreate.
+                        enum:
+                        - Recreate
+                        - InPlaceIfPossible
+                        type: string
+                      progressDeadlineSeconds:
+                        description: >-
+                          After how many seconds without progress the rollout has failed, in place of any
+                          other deadline. With rollbackOnFailure there is always one, by default of 600.
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      rollbackOnFailure:
+                        description: >-
+                          Whether a missed deadline or a failed check returns every replica to
+                          currentRevision. The spec is not edited.
+                        type: boolean
+                      steps:
+                        description: >-
+                          Where the rollout stops on its way. A new template starts from the first step,
+                          and a return to currentRevision skips them all.
+                        items:
+                          properties:
+                            pauseSeconds:
+                              description: >-
+                                How long to wait once they are available. Without this, the step waits for
+                                `rollout promote`.
+                              maximum: 2147483647.0
+                              minimum: 0.0
+                              type: integer
+                            replicas:
+                              description: >-
+                                How many have the new revision by the end of this step, as a number or a
+                                percentage. It is never fewer than at an earlier step.
+                              maximum: 2147483647.0
+                              minimum: 0.0
+                              pattern: ^([0-9]{1,2}|100)%$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - replicas
+                          type: object
+                        maxItems: 100
+                        type: array
                     type: object
                   type:
                     default: RollingUpdate
@@ -4978,8 +5026,8 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  Available, Progressing and ReplicaFailure mean what they do for a Deployment. Reconciling is
-                  present until the rollout is complete, and Stalled once it has missed its deadline.
+                  RolledOut is true once this generation is fully out. Available, Progressing and ReplicaFailure mean what they
+                  do for a Deployment. Reconciling is present until the rollout is complete, and Stalled once it has failed.
                 items:
                   properties:
                     lastTransitionTime:
@@ -5012,6 +5060,9 @@ spec:
                   The ID of the last revision whose rollout has completed, or else of the first
                   that had an available replica.
                 type: string
+              failedRevision:
+                description: The ID of the spec's revision, if it has failed. The condition Stalled says why.
+                type: string
               groupRestarts:
                 description: >-
                   How often a group has been made again for having lost a member. Present only
@@ -5019,11 +5070,19 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              growingClaims:
+                description: The first 20 of the volume claims that are smaller than their template asks for.
+                items:
+                  type: string
+                type: array
               observedGeneration:
                 default: 0
                 description: The metadata.generation that this status answers.
                 format: int64
                 type: integer
+              observedRequest:
+                description: The time of the last `rollout` command that this status answers.
+                type: string
               readyReplicas:
                 default: 0
                 description: Replicas that are ready.
@@ -5038,9 +5097,41 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              revisions:
+                description: The replicas of each revision, while any is outdated.
+                items:
+                  description: The replicas of one revision.
+                  properties:
+                    availableReplicas:
+                      default: 0
+                      description: Those of them that are available.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: -2147483648.0
+                      type: integer
+                    replicas:
+                      default: 0
+                      description: Its children that have not finished and are not being deleted.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: -2147483648.0
+                      type: integer
+                    revision:
+                      default: ""
+                      description: Its ID.
+                      type: string
+                  type: object
+                type: array
               selector:
                 description: The selector in string form, which a HorizontalPodAutoscaler reads.
                 type: string
+              step:
+                description: The step that the rollout is at, counted from 1.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                nullable: true
+                type: integer
               terminatingReplicas:
                 default: 0
                 description: Children that are being deleted and have not finished.
@@ -5057,6 +5148,11 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              undoneRevision:
+                description: >-
+                  The ID of the spec's revision, if an undo has put the update revision in its
+                  place until the template changes.
+                type: string
               updateRevision:
                 description: The ID of the revision that is being rolled out.
                 type: string
@@ -5067,6 +5163,9 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              waitingFor:
+                description: One child that is not available, as KIND/NAME.
+                type: string
             type: object
         required:
         - spec
@@ -10030,7 +10129,9 @@ spec:
                 description: How Pods are replaced. The highest ordinal goes first.
                 properties:
                   rollingUpdate:
-                    description: The limits of a rolling update, each a number or a percentage of the replicas.
+                    description: >-
+                      How a rolling update goes. Each limit is a number or a percentage of the
+                      replicas.
                     properties:
                       maxSurge:
                         description: How many may exist beyond the replicas. Defaults to 0.
@@ -10058,6 +10159,52 @@ spec:
                         x-kubernetes-validations:
                         - message: must be a number from 0, or a percentage up to 100%, such as 25%
                           rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^([0-9]{1,2}|100)%$')"
+                      podUpdatePolicy:
+                        description: >-
+                          InPlaceIfPossible keeps a Pod if only its images, resources, labels or
+                          annotations change. Defaults to Recreate.
+                        enum:
+                        - Recreate
+                        - InPlaceIfPossible
+                        type: string
+                      progressDeadlineSeconds:
+                        description: >-
+                          After how many seconds without progress the rollout has failed, in place of any
+                          other deadline. With rollbackOnFailure there is always one, by default of 600.
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      rollbackOnFailure:
+                        description: >-
+                          Whether a missed deadline or a failed check returns every replica to
+                          currentRevision. The spec is not edited.
+                        type: boolean
+                      steps:
+                        description: >-
+                          Where the rollout stops on its way. A new template starts from the first step,
+                          and a return to currentRevision skips them all.
+                        items:
+                          properties:
+                            pauseSeconds:
+                              description: >-
+                                How long to wait once they are available. Without this, the step waits for
+                                `rollout promote`.
+                              maximum: 2147483647.0
+                              minimum: 0.0
+                              type: integer
+                            replicas:
+                              description: >-
+                                How many have the new revision by the end of this step, as a number or a
+                                percentage. It is never fewer than at an earlier step.
+                              maximum: 2147483647.0
+                              minimum: 0.0
+                              pattern: ^([0-9]{1,2}|100)%$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - replicas
+                          type: object
+                        maxItems: 100
+                        type: array
                     type: object
                   type:
                     default: RollingUpdate
@@ -10080,7 +10227,9 @@ spec:
                   rule: "!has(self.rollingUpdate) || self.type == 'OnDelete' || !((!has(self.rollingUpdate.maxSurge) || has(self.rollingUpdate.maxSurge) && self.rollingUpdate.maxSurge in [dyn(0), dyn('0%'), dyn('00%')]) && has(self.rollingUpdate.maxUnavailable) && self.rollingUpdate.maxUnavailable in [dyn(0), dyn('0%'), dyn('00%')])"
               volumeClaimTemplates:
                 default: []
-                description: Each Pod gets a claim made from each of these, as the volume of that name.
+                description: >-
+                  Each Pod gets a claim made from each of these, as the volume of that name. Only
+                  their size can change, and only grow.
                 items:
                   description: PersistentVolumeClaim is a user's request for and claim to a persistent volume
                   properties:
@@ -10441,9 +10590,11 @@ spec:
                     dyn(claim.?spec.?volumeAttributesClassName.orValue('')),
                     dyn(claim.?spec.?dataSource.?name.orValue('')), dyn(claim.?spec.?dataSourceRef.?name.orValue(''))])
                 - message: field is immutable
-                  rule: "self.map(claim, claim.?spec.?resources.?requests[?'storage'].orValue(0)) == oldSelf.map(claim, claim.?spec.?resources.?requests[?'storage'].orValue(0)) || size(self) <= 8 && size(self) == size(oldSelf) && [0, 1, 2, 3, 4, 5, 6, 7].all(i, i >= size(self) || (!self[i].?spec.?resources.?requests[?'storage'].hasValue() ? quantity('0') : type(self[i].spec.resources.requests['storage']) == int ? quantity('0').add(self[i].spec.resources.requests['storage']) : quantity(self[i].spec.resources.requests['storage'])).compareTo((!oldSelf[i].?spec.?resources.?requests[?'storage'].hasValue() ? quantity('0') : type(oldSelf[i].spec.resources.requests['storage']) == int ? quantity('0').add(oldSelf[i].spec.resources.requests['storage']) : quantity(oldSelf[i].spec.resources.requests['storage']))) == 0)"
-                - message: field is immutable
                   rule: "self.map(claim, claim.?spec.?resources.?limits[?'storage'].orValue(0)) == oldSelf.map(claim, claim.?spec.?resources.?limits[?'storage'].orValue(0)) || size(self) <= 8 && size(self) == size(oldSelf) && [0, 1, 2, 3, 4, 5, 6, 7].all(i, i >= size(self) || (!self[i].?spec.?resources.?limits[?'storage'].hasValue() ? quantity('0') : type(self[i].spec.resources.limits['storage']) == int ? quantity('0').add(self[i].spec.resources.limits['storage']) : quantity(self[i].spec.resources.limits['storage'])).compareTo((!oldSelf[i].?spec.?resources.?limits[?'storage'].hasValue() ? quantity('0') : type(oldSelf[i].spec.resources.limits['storage']) == int ? quantity('0').add(oldSelf[i].spec.resources.limits['storage']) : quantity(oldSelf[i].spec.resources.limits['storage']))) == 0)"
+                - message: >-
+                    spec.resources.requests.storage may only grow, and only in a list of at most 8
+                    claims
+                  rule: "self.map(claim, claim.?spec.?resources.?requests[?'storage'].orValue(0)) == oldSelf.map(claim, claim.?spec.?resources.?requests[?'storage'].orValue(0)) || size(self) <= 8 && size(self) == size(oldSelf) && [0, 1, 2, 3, 4, 5, 6, 7].all(i, i >= size(self) || (!self[i].?spec.?resources.?requests[?'storage'].hasValue() ? quantity('0') : type(self[i].spec.resources.requests['storage']) == int ? quantity('0').add(self[i].spec.resources.requests['storage']) : quantity(self[i].spec.resources.requests['storage'])).compareTo((!oldSelf[i].?spec.?resources.?requests[?'storage'].hasValue() ? quantity('0') : type(oldSelf[i].spec.resources.requests['storage']) == int ? quantity('0').add(oldSelf[i].spec.resources.requests['storage']) : quantity(oldSelf[i].spec.resources.requests['storage']))) >= 0)"
             required:
             - selector
             - template
@@ -10483,8 +10634,8 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  Available, Progressing and ReplicaFailure mean what they do for a Deployment. Reconciling is
-                  present until the rollout is complete, and Stalled once it has missed its deadline.
+                  RolledOut is true once this generation is fully out. Available, Progressing and ReplicaFailure mean what they
+                  do for a Deployment. Reconciling is present until the rollout is complete, and Stalled once it has failed.
                 items:
                   properties:
                     lastTransitionTime:
@@ -10524,6 +10675,9 @@ spec:
                   The ID of the last revision whose rollout has completed, or else of the first
                   that had an available replica.
                 type: string
+              failedRevision:
+                description: The ID of the spec's revision, if it has failed. The condition Stalled says why.
+                type: string
               groupRestarts:
                 description: >-
                   How often a group has been made again for having lost a member. Present only
@@ -10531,11 +10685,19 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              growingClaims:
+                description: The first 20 of the volume claims that are smaller than their template asks for.
+                items:
+                  type: string
+                type: array
               observedGeneration:
                 default: 0
                 description: The metadata.generation that this status answers.
                 format: int64
                 type: integer
+              observedRequest:
+                description: The time of the last `rollout` command that this status answers.
+                type: string
               readyReplicas:
                 default: 0
                 description: Replicas that are ready.
@@ -10550,9 +10712,41 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              revisions:
+                description: The replicas of each revision, while any is outdated.
+                items:
+                  description: The replicas of one revision.
+                  properties:
+                    availableReplicas:
+                      default: 0
+                      description: Those of them that are available.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: -2147483648.0
+                      type: integer
+                    replicas:
+                      default: 0
+                      description: Its children that have not finished and are not being deleted.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: -2147483648.0
+                      type: integer
+                    revision:
+                      default: ""
+                      description: Its ID.
+                      type: string
+                  type: object
+                type: array
               selector:
                 description: The selector in string form, which a HorizontalPodAutoscaler reads.
                 type: string
+              step:
+                description: The step that the rollout is at, counted from 1.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                nullable: true
+                type: integer
               terminatingReplicas:
                 default: 0
                 description: Children that are being deleted and have not finished.
@@ -10569,6 +10763,11 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              undoneRevision:
+                description: >-
+                  The ID of the spec's revision, if an undo has put the update revision in its
+                  place until the template changes.
+                type: string
               updateRevision:
                 description: The ID of the revision that is being rolled out.
                 type: string
@@ -10579,6 +10778,9 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              waitingFor:
+                description: One child that is not available, as KIND/NAME.
+                type: string
             type: object
         required:
         - spec
@@ -15493,7 +15695,9 @@ spec:
                 description: How Pods are replaced.
                 properties:
                   rollingUpdate:
-                    description: The limits of a rolling update, each a number or a percentage of the replicas.
+                    description: >-
+                      How a rolling update goes. Each limit is a number or a percentage of the
+                      replicas.
                     properties:
                       maxSurge:
                         description: How many may exist beyond the replicas. Defaults to 0.
@@ -15521,6 +15725,52 @@ spec:
                         x-kubernetes-validations:
                         - message: must be a number from 0, or a percentage up to 100%, such as 25%
                           rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^([0-9]{1,2}|100)%$')"
+                      podUpdatePolicy:
+                        description: >-
+                          InPlaceIfPossible keeps a Pod if only its images, resources, labels or
+                          annotations change. Defaults to Recreate.
+                        enum:
+                        - Recreate
+                        - InPlaceIfPossible
+                        type: string
+                      progressDeadlineSeconds:
+                        description: >-
+                          After how many seconds without progress the rollout has failed, in place of any
+                          other deadline. With rollbackOnFailure there is always one, by default of 600.
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      rollbackOnFailure:
+                        description: >-
+                          Whether a missed deadline or a failed check returns every replica to
+                          currentRevision. The spec is not edited.
+                        type: boolean
+                      steps:
+                        description: >-
+                          Where the rollout stops on its way. A new template starts from the first step,
+                          and a return to currentRevision skips them all.
+                        items:
+                          properties:
+                            pauseSeconds:
+                              description: >-
+                                How long to wait once they are available. Without this, the step waits for
+                                `rollout promote`.
+                              maximum: 2147483647.0
+                              minimum: 0.0
+                              type: integer
+                            replicas:
+                              description: >-
+                                How many have the new revision by the end of this step, as a number or a
+                                percentage. It is never fewer than at an earlier step.
+                              maximum: 2147483647.0
+                              minimum: 0.0
+                              pattern: ^([0-9]{1,2}|100)%$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - replicas
+                          type: object
+                        maxItems: 100
+                        type: array
                     type: object
                   type:
                     default: RollingUpdate
@@ -15582,8 +15832,8 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  Available, Progressing and ReplicaFailure mean what they do for a Deployment. Reconciling is
-                  present until the rollout is complete, and Stalled once it has missed its deadline.
+                  RolledOut is true once this generation is fully out. Available, Progressing and ReplicaFailure mean what they
+                  do for a Deployment. Reconciling is present until the rollout is complete, and Stalled once it has failed.
                 items:
                   properties:
                     lastTransitionTime:
@@ -15630,6 +15880,9 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              failedRevision:
+                description: The ID of the spec's revision, if it has failed. The condition Stalled says why.
+                type: string
               groupRestarts:
                 description: >-
                   How often a group has been made again for having lost a member. Present only
@@ -15637,6 +15890,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              growingClaims:
+                description: The first 20 of the volume claims that are smaller than their template asks for.
+                items:
+                  type: string
+                type: array
               numberAvailable:
                 default: 0
                 description: Those of them that have an available Pod.
@@ -15670,6 +15928,9 @@ spec:
                 description: The metadata.generation that this status answers.
                 format: int64
                 type: integer
+              observedRequest:
+                description: The time of the last `rollout` command that this status answers.
+                type: string
               readyReplicas:
                 default: 0
                 description: Replicas that are ready.
@@ -15684,9 +15945,41 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              revisions:
+                description: The replicas of each revision, while any is outdated.
+                items:
+                  description: The replicas of one revision.
+                  properties:
+                    availableReplicas:
+                      default: 0
+                      description: Those of them that are available.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: -2147483648.0
+                      type: integer
+                    replicas:
+                      default: 0
+                      description: Its children that have not finished and are not being deleted.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: -2147483648.0
+                      type: integer
+                    revision:
+                      default: ""
+                      description: Its ID.
+                      type: string
+                  type: object
+                type: array
               selector:
                 description: The selector in string form, which a HorizontalPodAutoscaler reads.
                 type: string
+              step:
+                description: The step that the rollout is at, counted from 1.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                nullable: true
+                type: integer
               terminatingReplicas:
                 default: 0
                 description: Children that are being deleted and have not finished.
@@ -15703,6 +15996,11 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              undoneRevision:
+                description: >-
+                  The ID of the spec's revision, if an undo has put the update revision in its
+                  place until the template changes.
+                type: string
               updateRevision:
                 description: The ID of the revision that is being rolled out.
                 type: string
@@ -15720,6 +16018,9 @@ spec:
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
+              waitingFor:
+                description: One child that is not available, as KIND/NAME.
+                type: string
             type: object
         required:
         - spec

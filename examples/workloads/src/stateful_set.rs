@@ -66,9 +66,9 @@ pub struct MyStatefulSetSpec {
     /// What Pods are made from. A change replaces them.
     #[schemars(transform = rules::long_running_pod)]
     pub template: PodTemplateSpec,
-    /// Each Pod gets a claim made from each of these, as the volume of that name.
+    /// Each Pod gets a claim made from each of these, as the volume of that name. Only their size can change, and only grow.
     #[serde(default)]
-    #[schemars(transform = rules::immutable_claims)]
+    #[schemars(transform = rules::growing_claims)]
     pub volume_claim_templates: Vec<PersistentVolumeClaim>,
     /// Whether the claims outlive this set, and a scale-down. By default they do.
     #[serde(default)]

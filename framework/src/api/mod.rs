@@ -6,6 +6,8 @@ pub(crate) mod conditions;
 pub(crate) mod error;
 pub(crate) mod indexes;
 pub(crate) mod object;
+pub(crate) mod quantity;
+pub(crate) mod requests;
 pub mod selector;
 pub(crate) mod status;
 pub(crate) mod strategy;

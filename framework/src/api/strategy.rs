@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use k8s_openapi::jiff::SignedDuration;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
@@ -78,7 +79,7 @@ enum Type {
     OnDelete,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct RollingUpdate {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,6 +88,29 @@ struct RollingUpdate {
     max_unavailable: Option<Amount>,
     #[serde(skip_serializing_if = "Option::is_none")]
     partition: Option<Amount>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod_update_policy: Option<PodUpdatePolicy>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    steps: Vec<CanaryStep>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rollback_on_failure: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    progress_deadline_seconds: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum PodUpdatePolicy {
+    Recreate,
+    InPlaceIfPossible,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CanaryStep {
+    pub replicas: Amount,
+    /// `None` waits for a promotion.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_seconds: Option<u32>,
 }
 
 /// A [`Strategy`] for [`keep_each`](crate::Children::keep_each), as a field of a spec. It reads like
@@ -145,13 +169,12 @@ impl Strategy {
     /// A percentage rounds up for the surge, and down for the other. If both are then zero, one
     /// child may be unavailable. Keys with generated names round both up, as a DaemonSet does.
     pub fn rolling_update(max_surge: Amount, max_unavailable: Amount) -> Self {
-        let partition = None;
         Self {
             type_: Type::RollingUpdate,
             rolling_update: Some(RollingUpdate {
                 max_surge: Some(max_surge),
                 max_unavailable: Some(max_unavailable),
-                partition,
+                ..RollingUpdate::default()
             }),
         }
     }
@@ -174,16 +197,77 @@ impl Strategy {
 
     /// Has a rolling update leave this many children on the earlier revision. A percentage rounds up.
     /// With keys, they are those of the first keys.
-    pub fn partition(mut self, partition: Amount) -> Self {
+    pub fn partition(self, partition: Amount) -> Self {
+        self.with(|rolling| rolling.partition = Some(partition))
+    }
+
+    /// Has a rolling update keep each Pod whose change is only of images, resources, labels or annotations. For
+    /// another kind, [`update_in_place`](crate::rollout::Replicas::update_in_place) says what can be changed.
+    pub fn in_place_if_possible(self) -> Self {
+        self.with(|rolling| rolling.pod_update_policy = Some(PodUpdatePolicy::InPlaceIfPossible))
+    }
+
+    /// Adds a step to a rolling update. It stops at this many `replicas` of the new revision, of which a percentage
+    /// rounds up. It goes on `pause_seconds` after they are available or, with `None`, when someone promotes it.
+    pub fn step(self, replicas: Amount, pause_seconds: Option<u32>) -> Self {
+        self.with(|rolling| {
+            rolling.steps.push(CanaryStep {
+                replicas,
+                pause_seconds,
+            })
+        })
+    }
+
+    /// Has a rolling update return to `currentRevision` if it misses its deadline or fails a step's check.
+    pub fn rollback_on_failure(self) -> Self {
+        self.with(|rolling| rolling.rollback_on_failure = Some(true))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut RollingUpdate)) -> Self {
         if self.type_ == Type::RollingUpdate {
-            self.rolling_update.get_or_insert_default().partition = Some(partition);
+            change(self.rolling_update.get_or_insert_default());
         }
         self
     }
 
+    /// `OnDelete` ignores a `rollingUpdate` that is left over.
+    fn rolling(&self) -> Option<&RollingUpdate> {
+        self.rolling_update
+            .as_ref()
+            .filter(|_| self.type_ == Type::RollingUpdate)
+    }
+
     pub(crate) fn asks_for_surge(&self) -> bool {
-        let surge = self.rolling_update.and_then(|it| it.max_surge);
-        self.type_ == Type::RollingUpdate && surge.is_some_and(|it| it.hundredths(1) > 0)
+        let surge = self.rolling().and_then(|rolling| rolling.max_surge);
+        surge.is_some_and(|surge| surge.hundredths(1) > 0)
+    }
+
+    pub(crate) fn updates_in_place(&self) -> bool {
+        self.rolling().is_some_and(|rolling| {
+            rolling.pod_update_policy == Some(PodUpdatePolicy::InPlaceIfPossible)
+        })
+    }
+
+    pub(crate) fn steps(&self) -> &[CanaryStep] {
+        self.rolling().map_or(&[], |rolling| &rolling.steps)
+    }
+
+    pub(crate) fn rolls_back(&self) -> bool {
+        self.rolling()
+            .is_some_and(|rolling| rolling.rollback_on_failure == Some(true))
+    }
+
+    /// The strategy's own deadline goes before the `controllers`. A rollback needs one, and has a Deployment's default.
+    pub(crate) fn progress_deadline(
+        &self,
+        controllers: Option<SignedDuration>,
+    ) -> Option<SignedDuration> {
+        let own = self
+            .rolling()
+            .and_then(|rolling| rolling.progress_deadline_seconds);
+        let own = own.map(|seconds| SignedDuration::from_secs(seconds.into()));
+        own.or(controllers)
+            .or(self.rolls_back().then_some(SignedDuration::from_secs(600)))
     }
 
     pub(crate) fn resolve(&self, replicas: usize, like: BuiltIn) -> Resolved {
@@ -192,8 +276,9 @@ impl Strategy {
             max_surge: 0,
             max_unavailable: 0,
         };
+        let default = RollingUpdate::default();
         let rolling = match self.type_ {
-            Type::RollingUpdate => self.rolling_update.unwrap_or_default(),
+            Type::RollingUpdate => self.rolling().unwrap_or(&default),
             Type::Recreate => return without_limits(Mode::Recreate),
             Type::OnDelete => return without_limits(Mode::OnDelete),
         };

@@ -47,12 +47,23 @@ pub(super) fn strategy_schema(is_keyed: bool) -> Schema {
                 "default": "RollingUpdate",
             },
             "rollingUpdate": {
-                "description": "The limits of a rolling update, each a number or a percentage of the replicas.",
+                "description": "How a rolling update goes. Each limit is a number or a percentage of the replicas.",
                 "type": "object",
                 "properties": {
                     "maxSurge": amount(&surge, "[0-9]{1,9}", ""),
                     "maxUnavailable": up_to_all(&unavailable),
                     "partition": up_to_all("How many stay on the earlier revision. Defaults to 0."),
+                    "podUpdatePolicy": {
+                        "description": "InPlaceIfPossible keeps a Pod if only its images, resources, labels or annotations change. Defaults to Recreate.",
+                        "type": "string",
+                        "enum": ["Recreate", "InPlaceIfPossible"],
+                    },
+                    "steps": steps_schema(),
+                    "rollbackOnFailure": {
+                        "description": "Whether a missed deadline or a failed check returns every replica to currentRevision. The spec is not edited.",
+                        "type": "boolean",
+                    },
+                    "progressDeadlineSeconds": seconds(1, "After how many seconds without progress the rollout has failed, in place of any other deadline. With rollbackOnFailure there is always one, by default of 600."),
                 },
             },
         },
@@ -68,5 +79,32 @@ pub(super) fn strategy_schema(is_keyed: bool) -> Schema {
             "fieldPath": ".rollingUpdate.maxUnavailable",
             "message": "may not be 0 when maxSurge is 0",
         }],
+    })
+}
+
+fn seconds(least: u32, description: &str) -> serde_json::Value {
+    serde_json::json!({ "description": description, "type": "integer", "minimum": least, "maximum": i32::MAX })
+}
+
+/// A CEL rule for each of a hundred steps would cost more than Kubernetes 1.32 allows, so this has none.
+fn steps_schema() -> serde_json::Value {
+    serde_json::json!({
+        "description": "Where the rollout stops on its way. A new template starts from the first step, and a return to currentRevision skips them all.",
+        "type": "array",
+        "maxItems": 100,
+        "items": {
+            "type": "object",
+            "required": ["replicas"],
+            "properties": {
+                "replicas": {
+                    "description": "How many have the new revision by the end of this step, as a number or a percentage. It is never fewer than at an earlier step.",
+                    "x-kubernetes-int-or-string": true,
+                    "minimum": 0,
+                    "maximum": i32::MAX,
+                    "pattern": "^([0-9]{1,2}|100)%$",
+                },
+                "pauseSeconds": seconds(0, "How long to wait once they are available. Without this, the step waits for `rollout promote`."),
+            },
+        },
     })
 }

@@ -137,6 +137,21 @@ impl<V: View> Claim<V> {
         }
     }
 
+    /// A Pod that is being updated in place is not ready, whatever it still shows.
+    pub fn counts_as_ready(&self, child: &Child<V>) -> bool {
+        !child.identity().is_being_updated() && (self.is_ready)(child)
+    }
+
+    /// An update that restarts nothing leaves a Pod ready, and still has to prove itself.
+    pub fn counts_as_ready_since(&self, child: &Child<V>) -> Option<Timestamp> {
+        let updated_at = child
+            .identity()
+            .in_place
+            .as_ref()
+            .and_then(|state| state.finished_at);
+        (self.ready_since)(child).max(updated_at)
+    }
+
     pub fn listing(&self) -> Arc<Listing<V>> {
         self.listing.lock().clone()
     }

@@ -156,7 +156,7 @@ impl<V: View> Objects<V> {
         let subresource = edit.subresource.clone();
         let request = Self::patch_request(&target.key, edit)?;
         match self.send(request).await {
-            Ok(reply) if matches!(subresource.as_deref(), None | Some("status")) => {
+            Ok(reply) if matches!(subresource.as_deref(), None | Some("status" | "resize")) => {
                 Ok(Attempt::Applied(Some(self.decode(&reply)?)))
             }
             // Other subresources answer with a kind of their own, such as `Scale`.
@@ -196,7 +196,7 @@ impl<V: View> Objects<V> {
 
     /// Deletes a Pod through the eviction API, with the preconditions of a delete. Give the answer to
     /// [`read_outcome`](Self::read_outcome).
-    pub async fn evict(&self, target: &Meta) -> Result<(), ApiError> {
+    pub async fn evict(&self, target: &Meta, dry_run: bool) -> Result<(), ApiError> {
         let eviction = serde_json::json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -205,7 +205,10 @@ impl<V: View> Objects<V> {
                 "preconditions": { "uid": target.uid(), "resourceVersion": target.resource_version() },
             },
         });
-        let params = PostParams::default();
+        let params = PostParams {
+            dry_run,
+            field_manager: None,
+        };
         let body = eviction.to_string().into_bytes();
         let request = Self::collection(&target.key).create_subresource(
             "eviction",

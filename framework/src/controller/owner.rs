@@ -17,6 +17,7 @@ use serde_json::{Value, value::RawValue};
 use crate::{
     DecodeError, View,
     api::object::{Entry, decode},
+    api::requests::{self, Requests},
     informer::Change,
 };
 
@@ -51,8 +52,8 @@ pub(super) struct OwnerView<O> {
     decoded_for_good: OnceLock<Option<Arc<O>>>,
     pub generation: i64,
     pub finalizers: Vec<String>,
-    /// The annotations that start with [`RECONCILED_BY`].
-    installations: Vec<(String, String)>,
+    /// The annotations that are for the framework.
+    own_annotations: BTreeMap<String, String>,
     status: Option<Box<RawValue>>,
 }
 
@@ -65,11 +66,11 @@ impl<O: Owner> OwnerView<O> {
         let json = lz4_flex::decompress_size_prepended(&self.compressed);
         let json = json.map_err(|error| DecodeError::new(error.to_string()))?;
         let mut object: O = decode(&String::from_utf8_lossy(&json))?;
-        if !self.installations.is_empty() {
-            // A reconciler may copy the annotations into a template, and a handover must replace no child.
+        if !self.own_annotations.is_empty() {
+            // A reconciler may copy the annotations into a template, and neither a handover nor a command must replace a child.
             object
                 .annotations_mut()
-                .retain(|key, _| !key.starts_with(RECONCILED_BY));
+                .retain(|key, _| !is_for_the_framework(key));
             object.meta_mut().annotations.take_if(|all| all.is_empty());
         }
         let object = Arc::new(object);
@@ -92,9 +93,11 @@ impl<O> OwnerView<O> {
     }
 
     pub fn installation(&self, annotation: &str) -> Option<&str> {
-        let mut all = self.installations.iter();
-        all.find(|(key, _)| key == annotation)
-            .map(|(_, name)| &**name)
+        self.own_annotations.get(annotation).map(String::as_str)
+    }
+
+    pub fn requests(&self) -> Requests {
+        Requests::in_annotations(&self.own_annotations)
     }
 
     fn status_json(&self) -> &str {
@@ -115,13 +118,17 @@ impl<O> OwnerView<O> {
     }
 }
 
+fn is_for_the_framework(annotation: &str) -> bool {
+    annotation.starts_with(RECONCILED_BY) || annotation.starts_with(requests::PREFIX)
+}
+
 /// A new status is nearly always the one that the last pass wrote.
 pub(super) fn is_only_a_new_status<O>(change: &Change<OwnerView<O>>) -> bool {
     let [before, after] =
         [&change.before, &change.after].map(|it| it.as_ref().and_then(Entry::child));
     let is_new_status = before.zip(after).is_some_and(|(a, b)| {
         a.generation == b.generation
-            && a.installations == b.installations
+            && a.own_annotations == b.own_annotations
             && a.status_json() != b.status_json()
     });
     is_new_status && !change.identity_changed()
@@ -151,11 +158,11 @@ impl<'de, O: Owner> Deserialize<'de> for OwnerView<O> {
         let json = <&RawValue>::deserialize(deserializer)?.get();
         let Common { metadata, status } = serde_json::from_str(json).map_err(D::Error::custom)?;
         let annotations = metadata.annotations.into_iter().flatten();
-        let installations = annotations
-            .filter(|(key, _)| key.starts_with(RECONCILED_BY))
+        let own_annotations = annotations
+            .filter(|(key, _)| is_for_the_framework(key))
             .filter_map(|(key, name)| Some((key, serde_json::from_str(name.get()).ok()?)));
         Ok(Self {
-            installations: installations.collect(),
+            own_annotations: own_annotations.collect(),
             compressed: lz4_flex::compress_prepend_size(json.as_bytes())[..].into(),
             decoded: Mutex::default(),
             decoded_for_good: OnceLock::new(),

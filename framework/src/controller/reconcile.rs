@@ -55,6 +55,7 @@ impl<O: Owner> Reconcile<O> {
             conflicts_since,
             owner: owner.identity().key.clone(),
             generation: owner.generation,
+            requests: owner.requests(),
             round,
             is_owner_unchanged: Box::new(is_owner_unchanged),
             gate: controller.gate.clone(),

@@ -99,6 +99,11 @@ impl<O: Owner> Runnable for Controller<O> {
         {
             // A dry run of one tells whether two Pod templates mean the same. None is ever stored.
             all.push(Permission::on::<PodTemplate>(&["create"]));
+            // An update in place writes the condition of its readiness gate, and resizes.
+            all.extend(
+                ["status", "resize"]
+                    .map(|part| Permission::on::<Pod>(&["patch"]).subresource(part)),
+            );
         }
         for subscription in &self.subscriptions {
             if subscription.is_controlled {

@@ -1,12 +1,13 @@
 //! Companions: dependents that belong to a key and not to its child, such as volume claims.
 //!
-//! Unlike other dependents, a companion is created once and is not applied again.
+//! Unlike other dependents, a companion is created once and is not applied again. Only a volume claim's size may [grow](super::growth).
 //!
 //! The built-in StatefulSet makes a Pod the owner of the claims that are to go with it. If that patch
 //! commits late, or the set is scaled up again, the Pod's next restart deletes its data. So here a
 //! companion is only *marked*, with a label. The owner deletes it once its key has no child and is still
 //! unwanted, at the marked version. A key that is wanted again gets no child until the mark is off.
 
+use super::growth::{Growth, SmallClaim, grow};
 use std::collections::{BTreeMap, HashSet};
 
 use futures::{FutureExt, future::BoxFuture};
@@ -87,7 +88,10 @@ pub(crate) trait AnyCompanions: Send + Sync {
 
     /// Brings all companions in line with the policy. After an error, some of those whose key is
     /// unwanted may lack their mark.
-    fn sync<'a>(&'a self, keys: &'a BTreeMap<Name, KeyInUse>) -> BoxFuture<'a, Result<(), Error>>;
+    fn sync<'a>(
+        &'a self,
+        keys: &'a BTreeMap<Name, KeyInUse>,
+    ) -> BoxFuture<'a, Result<Growth, Error>>;
 }
 
 type Make<'a, K> = Box<dyn Fn(&str) -> Vec<K> + Send + Sync + 'a>;
@@ -230,7 +234,12 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
         (fate != wanted).then_some(Work::Edit(object, wanted))
     }
 
-    fn work(&self, keys: &BTreeMap<Name, KeyInUse>) -> Result<Vec<Work<W::Resource>>, Error> {
+    /// Also gathers the claims that are too `small`.
+    fn work(
+        &self,
+        keys: &BTreeMap<Name, KeyInUse>,
+        small: &mut Vec<SmallClaim>,
+    ) -> Result<Vec<Work<W::Resource>>, Error> {
         let mut left_over: BTreeMap<_, _> = self
             .held_or_marked()?
             .into_iter()
@@ -257,9 +266,9 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
                 }
             }
         }
-        // This comes before they are looked up, so that no deletion falls between the two.
+        // This comes before they are looked up, so that no change falls between the two.
         let names = needed.keys().map(|name| Name::from(&**name)).collect();
-        self.writer.wake_on_deletion_of(names);
+        self.writer.wake_on_change_of(names);
 
         let mut work = Vec::new();
         if !left_over.is_empty() {
@@ -272,11 +281,19 @@ impl<'a, W: View<Resource: Serialize>> Companions<'a, W> {
         }
         for (name, (object, key, usage)) in needed {
             match self.writer.cached(&name) {
-                Some(found) => work.extend(self.edit_for(
-                    found.meta(),
-                    &object,
-                    self.fate_for(key, usage.is_wanted),
-                )),
+                Some(found) => {
+                    work.extend(self.edit_for(
+                        found.meta(),
+                        &object,
+                        self.fate_for(key, usage.is_wanted),
+                    ));
+                    let may_grow = || {
+                        usage.is_wanted
+                            && self.fate_of(found.meta()).is_some()
+                            && self.is_ours(found.meta(), &object)
+                    };
+                    small.extend(SmallClaim::of(&found, &object).filter(|_| may_grow()));
+                }
                 None if usage.is_wanted && usage.has_child => {
                     work.push(Work::Create(key.clone(), object))
                 }
@@ -455,16 +472,21 @@ impl<W: View<Resource: Serialize>> AnyCompanions for Companions<'_, W> {
         .boxed()
     }
 
-    fn sync<'a>(&'a self, keys: &'a BTreeMap<Name, KeyInUse>) -> BoxFuture<'a, Result<(), Error>> {
+    fn sync<'a>(
+        &'a self,
+        keys: &'a BTreeMap<Name, KeyInUse>,
+    ) -> BoxFuture<'a, Result<Growth, Error>> {
         async move {
-            let mut work = self.work(keys)?;
+            let mut small = Vec::new();
+            let mut work = self.work(keys, &mut small)?;
             let is_too_much = work.len() > MAX_PER_CALL;
             work.truncate(MAX_PER_CALL);
             let results = concurrently(REQUESTS_AT_ONCE, work, |it| self.carry_out(it)).await;
             let left_over =
                 is_too_much.then(|| Error::conflict("more companions are to be written"));
             let errors = results.into_iter().filter_map(Result::err).chain(left_over);
-            self.writer.pass.fail_with_first(errors)
+            self.writer.pass.fail_with_first(errors)?;
+            Ok(grow(&self.writer, small).await)
         }
         .boxed()
     }

@@ -6,6 +6,7 @@
 mod clashes;
 mod companions;
 mod declared;
+mod growth;
 mod keeper;
 mod kind;
 mod refusal;
@@ -15,6 +16,7 @@ mod view;
 pub(crate) use companions::{AnyCompanions, Companions, KeyInUse};
 pub use companions::{Retention, RetentionPolicy};
 pub use declared::Dependent;
+pub(crate) use growth::Growth;
 pub(crate) use kind::{AnyKind, Kind, ManagedBy};
 pub use set::Dependents;
 pub(crate) use view::Applied;

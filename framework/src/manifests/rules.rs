@@ -101,9 +101,9 @@ pub fn named_as_a_service(schema: &mut Schema) {
     name(rule, message).transform(schema);
 }
 
-/// For a field that lists up to 64 templates of volume claims: they never change, but may be spelled in another
-/// way, as with `1024Mi` for `1Gi` or with a default written out.
-pub fn immutable_claims(schema: &mut Schema) {
+/// For a field that lists up to 64 templates of volume claims: they never change, except that the storage which they
+/// request may grow. They may be spelled in another way, as with `1024Mi` for `1Gi` or with a default written out.
+pub fn growing_claims(schema: &mut Schema) {
     const SPEC: &str = "/items/properties/spec/properties";
     const LISTS: [&str; 2] = ["requests", "limits"];
     // Where the second is given, an absent field means the same as that value.
@@ -124,18 +124,19 @@ pub fn immutable_claims(schema: &mut Schema) {
     let fields = fields.map(|(path, absent)| format!("claim.?{path}.orValue({absent})"));
     edit(schema, |claims| {
         set(claims, "", "maxItems", MAX_CLAIMS);
-        let mut require = |rule| {
-            validate(
-                claims,
-                "",
-                json!({ "rule": rule, "message": "field is immutable" }),
-            )
+        let mut require = |rule: String, message: &str| {
+            validate(claims, "", json!({ "rule": rule, "message": message }))
         };
         let fields = fields.map(|field| format!("dyn({field})")).join(", ");
-        require(format!(
-            "self.map(claim, [{fields}]) == oldSelf.map(claim, [{fields}])"
-        ));
-        LISTS.map(same_sizes).into_iter().for_each(require);
+        require(
+            format!("self.map(claim, [{fields}]) == oldSelf.map(claim, [{fields}])"),
+            "field is immutable",
+        );
+        require(sizes_compare("limits", "=="), "field is immutable");
+        require(
+            sizes_compare("requests", ">="),
+            "spec.resources.requests.storage may only grow, and only in a list of at most 8 claims",
+        );
         for list in LISTS {
             // CEL cannot read a quantity whose type is left open.
             let path = format!("{SPEC}/resources/properties/{list}");
@@ -145,11 +146,11 @@ pub fn immutable_claims(schema: &mut Schema) {
     });
 }
 
-/// The rule that each claim has the same storage in its `list` of resources as before.
+/// The rule that the storage in each claim's `list` of resources compares to the earlier one by `operator`.
 ///
 /// Kubernetes 1.32 reckons that any quantity may fill a whole request, and so lets a rule parse only a few. More
-/// than eight claims must therefore keep their spelling.
-fn same_sizes(list: &str) -> String {
+/// than eight claims must therefore keep their size and its spelling.
+fn sizes_compare(list: &str, operator: &str) -> String {
     let given = format!("?spec.?resources.?{list}[?'storage']");
     let as_written = |claims| format!("{claims}.map(claim, claim.{given}.orValue(0))");
     let parsed = |claims| {
@@ -161,7 +162,7 @@ fn same_sizes(list: &str) -> String {
     };
     format!(
         "{} == {} || size(self) <= 8 && size(self) == size(oldSelf) \
-         && [0, 1, 2, 3, 4, 5, 6, 7].all(i, i >= size(self) || {}.compareTo({}) == 0)",
+         && [0, 1, 2, 3, 4, 5, 6, 7].all(i, i >= size(self) || {}.compareTo({}) {operator} 0)",
         as_written("self"),
         as_written("oldSelf"),
         parsed("self"),

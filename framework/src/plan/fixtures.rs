@@ -3,7 +3,8 @@
 //! A letter stands for a child, and a capital is available. `n` is of the wanted revision, `u` of no stored
 //! one, and `b` of one that never completed. `f` is of the wanted revision and has failed. The rest are of
 //! `currentRevision`: `o` is an ordinary one, `P` is protected, `X` has refused to retire, `r` is ready but
-//! not yet available, `l` has long been unready, and `t` is terminating.
+//! not yet available, `l` has long been unready, and `t` is terminating. `i` can be updated in place, and `m` has
+//! been, but must be replaced.
 
 use super::{
     Allowed, Goal, KnownRevision, Limits, Progress, Replica, RevisionIndex, Role, Rollout, Shape,
@@ -27,7 +28,7 @@ pub fn replica(name: &str, letter: char) -> Replica<PodView> {
         },
         traits: Traits {
             revision: match letter.to_ascii_lowercase() {
-                'n' | 'f' => WANTED,
+                'n' | 'f' | 'm' => WANTED,
                 'u' => UNKNOWN,
                 'b' => ABANDONED,
                 _ => OLD,
@@ -35,6 +36,8 @@ pub fn replica(name: &str, letter: char) -> Replica<PodView> {
             ready: letter.is_uppercase() || letter == 'r',
             available: letter.is_uppercase(),
             long_unready: letter == 'l',
+            updatable: letter.eq_ignore_ascii_case(&'i'),
+            must_be_replaced: letter == 'm',
         },
         key: None,
         group: None,

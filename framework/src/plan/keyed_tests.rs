@@ -235,6 +235,7 @@ fn key_comes_back_in_its_own_revision_until_the_rollout_reaches_it() {
         ("paused", "O O N", "O - N", "create 1o"),
         ("surge", "O O On", "O O n", "create 2o"),
         ("surge", "O O ON", "O O n", "create 1n"),
+        ("surge", "O O On", "O O b", "remove 2b"),
     ] {
         let mut earlier = snapshot(before);
         let mut seen = snapshot(children);

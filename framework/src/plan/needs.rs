@@ -6,11 +6,15 @@ use super::{
     snapshot::Replica,
     step::{NewReplica, Step},
 };
+use crate::ranker::Victim;
 
 /// What one shape of goal makes of a snapshot. All of it is within the limits.
 pub(super) trait Needs<V> {
     /// Who may go now, in the order in which they should.
     fn victims(&self) -> Vec<Victims<'_, V>>;
+    /// Those of a `batch` of victims that are updated in place instead of being removed.
+    fn to_update(&self, batch: &[Victim<V>]) -> Vec<Victim<V>>;
+
     /// What may be created now, in the order in which it should.
     fn missing(&self) -> Vec<Missing<'_>>;
     /// The shares that must be stored before the `removal` step, or before any create if there is none.

@@ -7,7 +7,7 @@ use super::{
     needs::{Needs, Standing},
     pool::Pool,
     progress::Progress,
-    removal::{cancel_unwanted, continue_draining, remove_victims},
+    removal::{cancel_unwanted, continue_draining, remove_victims, unfinishable_updates},
     snapshot::Snapshot,
     step::Step,
 };
@@ -24,13 +24,21 @@ pub(crate) fn plan<V: View>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress
         return step;
     }
     let needs = needs(goal, seen, progress);
-    let remove = remove_victims(needs.victims(), seen, removal);
+    let mut victims = needs.victims();
+    victims.splice(..0, unfinishable_updates(seen));
+    let remove = remove_victims(victims, seen, removal);
     if goal.rollout.has_history()
         && !removal.storing_failed
         && let Some(shares) = needs.shares_before(remove.as_ref())
         && (shares != seen.stored.shares || seen.stored.made_for != WANTED)
     {
         return Step::Record(shares);
+    }
+    if let Some(Step::Remove(batch)) = &remove {
+        let to_update = needs.to_update(batch);
+        if !to_update.is_empty() {
+            return Step::Update(to_update);
+        }
     }
     let remove = remove.or_else(|| cancel_unwanted(seen, removal));
     let create = || {

@@ -21,6 +21,8 @@ const SMALL_WORKLOAD: usize = 24;
 pub(crate) enum Outcome {
     /// It was deleted, or had gone by itself.
     Gone,
+    /// It has been given the wanted revision in place.
+    Updated,
     /// It differs from the snapshot, so its removal must be planned again.
     Changed,
     /// `retire` answered that it is on its way out, or answered `Delete` and every delete conflicted.
@@ -120,7 +122,7 @@ impl<V: View> Progress<V> {
         self.removal.planned = self.removal.planned.max(self.deleted_count() + count);
     }
 
-    /// Records what came of one victim of a `Step::Remove` that was planned on `seen`.
+    /// Records what came of one victim of a `Step::Remove` or a `Step::Update` that was planned on `seen`.
     pub fn record_removal(&mut self, victim: &Child<V>, outcome: Outcome, seen: &Snapshot<V>) {
         let removal = &mut self.removal;
         let meta = victim.identity();

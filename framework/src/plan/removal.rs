@@ -41,6 +41,16 @@ pub(super) fn continue_draining<V>(
     (!batch.is_empty()).then_some(Step::Remove(batch))
 }
 
+/// These count as unavailable already, so removing them costs nothing.
+pub(super) fn unfinishable_updates<V>(seen: &Snapshot<V>) -> Option<Victims<'_, V>> {
+    (seen.count(|class| class.traits.must_be_replaced) > 0).then(|| {
+        let replicas = seen
+            .replicas()
+            .filter(|replica| replica.traits.must_be_replaced);
+        Victims::Named(replicas.map(|replica| (replica, "not-in-place")).collect())
+    })
+}
+
 /// Takes from each set of `victims` in turn.
 pub(super) fn remove_victims<V: View>(
     victims: Vec<Victims<'_, V>>,
@@ -73,7 +83,9 @@ pub(super) fn remove_victims<V: View>(
         }
     })?;
     let turn = seen.turn;
-    let has_had_its_turn = progress.count(Outcome::Gone) >= turn.length && turn.is_ranking_repaid;
+    let has_had_its_turn = progress.count(Outcome::Gone) + progress.count(Outcome::Updated)
+        >= turn.length
+        && turn.is_ranking_repaid;
     if left == 0 || has_had_its_turn || turn.holds_back_removals {
         return Some(Step::Requeue);
     }

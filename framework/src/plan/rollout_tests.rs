@@ -40,6 +40,7 @@ fn describe(goal: &Goal, seen: &mut Snapshot<PodView>, progress: &Progress<PodVi
             )
         }
         Step::Remove(victims) => format!("resend {}", victims[0].child().name()),
+        Step::Update(victims) => format!("update {}", victims[0].child().name()),
         Step::CancelRemoval(children) => format!("cancel {}", children[0].name()),
         Step::CheckBeforeCreating { .. } => {
             let needs = needs(goal, seen, progress);

@@ -13,7 +13,7 @@ const MAX_BYTES_OF_RANGES: usize = 128 * 1024;
 /// What a range takes as JSON, besides its three strings.
 const BYTES_AROUND_A_RANGE: usize = 40;
 
-/// Which places belong to which revision. A pool has `replicas` and `by_revision`, and keys have the rest.
+/// Which places belong to which revision. A pool has the first three fields, and keys have the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Shares {
@@ -23,6 +23,9 @@ pub(crate) struct Shares {
     /// By the revision's ID.
     #[serde(rename = "shares", skip_serializing_if = "BTreeMap::is_empty")]
     pub by_revision: BTreeMap<String, Share>,
+    /// Whether a pool has a surge only so that its own replicas can be updated in place.
+    #[serde(rename = "standIns", skip_serializing_if = "std::ops::Not::not")]
+    pub has_stand_ins: bool,
     /// The keys that the rollout has not reached, in the order of [`compare_keys`].
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranges: Vec<KeyRange>,

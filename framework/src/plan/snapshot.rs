@@ -103,6 +103,10 @@ pub(crate) struct Traits {
     pub available: bool,
     /// It has been unready for so long that no passing trouble explains it.
     pub long_unready: bool,
+    /// It is outdated, and can be given the wanted revision in place.
+    pub updatable: bool,
+    /// Its update in place has begun, and cannot be finished.
+    pub must_be_replaced: bool,
 }
 
 impl Traits {
@@ -132,7 +136,7 @@ pub(crate) struct Snapshot<V> {
     counts: BTreeMap<Class, usize>,
     /// The names of the replicas that are draining.
     draining: BTreeSet<Name>,
-    /// Deletes and evictions that got no answer and may still commit, each with the rule that chose
+    /// Deletes, evictions and updates in place that got no answer and may still commit, each with the rule that chose
     /// the child.
     pub unconfirmed_deletes: BTreeMap<Name, &'static str>,
     /// The names that a pool's next creates must use, in order.

@@ -15,6 +15,8 @@ pub(crate) enum Step<V> {
     Rank(RankRequest<V>),
     /// Retire and delete these victims, all at the same time.
     Remove(Vec<Victim<V>>),
+    /// Give these victims the wanted revision in place, all at the same time.
+    Update(Vec<Victim<V>>),
     /// Move the version of each of these children, so that its unconfirmed removal cannot commit.
     CancelRemoval(Vec<Child<V>>),
     /// Find out how many of the `missing` children may be created now. Each revision of a pool is

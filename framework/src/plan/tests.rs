@@ -95,6 +95,7 @@ impl Call {
                 }
                 format!("remove {}", names.concat())
             }
+            Step::Update(_) => panic!("a pool of one revision has nothing to update"),
             Step::CheckBeforeCreating { revision, missing } => {
                 self.progress.record_allowance(revision, missing);
                 "check".into()

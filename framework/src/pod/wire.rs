@@ -8,7 +8,7 @@ use prost::Message;
 use serde::{Deserialize, Deserializer};
 
 use super::facts::DELETION_COST;
-use crate::api::object::protobuf::{MapEntry, Time, list};
+use crate::api::object::protobuf::{MapEntry, Time, json_text, list};
 
 #[derive(Message, Deserialize)]
 #[serde(default)]
@@ -40,10 +40,10 @@ struct Metadata {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Spec {
     #[prost(bytes = "bytes", tag = "3")]
-    #[serde(deserialize_with = "text")]
+    #[serde(deserialize_with = "json_text")]
     pub restart_policy: Bytes,
     #[prost(bytes = "bytes", tag = "10")]
-    #[serde(deserialize_with = "text")]
+    #[serde(deserialize_with = "json_text")]
     pub node_name: Bytes,
     #[prost(message, optional, tag = "18")]
     affinity: Option<Affinity>,
@@ -71,10 +71,10 @@ impl Spec {
 #[serde(default, rename_all = "camelCase")]
 struct Container {
     #[prost(bytes = "bytes", tag = "1")]
-    #[serde(deserialize_with = "text")]
+    #[serde(deserialize_with = "json_text")]
     name: Bytes,
     #[prost(bytes = "bytes", tag = "24")]
-    #[serde(deserialize_with = "text")]
+    #[serde(deserialize_with = "json_text")]
     restart_policy: Bytes,
 }
 
@@ -112,7 +112,7 @@ struct NodeSelectorTerm {
 #[serde(default)]
 struct FieldRequirement {
     #[prost(bytes = "bytes", tag = "2")]
-    #[serde(deserialize_with = "text")]
+    #[serde(deserialize_with = "json_text")]
     operator: Bytes,
     #[prost(bytes = "bytes", repeated, tag = "3")]
     #[serde(deserialize_with = "texts")]
@@ -123,13 +123,13 @@ struct FieldRequirement {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
     #[prost(bytes = "bytes", tag = "1")]
-    #[serde(deserialize_with = "text")]
+    #[serde(deserialize_with = "json_text")]
     pub phase: Bytes,
     #[prost(message, repeated, tag = "2")]
     #[serde(deserialize_with = "list")]
     pub conditions: Vec<Condition>,
     #[prost(bytes = "bytes", tag = "6")]
-    #[serde(rename = "podIP", deserialize_with = "text")]
+    #[serde(rename = "podIP", deserialize_with = "json_text")]
     pub pod_ip: Bytes,
     #[prost(message, repeated, tag = "8")]
     #[serde(deserialize_with = "list")]
@@ -143,10 +143,10 @@ pub(super) struct Status {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Condition {
     #[prost(bytes = "bytes", tag = "1")]
-    #[serde(rename = "type", deserialize_with = "text")]
+    #[serde(rename = "type", deserialize_with = "json_text")]
     pub kind: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
-    #[serde(deserialize_with = "text")]
+    #[serde(deserialize_with = "json_text")]
     pub status: Bytes,
     #[prost(message, optional, tag = "4")]
     last_transition_time: Option<Time>,
@@ -162,7 +162,7 @@ impl Condition {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct ContainerStatus {
     #[prost(bytes = "bytes", tag = "1")]
-    #[serde(deserialize_with = "text")]
+    #[serde(deserialize_with = "json_text")]
     pub name: Bytes,
     #[prost(message, optional, tag = "2")]
     state: Option<ContainerState>,
@@ -189,12 +189,6 @@ pub(super) struct Terminated {
     pub exit_code: Option<i32>,
     #[prost(message, optional, tag = "6")]
     pub finished_at: Option<Time>,
-}
-
-fn text<'de, D: Deserializer<'de>>(json: D) -> Result<Bytes, D::Error> {
-    Ok(Option::<String>::deserialize(json)?
-        .unwrap_or_default()
-        .into())
 }
 
 fn texts<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<Bytes>, D::Error> {

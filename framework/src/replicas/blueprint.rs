@@ -6,7 +6,10 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::LabelSelector};
+use k8s_openapi::{
+    api::core::v1::{Pod, PodReadinessGate},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
 use kube::ResourceExt;
 use serde::Serialize;
 
@@ -18,7 +21,7 @@ use super::{
 };
 use crate::{
     Error, Selector, View,
-    api::object::{Name, is_configuration, noun, spreading},
+    api::object::{Name, in_place::GATE, is_configuration, noun, spreading},
     children::{Recipe, Template, making},
     ownership::LONGEST_PREFIX,
     ownership::{Draft, derive_name, generate_name},
@@ -150,7 +153,7 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
                 .chain(forming)
                 .map(|(label, value)| (label.to_owned(), value));
             let draft = Draft::labelled(
-                &self.finish(member, Some(key)),
+                &self.gated(self.finish(member, Some(key))),
                 &self.call.claim.writer.owner,
                 labels,
             )?;
@@ -165,6 +168,35 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
     /// The child of `key` as the author's template gives it. `None` if making it could have side effects.
     pub fn fixed_child(&self, key: Option<&str>) -> Option<V::Resource> {
         Some(self.finish(self.template.fixed_child()?, key))
+    }
+
+    /// The child of `key`, or each member of its group, as [`fixed_child`](Self::fixed_child) gives one.
+    pub fn fixed_children(&self, key: Option<&str>) -> Option<Vec<V::Resource>> {
+        let group = key.map(|key| (format!("{}{key}", self.prefix), key));
+        let children = self.template.samples(group.as_ref())?.into_iter();
+        Some(children.map(|child| self.finish(child, key)).collect())
+    }
+
+    /// The revision's ID.
+    pub fn id(&self) -> Option<&str> {
+        self.label.as_ref().map(|(_, id)| &**id)
+    }
+
+    /// Gives a Pod the means to have its traffic withdrawn, if it may be updated in place later.
+    fn gated(&self, mut child: V::Resource) -> V::Resource {
+        let may_restart = self.call.strategy.updates_in_place()
+            && self.call.retire.is_none()
+            && !V::METADATA_ONLY;
+        if let Some(pod) = (&mut child as &mut dyn Any).downcast_mut::<Pod>()
+            && let Some(spec) = pod.spec.as_mut().filter(|_| may_restart)
+        {
+            spec.readiness_gates
+                .get_or_insert_default()
+                .push(PodReadinessGate {
+                    condition_type: GATE.into(),
+                });
+        }
+        child
     }
 
     fn finish(&self, mut child: V::Resource, key: Option<&str>) -> V::Resource {
@@ -231,7 +263,7 @@ impl<'a, V: View<Resource: Serialize>> Blueprint<'a, V> {
         let key = reservation.purpose().key().cloned();
         let draft = |child| {
             Draft::new(
-                &self.spread(self.finish(child, key.as_deref())),
+                &self.gated(self.spread(self.finish(child, key.as_deref()))),
                 &writer.owner,
             )
         };

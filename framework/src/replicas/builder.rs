@@ -6,9 +6,11 @@ use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::{api::core::v1::Pod, jiff::SignedDuration};
 use kube::core::object::HasStatus;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::{
     call::Call,
+    check::{StepCheck, StepReached},
     group::MemberLoss,
     keys::{Keys, negative_count},
     ranking::Ranker,
@@ -258,7 +260,7 @@ impl<O, V: View> Replicas<'_, O, V, RollTo> {
     }
 }
 
-impl<O, V: View, Method: Rolls> Replicas<'_, O, V, Method> {
+impl<'a, O, V: View, Method: Rolls> Replicas<'a, O, V, Method> {
     /// While paused, no revision is stored and no child is replaced, but scaling goes on. In mid
     /// rollout, each revision keeps its share, until the new one alone has all the replicas available. An owner
     /// that has been paused from its start has no revision, and gets no children.
@@ -274,9 +276,36 @@ impl<O, V: View, Method: Rolls> Replicas<'_, O, V, Method> {
     }
 
     /// After this long without progress, `Progressing` turns false and `Stalled` true. The rollout
-    /// itself goes on. By default there is no deadline.
+    /// itself goes on, unless the strategy [rolls back](Strategy::rollback_on_failure). By default only such a strategy has a deadline.
     pub fn progress_deadline_seconds(mut self, seconds: i32) -> Self {
         self.call.progress_deadline = Some(SignedDuration::from_secs(seconds.into()));
+        self
+    }
+
+    /// Asks `check` about each of the strategy's [steps](Strategy::step), from when its replicas are available until it ends:
+    /// in each reconcile, and at least every ten seconds. An error is reported, and the step waits.
+    ///
+    /// A step with no pause of its own still waits to be promoted. A promotion ends a step whatever `check` has said.
+    pub fn check_step<F, E>(mut self, check: impl Fn(StepReached) -> F + Send + Sync + 'a) -> Self
+    where
+        F: Future<Output = Result<StepCheck, E>> + Send + 'a,
+        E: Into<BoxError>,
+    {
+        self.call.check_step = Some(Box::new(AsyncFunction(check, PhantomData)));
+        self
+    }
+
+    /// Says how a child that is no Pod is updated, if the strategy is [in place](Strategy::in_place_if_possible). `patch`
+    /// is given what the child's own revision makes and what the wanted one makes. It returns the JSON merge patch from
+    /// the first to the second, or `None` to have the child replaced.
+    ///
+    /// The child counts as unavailable from when the patch is sent until it is [ready](Children::ready_by) again. By default
+    /// that waits for its `status.observedGeneration`, if it has one.
+    pub fn update_in_place(
+        mut self,
+        patch: impl Fn(&V::Resource, &V::Resource) -> Option<Value> + Send + Sync + 'a,
+    ) -> Self {
+        self.call.authors_patch = Some(Box::new(patch));
         self
     }
 

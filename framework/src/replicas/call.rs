@@ -8,7 +8,9 @@ use std::{
 };
 
 use super::{
+    check::{StepCheck, StepReached},
     group::{Circumstances, Group, GroupOptions},
+    in_place::AuthorsPatch,
     keys::KeyList,
     naming::Naming,
     naming::key_and_number,
@@ -19,6 +21,7 @@ use super::{
 use crate::{
     Child, Error, Selector, View,
     api::object::{Meta, Name, State, Uid},
+    api::strategy::Mode,
     api::work::OnFailure,
     api::{
         callback::Callback,
@@ -54,6 +57,10 @@ pub(super) struct Call<'a, V: View> {
     pub naming: Option<Naming<V>>,
     pub per_key: KeyOptions<'a, V::Resource>,
     pub strategy: Strategy,
+    /// A step or a rollback has this take the place of the strategy's partition.
+    pub partition: Option<usize>,
+    pub check_step: Option<Box<dyn Callback<StepReached, StepCheck> + 'a>>,
+    pub authors_patch: Option<Box<AuthorsPatch<'a, V::Resource>>>,
     pub paused: bool,
     pub min_ready: SignedDuration,
     pub progress_deadline: Option<SignedDuration>,
@@ -86,6 +93,9 @@ impl<'a, V: View> Call<'a, V> {
             naming: None,
             per_key: KeyOptions::default(),
             strategy: Strategy::default(),
+            partition: None,
+            check_step: None,
+            authors_patch: None,
             paused: false,
             min_ready: SignedDuration::ZERO,
             progress_deadline: None,
@@ -205,6 +215,15 @@ impl<'a, V: View> Call<'a, V> {
         self.group_with_key(key_and_number(&self.claim.writer.owner, member.name())?.0)
     }
 
+    /// The members of the replica that `entry` stands for, with their numbers. Without groups, that is itself.
+    pub fn members_of(&self, entry: &Entry<V>) -> Vec<(usize, Entry<V>)> {
+        let group = self.group_of(entry.meta());
+        group.map_or_else(
+            || vec![(0, entry.clone())],
+            |group| group.members.clone().into_iter().collect(),
+        )
+    }
+
     /// This and the next four answer for the whole replica that the child is a part of.
     pub fn state(&self, entry: &Entry<V>) -> State {
         self.group_of(entry.meta())
@@ -213,12 +232,12 @@ impl<'a, V: View> Call<'a, V> {
 
     pub fn is_ready(&self, child: &Child<V>) -> bool {
         self.group_of(child.identity())
-            .map_or_else(|| (self.claim.is_ready)(child), |group| group.is_ready)
+            .map_or_else(|| self.claim.counts_as_ready(child), |group| group.is_ready)
     }
 
     pub fn ready_since(&self, child: &Child<V>) -> Option<Timestamp> {
         self.group_of(child.identity()).map_or_else(
-            || (self.claim.ready_since)(child),
+            || self.claim.counts_as_ready_since(child),
             |group| group.ready_since,
         )
     }
@@ -269,7 +288,11 @@ impl<'a, V: View> Call<'a, V> {
             Some(naming) if naming.fixes_names() => BuiltIn::StatefulSet,
             Some(_) => BuiltIn::DaemonSet,
         };
-        self.strategy.resolve(self.wanted(), like)
+        let mut resolved = self.strategy.resolve(self.wanted(), like);
+        if let Mode::Rolling { partition } = &mut resolved.mode {
+            *partition = self.partition.unwrap_or(*partition);
+        }
+        resolved
     }
 
     /// The write that removes a victim which `rule` has chosen.

@@ -55,6 +55,8 @@ pub(super) struct Group<V> {
     pub ready_since: Option<Timestamp>,
     pub unready_since: Option<Timestamp>,
     pub is_protected: bool,
+    /// Whether its leader is being updated in place, and some member still has the revision before that.
+    pub has_members_behind: bool,
     is_forming: bool,
     lacks_members: bool,
 }
@@ -93,6 +95,7 @@ impl<V: View> Group<V> {
                 .filter_map(Entry::child)
                 .any(around.protect),
             is_forming: false,
+            has_members_behind: false,
             lacks_members: false,
             speaker,
             members,
@@ -121,6 +124,10 @@ impl<V: View> Group<V> {
 
         let heals = around.options.on_loss == MemberLoss::ReplaceMember
             && !(around.is_going)(&self.incarnation);
+        self.has_members_behind = self
+            .members
+            .values()
+            .any(|member| self.is_behind(member, around));
         self.cause = self
             .stranger(around)
             .or_else(|| self.loss(around).filter(|_| !heals));
@@ -136,14 +143,17 @@ impl<V: View> Group<V> {
         };
 
         let is_ready = |member: &Entry<V>| {
-            claim.state(member) == State::Active && member.child().is_some_and(&claim.is_ready)
+            claim.state(member) == State::Active
+                && member
+                    .child()
+                    .is_some_and(|member| claim.counts_as_ready(member))
         };
         let children = || self.members.values().filter_map(Entry::child);
         self.is_ready = self.state == State::Active
             && self.members.len() == self.size
             && self.members.values().all(is_ready);
         self.ready_since = children()
-            .filter_map(|member| (claim.ready_since)(member).or(member.created()))
+            .filter_map(|member| claim.counts_as_ready_since(member).or(member.created()))
             .max();
         self.unready_since = children()
             .filter_map(|member| V::counts_as_unready_since(member))
@@ -164,8 +174,17 @@ impl<V: View> Group<V> {
     /// A living child that has a member's name, and was not made with the others.
     fn stranger(&self, around: &Circumstances<'_, V>) -> Option<String> {
         let made_as = |member: &Entry<V>| {
-            [INCARNATION, SIZE, around.revision_label]
-                .map(|label| member.meta().labels().get(label).cloned())
+            let of_revision = if self.is_behind(member, around) {
+                &self.speaker
+            } else {
+                member
+            };
+            let label = |member: &Entry<V>, label: &str| member.meta().labels().get(label).cloned();
+            [
+                label(member, INCARNATION),
+                label(member, SIZE),
+                label(of_revision, around.revision_label),
+            ]
         };
         let expected = made_as(&self.speaker);
         let mut living = self
@@ -180,6 +199,29 @@ impl<V: View> Group<V> {
         ))
     }
 
+    fn is_behind(&self, member: &Entry<V>, around: &Circumstances<'_, V>) -> bool {
+        let order = self
+            .speaker
+            .meta()
+            .in_place
+            .as_ref()
+            .and_then(|state| state.pending.as_ref());
+        !member.meta().is_deleting()
+            && order.is_some_and(|order| {
+                member.meta().labels().get(around.revision_label) == Some(&order.from)
+            })
+    }
+
+    /// Whether it has all its members, on one revision.
+    pub fn is_whole(&self) -> bool {
+        self.members.len() == self.size
+            && !self.has_members_behind
+            && self
+                .members
+                .values()
+                .all(|member| !member.meta().is_deleting() && !member.state().has_ended())
+    }
+
     fn loss(&self, around: &Circumstances<'_, V>) -> Option<String> {
         let expected = if self.is_forming {
             self.members.len()
@@ -192,9 +234,7 @@ impl<V: View> Group<V> {
                 Some(member) if member.meta().is_deleting() => "was deleted",
                 Some(member) if around.claim.state(member).has_ended() => "has ended",
                 Some(member)
-                    if member
-                        .child()
-                        .is_some_and(|member| V::restart_count(member) > 0)
+                    if member.child().is_some_and(has_restarted)
                         && around.options.on_loss == MemberLoss::RestartGroup =>
                 {
                     "has restarted"
@@ -212,4 +252,14 @@ impl<V: View> Group<V> {
             lacks_members: self.lacks_members,
         }
     }
+}
+
+/// The restarts during an update in place do not count.
+fn has_restarted<V: View>(member: &Child<V>) -> bool {
+    let meta = member.identity();
+    let earlier = meta
+        .in_place
+        .as_ref()
+        .map_or(0, |state| state.earlier_restarts);
+    !meta.is_being_updated() && V::restart_count(member) > earlier
 }

@@ -1,7 +1,7 @@
 //! Telling of each child whether it is current and available, and counting by that.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     time::Duration,
 };
 
@@ -10,7 +10,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use super::{call::Call, revisions::History};
 use crate::{
     Child, State, View,
-    api::object::{Entry, Uid},
+    api::object::{Entry, Name, Uid},
     clock::{self, time_left},
     plan::{KnownRevision, Traits, UNKNOWN},
 };
@@ -45,6 +45,10 @@ pub(super) struct Counts {
     pub updated_and_available: usize,
     /// When time alone will make a child available, or an outdated one long unready.
     pub next_change: Option<Duration>,
+    /// The active and the available children of each outdated revision, by its ID.
+    pub outdated: BTreeMap<String, [usize; 2]>,
+    /// The name of an active child that is not available, and whether it is updated. One that is goes first.
+    pub unavailable: Option<(Name, bool)>,
 }
 
 /// How many of the keys of a [`keep_each`](crate::Children::keep_each) have what. Unlike the counts
@@ -134,6 +138,7 @@ impl<'a, V: View> Judge<'a, V> {
             long_unready: self.wait_until_long_unready(entry, now) == Some(Duration::ZERO),
             ready: wait.is_some(),
             available: wait == Some(Duration::ZERO),
+            ..Traits::default()
         }
     }
 
@@ -185,6 +190,35 @@ impl<'a, V: View> Judge<'a, V> {
         counts.ready += usize::from(until_available.is_some());
         counts.available += usize::from(is_available);
         counts.updated_and_available += usize::from(is_updated && is_available);
+        if !is_updated {
+            let [active, available] = counts
+                .outdated
+                .entry(self.revision_of(entry).unwrap_or_default().to_owned())
+                .or_default();
+            *active += 1;
+            *available += usize::from(is_available);
+        }
+        if !is_available
+            && counts
+                .unavailable
+                .as_ref()
+                .is_none_or(|(_, was_updated)| is_updated && !was_updated)
+        {
+            let mut members = self
+                .call
+                .members_of(entry)
+                .into_iter()
+                .map(|(_, member)| member);
+            let unready = members.find(|member| {
+                member
+                    .child()
+                    .is_some_and(|member| !self.call.claim.counts_as_ready(member))
+            });
+            counts.unavailable = Some((
+                unready.as_ref().unwrap_or(entry).meta().key.name.clone(),
+                is_updated,
+            ));
+        }
 
         let wait = until_available.or_else(|| self.wait_until_long_unready(entry, now));
         if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {

@@ -8,10 +8,14 @@
 mod blueprint;
 mod builder;
 mod call;
+mod check;
+mod conditions;
+mod delivery;
 mod exclusion;
 mod executor;
 mod finished;
 mod group;
+mod in_place;
 mod judge;
 mod keys;
 mod naming;
@@ -26,6 +30,7 @@ mod scale;
 mod work_options;
 
 pub use builder::{KeepEach, Replicas, RollTo, Rolls, RunTo, ScaleTo};
+pub use check::{StepCheck, StepReached};
 pub use group::{GROUP, MEMBER, MemberLoss};
 pub use judge::KeyCounts;
 pub use keys::Keys;

@@ -5,6 +5,7 @@ use std::{any::TypeId, collections::BTreeMap};
 use crate::{
     Error,
     api::object::Name,
+    dependents::Growth,
     dependents::{AnyCompanions, KeyInUse},
 };
 
@@ -20,10 +21,17 @@ pub(super) struct KeyOptions<'a, K> {
 }
 
 impl<K> KeyOptions<'_, K> {
-    pub async fn sync_companions(&self, keys: &BTreeMap<Name, KeyInUse>) -> Result<(), Error> {
-        let mut result = Ok(());
+    pub async fn sync_companions(&self, keys: &BTreeMap<Name, KeyInUse>) -> Result<Growth, Error> {
+        let mut result = Ok(Growth::default());
         for (_, companions) in &self.companions {
-            result = result.and(companions.sync(keys).await);
+            let synced = companions.sync(keys).await;
+            // Only one of the kinds can be that of volume claims.
+            if result
+                .as_ref()
+                .is_ok_and(|growth| growth.claims.is_empty() || synced.is_err())
+            {
+                result = synced;
+            }
         }
         result
     }

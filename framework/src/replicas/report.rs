@@ -1,32 +1,26 @@
-//! What came of one call of `scale_to`, `roll_to`, `keep_each` or `run_to`, and the conditions that follow from it.
+//! What came of one call of `scale_to`, `roll_to`, `keep_each` or `run_to`.
 
 use std::sync::Arc;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::Resource;
 
 use super::{
+    delivery::Delivery,
     executor::Effort,
     judge::{Counts, Judge, KeyCounts, as_i32},
 };
 use crate::{
-    Condition, Conditions, Error, View,
+    Error, View,
+    api::status::{RevisionStatus, RolloutStatus},
     api::work::WorkStatus,
-    api::{
-        conditions::{RECONCILING, STALLED},
-        status::RolloutStatus,
-    },
     clock,
     plan::Limits,
     writer::Pass,
 };
 
-const AVAILABLE: &str = "Available";
-const PROGRESSING: &str = "Progressing";
-// These are a Deployment's reasons, because that is what tools look for.
-const COMPLETE: &str = "NewReplicaSetAvailable";
-const PAUSED: &str = "DeploymentPaused";
-const TIMED_OUT: &str = "ProgressDeadlineExceeded";
-const NO_PROGRESS: &str = "the rollout has made no progress within its deadline";
+/// With the update revision, so many are in a status at most.
+const MAX_LISTED_REVISIONS: usize = 16;
 
 /// The report of [`scale_to`](crate::Children::scale_to), [`roll_to`](crate::Children::roll_to) or
 /// [`keep_each`](crate::Children::keep_each). A rollout has counts even after a failure, so
@@ -52,14 +46,16 @@ pub struct Rolled {
     /// All but the conditions.
     pub(super) status: RolloutStatus,
     pub(super) error: Option<Error>,
-    /// Whether any child of the spec's revision is available.
-    pub(super) has_available_update: bool,
+    /// How many replicas of the update revision are available, and how many are wanted in all.
+    pub(super) updated_and_available: usize,
+    pub(super) wanted: usize,
+    pub(super) delivery: Delivery,
     key_counts: KeyCounts,
     pub(super) is_complete: bool,
-    is_paused: bool,
-    has_minimum_availability: bool,
-    progress_deadline: Option<SignedDuration>,
-    pass: Arc<Pass>,
+    pub(super) is_paused: bool,
+    pub(super) has_minimum_availability: bool,
+    pub(super) progress_deadline: Option<SignedDuration>,
+    pub(super) pass: Arc<Pass>,
 }
 
 impl Rolled {
@@ -110,7 +106,13 @@ impl Rolled {
             blocked: work.blocked,
             has_work_left: !work.standing.is_reached || holds_up_deletion,
             status: RolloutStatus {
-                group_restarts: None,
+                revisions: by_revision(judge, &counts),
+                waiting_for: counts
+                    .unavailable
+                    .as_ref()
+                    .map(|(name, _)| format!("{}/{name}", V::Resource::kind(&())))
+                    .unwrap_or_default(),
+                observed_request: writer.pass.requests().requested_at.clone(),
                 observed_generation: writer.pass.generation(),
                 replicas: as_i32(counts.replicas),
                 updated_replicas: as_i32(counts.updated),
@@ -123,7 +125,9 @@ impl Rolled {
                 ..RolloutStatus::default()
             },
             error: work.error.map(|error| writer.pass.unless_lasting(error)),
-            has_available_update: counts.updated_and_available > 0,
+            updated_and_available: counts.updated_and_available,
+            wanted,
+            delivery: Delivery::default(),
             key_counts: key_counts.unwrap_or_default(),
             is_complete: work.standing.is_reached && available >= wanted,
             is_paused: call.paused,
@@ -137,42 +141,6 @@ impl Rolled {
     /// protected, or held by a partition or by `OnDelete`, may still be outdated. For work: whether it has the condition `Complete`.
     pub fn is_complete(&self) -> bool {
         self.is_complete
-    }
-
-    /// The status to write. `previous` is the owner's stored one, which tells whether there has been
-    /// progress and holds other writers' conditions. The owner is woken at the progress deadline.
-    pub fn status(&self, previous: Option<&RolloutStatus>) -> RolloutStatus {
-        let none = RolloutStatus::default();
-        let previous = previous.unwrap_or(&none);
-        let mut conditions = previous.conditions.clone();
-        let (reason, message) = if self.has_minimum_availability {
-            ("MinimumReplicasAvailable", "enough replicas are available")
-        } else {
-            (
-                "MinimumReplicasUnavailable",
-                "too few replicas are available",
-            )
-        };
-        let available = Condition::new(AVAILABLE, self.has_minimum_availability, reason, message);
-        for condition in [available, self.progressing(previous)] {
-            conditions.insert(condition.with_observed_generation(self.status.observed_generation));
-        }
-        conditions.report("ReplicaFailure", self.error.as_ref());
-        if self.is_complete || self.is_paused {
-            conditions.remove(RECONCILING);
-        } else {
-            conditions.set(
-                RECONCILING,
-                true,
-                "RollingOut",
-                "some replicas are outdated, missing or unavailable",
-            );
-        }
-        self.report_stall(&mut conditions);
-        RolloutStatus {
-            conditions,
-            ..self.status.clone()
-        }
     }
 
     /// The status to write after [`run_to`](crate::Children::run_to). A result counts only once it is stored there.
@@ -192,84 +160,26 @@ impl Rolled {
             None => Ok(self),
         }
     }
+}
 
-    /// Helm, Flux and other tools that follow the kstatus conventions do not read `Progressing` in a custom
-    /// resource. They give up when they see this. A `Stalled` that has another cause is left as it is.
-    fn report_stall(&self, conditions: &mut Conditions) {
-        let has_timed_out = |type_| conditions.get(type_).map(|it| it.reason() == TIMED_OUT);
-        let is_stalled = has_timed_out(PROGRESSING) == Some(true) && !self.is_paused;
-        match has_timed_out(STALLED) {
-            None if is_stalled => conditions.set(STALLED, true, TIMED_OUT, NO_PROGRESS),
-            Some(true) if !is_stalled => conditions.remove(STALLED),
-            _ => {}
-        }
-    }
-
-    fn progressing(&self, previous: &RolloutStatus) -> Condition {
-        let counts = &self.status;
-        let now = clock::now();
-        let before = previous.conditions.get(PROGRESSING);
-        let reason = before.map_or("", |it| it.reason());
-        let is_new_revision =
-            before.is_none() || counts.update_revision != previous.update_revision;
-        let new = |status: Option<bool>, reason, message: &str| {
-            Condition::new(PROGRESSING, status, reason, message).with_last_update_time(now)
-        };
-
-        if self.is_paused {
-            let kept = before.filter(|_| reason == PAUSED || reason == TIMED_OUT);
-            return kept
-                .cloned()
-                .unwrap_or_else(|| new(None, PAUSED, "the rollout is paused"));
-        }
-        // Once a revision is rolled out, scaling it or losing a child starts no deadline.
-        let stays_complete = reason == COMPLETE && !is_new_revision;
-        if let Some(before) = before
-            && stays_complete
-            && (self.is_complete || counts.replicas == counts.updated_replicas)
-        {
-            return before.clone();
-        }
-        if self.is_complete {
-            return new(Some(true), COMPLETE, "the rollout is complete");
-        }
-
-        let stands_still = !is_new_revision && !stays_complete && !has_progressed(previous, counts);
-        let (condition, since) = if is_new_revision && counts.updated_replicas == 0 {
-            (
-                new(Some(true), "NewReplicaSetCreated", "a rollout has begun"),
-                now,
-            )
-        } else if stands_still && reason == PAUSED {
-            (
-                new(None, "DeploymentResumed", "the rollout is resumed"),
-                now,
-            )
-        } else if stands_still
-            && let Some(before) = before
-            && let Some(time) = before.last_update_time()
-        {
-            (before.clone(), time)
-        } else {
-            (
-                new(
-                    Some(true),
-                    "ReplicaSetUpdated",
-                    "the rollout is progressing",
-                ),
-                now,
-            )
-        };
-        if let Some(deadline) = self.progress_deadline {
-            let left = deadline - now.duration_since(since);
-            if left.is_positive() {
-                self.pass.wake_after(left.unsigned_abs());
-            } else if reason != TIMED_OUT {
-                return new(Some(false), TIMED_OUT, NO_PROGRESS);
-            }
-        }
-        condition
-    }
+/// Empty while no replica is outdated. The update revision comes last.
+fn by_revision<V: View>(judge: &Judge<'_, V>, counts: &Counts) -> Vec<RevisionStatus> {
+    let updated = judge
+        .updated
+        .as_ref()
+        .filter(|_| !counts.outdated.is_empty());
+    let updated_counts = [counts.updated, counts.updated_and_available];
+    let all = counts
+        .outdated
+        .iter()
+        .take(MAX_LISTED_REVISIONS - 1)
+        .chain(updated.zip(Some(&updated_counts)));
+    let status = |(id, [active, available]): (&String, &[usize; 2])| RevisionStatus {
+        revision: id.clone(),
+        replicas: as_i32(*active),
+        available_replicas: as_i32(*available),
+    };
+    all.map(status).collect()
 }
 
 /// The metrics are of all the owner's children, and add up the groups that this reconcile has scaled.
@@ -290,14 +200,6 @@ fn update_metrics<V: View>(judge: &Judge<'_, V>, counts: &Counts, now: Timestamp
     writer
         .metrics()
         .replicas(&writer.owner.key.clone().into(), wanted, active, ready);
-}
-
-fn has_progressed(before: &RolloutStatus, after: &RolloutStatus) -> bool {
-    let outdated = |it: &RolloutStatus| it.replicas.saturating_sub(it.updated_replicas);
-    after.updated_replicas > before.updated_replicas
-        || after.ready_replicas > before.ready_replicas
-        || after.available_replicas > before.available_replicas
-        || outdated(after) < outdated(before)
 }
 
 /// An error that the reconciler never asks for still shows as an event, and is retried if that can help.

@@ -75,7 +75,8 @@ pub(super) async fn run<V: View<Resource: Serialize>>(
     let mut effort = match set_goal(&mut call, demand, terms.limit_per_index.is_some()) {
         Ok(Some(shape)) => {
             let sources = Sources {
-                blueprints: vec![Some(Blueprint::new(&call, template, None))],
+                blueprints: &[Some(Blueprint::new(&call, template, None))],
+                updates: None,
                 traits: &|_| Traits::default(),
                 shares: None,
             };

@@ -22,7 +22,8 @@ pub(super) async fn scale<V: View<Resource: Serialize>>(
     template: Template<'_, V::Resource>,
 ) -> Rolled {
     let sources = Sources {
-        blueprints: vec![Some(Blueprint::new(&call, template, None))],
+        blueprints: &[Some(Blueprint::new(&call, template, None))],
+        updates: None,
         // Readiness is left to the ranker.
         traits: &|_| Traits::default(),
         shares: None,

@@ -8,6 +8,7 @@ use super::{
     evictions::BudgetFacts,
     handle::Writer,
     records::{Intent, eviction_pause, write_pause},
+    write::changed,
     write::{Aim, Write},
 };
 use crate::{
@@ -64,6 +65,24 @@ impl<V: View> Writer<V> {
                 self.pass
                     .wake_at(self.pause(&target.uid, verb, error, length));
             })
+    }
+
+    /// Fails unless the disruption budgets would let `target` be evicted now. Asking spends nothing of them.
+    pub async fn ensure_budget_allows_restart(&self, target: &Meta) -> Result<(), Error> {
+        let verb = "restart";
+        self.ensure_not_paused(&target.uid, verb)?;
+        let Err(answer) = self.kind.cache.objects().evict(target, true).await else {
+            return Ok(());
+        };
+        let action = format!("{verb} {} {}", noun::<V>(), target.name());
+        let error = match answer.budget_cause() {
+            Some(cause) => Error::new(EVICTION_BLOCKED, format!("cannot {action}: {cause}")),
+            None if matches!(answer.code(), Some(404 | 409)) => changed::<V>(target),
+            None => answer.into_error("FailedEvict", &action),
+        };
+        self.pass
+            .wake_at(self.pause(&target.uid, verb, &error, eviction_pause));
+        Err(error)
     }
 
     async fn evict_now(

@@ -116,8 +116,8 @@ impl<V: View> Writer<V> {
         self.tracked(|state| state.memory(action))
     }
 
-    /// From now on, the deletion of an object with one of these names wakes the owner, whoever controls it.
-    pub fn wake_on_deletion_of(&self, names: BTreeSet<Name>) {
+    /// From now on, a change or the deletion of an object with one of these names wakes the owner, whoever controls it.
+    pub fn wake_on_change_of(&self, names: BTreeSet<Name>) {
         let cache = &self.kind.cache;
         cache.with(|_, owners| owners.set_companions(&self.owner, names));
     }

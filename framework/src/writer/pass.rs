@@ -21,6 +21,7 @@ use super::{
 use crate::{
     Error, View,
     api::object::{Key, Name},
+    api::requests::Requests,
     informer::{Round, SyncGate, being_relisted},
     ownership::Claimant,
     queue::Queue,
@@ -34,6 +35,7 @@ pub(crate) struct PassSetup {
     /// The owner's generation and the caches' round when the pass began.
     pub generation: i64,
     pub round: Round,
+    pub requests: Requests,
     /// Whether the owners' cache still shows the same spec, and no deletion that the pass does not know of.
     pub is_owner_unchanged: Box<dyn Fn() -> bool + Send + Sync>,
     /// Since when every pass of this owner has ended in a conflict.
@@ -68,6 +70,11 @@ impl Pass {
     /// The generation that the reconciler is given, whatever the pass's writes have shown since.
     pub fn generation(&self) -> i64 {
         self.setup.generation
+    }
+
+    /// What the `rollout` commands had asked for when the pass began.
+    pub fn requests(&self) -> &Requests {
+        &self.setup.requests
     }
 
     pub fn round(&self) -> Round {

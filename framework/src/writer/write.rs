@@ -67,7 +67,7 @@ impl<'a> Write<'a> {
             Self::Evict {
                 target, answered, ..
             } => {
-                let answer = objects.evict(target).await;
+                let answer = objects.evict(target, false).await;
                 answered(&answer);
                 objects.read_outcome(target, answer).await
             }

@@ -34,6 +34,9 @@ impl PodBehavior {
     /// The annotation that has a Pod run, ready, for so many seconds before it fails or succeeds.
     pub const RUN_SECONDS_KEY: &str = "workload-sdk-testkit/run-seconds";
 
+    /// The annotation, with any value, that has a Pod's node find no room for a resize.
+    pub const NO_ROOM_KEY: &str = "workload-sdk-testkit/no-room";
+
     /// How long a Pod with this behaviour and these annotations has left to run. `None` once it is to end, or if it never is.
     pub(crate) fn time_left(
         self,

@@ -4,6 +4,7 @@
 
 mod group_faults;
 mod groups;
+mod groups_in_place;
 mod job;
 mod job_faults;
 mod job_histories;

@@ -3,6 +3,7 @@
 mod bad_release;
 mod claims;
 mod daemon_set;
+mod delivery;
 mod differential;
 mod options;
 mod schema;

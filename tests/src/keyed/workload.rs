@@ -73,6 +73,10 @@ impl Workload {
         })
     }
 
+    pub fn kind(&self) -> &str {
+        &self.resource.kind
+    }
+
     /// Its Pods run the image `v1`, unless `spec` says otherwise.
     pub fn manifest(&self, spec: &Value) -> Result<DynamicObject> {
         let mut object = json!({

@@ -63,6 +63,14 @@ fn health(script: &str, object: &Value) -> mlua::Result<(String, String)> {
     Ok((health.get("status")?, message.unwrap_or_default()))
 }
 
+/// What the shipped script says of any `object`.
+pub fn shipped_health(object: &Value) -> Result<String> {
+    let script = fs::read_to_string(example("myreplicaset/deploy/argocd/health.lua"))?;
+    Ok(health(&script, object)
+        .map_err(|error| anyhow!("{error}"))?
+        .0)
+}
+
 #[tokio::test]
 async fn health_follows_a_set_through_progress_failure_and_a_stall() -> Result<()> {
     let scene = Scene::new("argocd").await?;

@@ -1,6 +1,6 @@
 //! The custom resource among the tools and users of a real cluster.
 
-mod argocd;
+pub mod argocd;
 mod discovery;
 mod field_managers;
 mod kustomize;

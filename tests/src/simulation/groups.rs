@@ -18,7 +18,7 @@ const REPLICAS: usize = 3;
 
 /// The image names the size, so that a group of the wrong size shows.
 fn release(size: i32, behavior: PodBehavior) -> Value {
-    let pod = json!({ "containers": [{ "name": "main", "image": size.to_string() }] });
+    let pod = json!({ "containers": [{ "name": "main", "image": format!("{size}:0") }] });
     json!({ "size": size, "template": { "metadata": { "annotations": { PodBehavior::KEY: behavior.as_str() } }, "spec": pod } })
 }
 
@@ -61,7 +61,7 @@ fn simulation() -> Simulation {
 fn size_of(pod: &Object) -> usize {
     pod["spec"]["containers"][0]["image"]
         .as_str()
-        .and_then(|size| size.parse().ok())
+        .and_then(|image| image.split(':').next()?.parse().ok())
         .unwrap_or(0)
 }
 
@@ -177,15 +177,49 @@ fn has_enough_groups(world: &World) -> bool {
             .count()
             == size_of(&members[0])
     };
-    let has_started = world
-        .get(KIND, "llm")
-        .is_some_and(|server| server.metadata().generation > Some(1));
+    let has_started = world.get(KIND, "llm").is_some_and(|server| {
+        world
+            .history(&server)
+            .iter()
+            .any(|earlier| earlier["spec"]["template"] != server["spec"]["template"])
+    });
     !has_started
         || groups(world)
             .values()
             .filter(|members| is_available(members))
             .count()
             >= REPLICAS - 1
+}
+
+/// A template of the same size, whose image differs only in its tag.
+fn retag() -> Step {
+    edit("change the tag", |world| {
+        let mut spec = release(3, PodBehavior::Ready);
+        spec["template"]["spec"]["containers"][0]["image"] =
+            format!("3:{}", world.number(1..=3)).into();
+        spec
+    })
+}
+
+fn in_place() -> Simulation {
+    let policy =
+        json!({ "strategy": { "rollingUpdate": { "podUpdatePolicy": "InPlaceIfPossible" } } });
+    let server = json!({ "apiVersion": "serving.example.com/v1", "kind": KIND, "metadata": { "name": "llm" }, "spec": policy });
+    let serves_unmixed = |members: &Vec<Object>| {
+        let serving = members.iter().filter(|pod| pod.is_ready());
+        BTreeSet::from_iter(
+            serving.map(|pod| pod["status"]["containerStatuses"][0]["image"].as_str()),
+        )
+        .len()
+            <= 1
+    };
+    let simulation = simulation()
+        .apply(server.to_string())
+        .without_faults(BEYOND_COUNTING)
+        .steps([retag()]);
+    simulation.always("no group serves two images", move |world| {
+        groups(world).values().all(serves_unmixed)
+    })
 }
 
 #[test]
@@ -212,6 +246,12 @@ fn groups_are_never_mixed_under_every_fault() -> Result<()> {
                 .steps(releases())
                 .steps(losses())
                 .steps([scale.clone(), Step::fail_probes()]),
+            in_place()
+                .always("at most one group is unavailable", has_enough_groups)
+                .when_settled("no Pod is made again", |world| {
+                    world.histories("Pod").len() == 3 * REPLICAS
+                }),
+            in_place().steps(losses()).steps(releases()),
             // A Pod that admission takes out of the selector would hold its name for ever.
             simulation()
                 .without_faults([Fault::AlteredCreate])

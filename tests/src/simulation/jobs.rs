@@ -173,10 +173,12 @@ fn judge_counts(world: &World) -> Result<()> {
     if !holds(&job, "FailureTarget") {
         let could_fail = count(|pod| !has_succeeded(pod) && !is_withdrawn(pod));
         // A queue needs only one success, so it can end before a slow create has committed.
-        let ending = world
-            .history(&job)
-            .iter()
-            .find(|job| holds(job, "Complete"));
+        // The write that ends it may be slow too, and was decided no earlier than the version before.
+        let history = world.history(&job);
+        let ending = history
+            .array_windows()
+            .find(|[_, next]| holds(next, "Complete"))
+            .map(|[before, _]| before);
         let was_seen = |pod: &&Object| {
             ending.is_none_or(|end| {
                 world

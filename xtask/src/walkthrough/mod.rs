@@ -1,7 +1,11 @@
-//! Eight steps in the life of a MyReplicaSet, played with the real `kubectl` and checked.
+//! Eight steps in the life of a MyReplicaSet, played with the real `kubectl` and checked. Two releases of a
+//! MyDeployment follow.
 
 mod observer;
+mod releases;
 mod terminal;
+
+pub use releases::play_releases;
 
 use std::io::Write;
 

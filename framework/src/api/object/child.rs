@@ -34,6 +34,7 @@ impl<V: View> Child<V> {
         ours.looks_like(theirs)
             && ours.finalizers == theirs.finalizers
             && ours.reported_ready == theirs.reported_ready
+            && ours.in_place == theirs.in_place
             && (ours.version == theirs.version || is_same().unwrap_or(false))
     }
 }

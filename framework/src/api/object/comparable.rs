@@ -1,6 +1,6 @@
 //! An object's JSON without what the cluster gives to each one, so that two can be compared.
 
-use super::spreading;
+use super::{in_place::GATE, spreading};
 use serde_json::{Value, json};
 
 /// The fields of a spec that are set or cleared while an object lives, whatever it was made from.
@@ -36,6 +36,7 @@ pub(crate) fn as_when_new(live: &mut Value, like: &Value) {
         return;
     };
     spreading::remove_from(spec, &like["spec"]);
+    remove_items(spec, "readinessGates", |gate| gate["conditionType"] == GATE);
     for field in SET_LATER {
         match like["spec"].get(field) {
             None => remove_fields(spec, &[field]),

@@ -22,6 +22,7 @@ use serde_json::value::RawValue;
 
 use super::{
     Child, DecodeError, Entry, Key, Meta, View,
+    in_place::InPlace,
     protobuf::{self, MapEntry, Protobuf, text},
     readiness,
 };
@@ -143,6 +144,7 @@ impl Decoder {
             deleting: metadata.deletion_timestamp.is_some(),
             hidden: false,
             reported_ready: None,
+            in_place: None,
             labels: self.labels.of_json(metadata.labels, "{}")?,
             owners: self.owners.of_json(metadata.owner_references, "[]")?,
             finalizers: metadata
@@ -183,6 +185,7 @@ impl Decoder {
             deleting: metadata.deletion_timestamp.is_set(),
             hidden: false,
             reported_ready: None,
+            in_place: None,
             labels: labels?,
             owners: owners?,
             finalizers: finalizers.transpose()?,
@@ -224,6 +227,13 @@ impl<V: View> Entry<V> {
             && !is_pod
         {
             meta.reported_ready = readiness::reported_in(json);
+        }
+        if is_pod && !V::METADATA_ONLY {
+            let state = match object {
+                Encoded::Json(json) => InPlace::in_json(json),
+                Encoded::Protobuf(message) => InPlace::in_protobuf(message),
+            };
+            meta.in_place = state.map(Arc::new);
         }
         let decode = || object.view().inspect(|view: &V| _ = view.state());
         // A view is an author's code, and a panic here would end the watch of every object.

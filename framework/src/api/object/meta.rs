@@ -1,5 +1,6 @@
 //! The part of an object's metadata that ownership and preconditions rest on.
 
+use super::in_place::InPlace;
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
@@ -59,6 +60,7 @@ pub struct Meta {
     pub(crate) hidden: bool,
     /// What the conventional fields of its status say, unless its view has no use for that.
     pub(crate) reported_ready: Option<bool>,
+    pub(crate) in_place: Option<Arc<InPlace>>,
     pub(crate) labels: Arc<BTreeMap<String, String>>,
     pub(crate) owners: Arc<Vec<OwnerReference>>,
     pub(crate) finalizers: Option<Arc<Vec<String>>>,
@@ -115,6 +117,13 @@ impl Meta {
     /// `metadata.finalizers`.
     pub fn finalizers(&self) -> &[String] {
         self.finalizers.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether it is a Pod whose update in place has begun, and is not finished.
+    pub(crate) fn is_being_updated(&self) -> bool {
+        self.in_place
+            .as_ref()
+            .is_some_and(|state| state.pending.is_some())
     }
 
     pub(crate) fn has_finalizer(&self, name: &str) -> bool {

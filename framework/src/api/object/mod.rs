@@ -8,6 +8,7 @@ mod edit;
 mod entry;
 mod error;
 mod escape;
+pub(crate) mod in_place;
 mod meta;
 mod metadata;
 mod name;

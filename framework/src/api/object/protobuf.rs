@@ -177,3 +177,10 @@ pub(crate) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 ) -> Result<Vec<T>, D::Error> {
     Ok(Option::deserialize(json)?.unwrap_or_default())
 }
+
+/// Reads JSON text that may be null.
+pub(crate) fn json_text<'de, D: Deserializer<'de>>(json: D) -> Result<Bytes, D::Error> {
+    Ok(Option::<String>::deserialize(json)?
+        .unwrap_or_default()
+        .into())
+}

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::{
     api::{object::Name, strategy::Mode},
     plan::{
-        goal::{Keyed, RevisionIndex, Rollout, WANTED},
+        goal::{Keyed, RevisionIndex, Rollout, UNKNOWN, WANTED},
         progress::RemovalProgress,
         snapshot::{Class, Replica, Role, Snapshot},
     },
@@ -76,11 +76,16 @@ impl<'a, V> Situation<'a, V> {
         &self,
         position: usize,
         key: &'a Name,
-        holders: Holders<'a, V>,
+        mut holders: Holders<'a, V>,
         has_started: bool,
     ) -> Place<'a, V> {
         let rollout = self.rollout;
         let stored = &self.seen.stored;
+        if let [only] = holders.active[..]
+            && self.is_abandoned_surge(key, only)
+        {
+            holders.finished.append(&mut holders.active);
+        }
         let mut active = holders.active.iter().copied();
         let old = active.clone().find(|child| child.traits.is_outdated());
         let new = active.find(|child| !child.traits.is_outdated());
@@ -121,6 +126,23 @@ impl<'a, V> Situation<'a, V> {
             is_available: holders.active.iter().any(|child| self.is_available(child)),
             holders,
         }
+    }
+
+    /// Whether `child` was made beside one that works, which has been lost since, and is itself neither ready nor wanted
+    /// any more. It must not pass for what its key is on, or the next template would get that key for nothing.
+    fn is_abandoned_surge(&self, key: &Name, child: &Replica<V>) -> bool {
+        let (rollout, revision) = (self.rollout, child.traits.revision);
+        let stored = || rollout.index_of(self.seen.stored.shares.revision_of(key)?);
+        !self.keyed.fixes_names
+            && !child.traits.ready
+            && revision > UNKNOWN
+            && !rollout.is_known_to_work(revision)
+            && !self.stays(child)
+            && stored().is_some_and(|stored| {
+                stored != WANTED
+                    && rollout.is_known_to_work(stored)
+                    && self.seen.restores(rollout, stored)
+            })
     }
 
     /// Whether a child of the wanted revision would run beside outdated ones that `Recreate` has yet to remove.

@@ -17,6 +17,7 @@ use crate::{
         snapshot::{Class, Replica, Role, Snapshot},
         step::{Body, NewReplica, Step},
     },
+    ranker::Victim,
 };
 
 pub(in crate::plan) struct Survey<'a, V> {
@@ -56,6 +57,39 @@ impl<V> Needs<V> for Survey<'_, V> {
             Victims::Named(next.map(|old| (*old, "last-key")).collect())
         };
         vec![Victims::Named(self.free_to_go.clone()), replaced]
+    }
+
+    /// A key that is to be emptied, or has another child, gains nothing by an update.
+    fn to_update(&self, batch: &[Victim<V>]) -> Vec<Victim<V>> {
+        let Situation {
+            keyed,
+            rollout,
+            seen,
+            ..
+        } = self.situation;
+        if !matches!(rollout.mode, Mode::Rolling { .. })
+            || seen.count(|class| class.traits.updatable) == 0
+        {
+            return Vec::new();
+        }
+        let only_children = self
+            .places
+            .iter()
+            .filter(|place| place.holders.active.len() == 1);
+        let only_children: HashSet<_> = only_children
+            .filter_map(|place| Some(place.old?.name()))
+            .collect();
+        let is_kept = |victim: &&Victim<V>| {
+            seen.get(victim.child().name()).is_some_and(|replica| {
+                let is_tolerated = victim.rule() == "outdated"
+                    && replica
+                        .key
+                        .as_ref()
+                        .is_some_and(|key| keyed.tolerated.contains(key));
+                replica.traits.updatable && (is_tolerated || only_children.contains(replica.name()))
+            })
+        };
+        batch.iter().filter(is_kept).cloned().collect()
     }
 
     fn missing(&self) -> Vec<Missing<'_>> {

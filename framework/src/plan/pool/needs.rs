@@ -2,6 +2,7 @@
 
 use super::{
     division::{Division, Holding},
+    in_place::Updates,
     quota::{Health, Quota},
 };
 use crate::{
@@ -15,12 +16,14 @@ use crate::{
         snapshot::{Class, Presence, Replica, Role, Snapshot, Traits},
         step::Step,
     },
+    ranker::Victim,
 };
 
 pub(in crate::plan) struct Pool<'a, V> {
     wanted: usize,
     rollout: &'a Rollout,
     division: Division,
+    updates: Updates,
     room: Room,
     seen: &'a Snapshot<V>,
     progress: &'a RemovalProgress<V>,
@@ -63,6 +66,7 @@ impl<'a, V> Pool<'a, V> {
         Self {
             wanted,
             rollout,
+            updates: Updates::of(&division, rollout, seen),
             division,
             room: rollout.limits.room(&census),
             seen,
@@ -176,6 +180,7 @@ impl<'a, V> Pool<'a, V> {
         let replicas = Some(as_stored(self.wanted));
         let mut shares = Shares {
             replicas,
+            has_stand_ins: self.updates.stand_ins > 0,
             ..Shares::default()
         };
         for ((revision, holding), count) in self.rollout.revisions.iter().zip(holdings).zip(counts)
@@ -216,7 +221,9 @@ impl<'a, V> Pool<'a, V> {
         let wanted = holdings[WANTED];
         let places = self.division.outdated(Holding::places) + wanted.active;
         let over_ceiling = places.saturating_sub(self.ceiling().saturating_add(going));
-        let excess = wanted.active.saturating_sub(wanted.kept);
+        let excess = wanted
+            .active
+            .saturating_sub(wanted.kept.saturating_add(self.updates.stand_ins));
 
         let unready = outdated.partition_point(|it| it.health < Health::ReadyButUnavailable);
         let unavailable = excess.max(over_ceiling);
@@ -282,7 +289,30 @@ impl<V> Needs<V> for Pool<'_, V> {
                 admits: Box::new(move |replica| quota.covers(seen.cautious_traits(replica))),
             }
         };
-        quotas.into_iter().map(within).collect()
+        let stand_ins =
+            self.updates
+                .spent_stand_ins(self.division.holdings[WANTED], self.room, seen);
+        let stand_ins = Victims::Named(
+            stand_ins
+                .into_iter()
+                .map(|replica| (replica, "stand-in"))
+                .collect(),
+        );
+        quotas.into_iter().map(within).chain([stand_ins]).collect()
+    }
+
+    fn to_update(&self, batch: &[Victim<V>]) -> Vec<Victim<V>> {
+        let is_updatable = |victim: &&Victim<V>| {
+            self.seen
+                .traits_of(victim.child().name())
+                .is_some_and(|traits| traits.updatable)
+        };
+        let surplus = self.updates.surplus(self.division.holdings[WANTED]);
+        let updatable = batch.iter().filter(is_updatable).skip(surplus);
+        updatable
+            .take(self.updates.incoming.saturating_sub(surplus))
+            .cloned()
+            .collect()
     }
 
     /// The revisions that are known to work get the room first.
@@ -297,10 +327,11 @@ impl<V> Needs<V> for Pool<'_, V> {
         let mut room = self.room.creates;
         let outdated = rollout.outdated().into_iter().rev();
         let outdated = outdated.map(|revision| (revision, holdings[revision].missing()));
-        let wanted = holdings[WANTED]
-            .kept
-            .saturating_sub(holdings[WANTED].active);
-        let wanted = if must_wait { 0 } else { wanted };
+        let wanted = if must_wait {
+            0
+        } else {
+            self.updates.missing(holdings[WANTED])
+        };
         let within_room = |(revision, missing): (RevisionIndex, usize)| {
             let count = missing.min(room);
             room -= count;

@@ -158,8 +158,9 @@ impl<V: View> Executor<'_, V> {
                 .values()
                 .filter_map(Entry::child)
                 .filter(|member| !member.is_deleting());
-            let unready = members
-                .find(|member| self.call.retire.is_none() && !(self.call.claim.is_ready)(member));
+            let unready = members.find(|member| {
+                self.call.retire.is_none() && !self.call.claim.counts_as_ready(member)
+            });
             let first = Victim::new(unready.unwrap_or(victim.child()), victim.rule());
             match self.remove_child(&first, is_still_due).await {
                 (Outcome::Gone, _) => deciding = Some(first.child().identity().uid.clone()),
@@ -191,7 +192,7 @@ impl<V: View> Executor<'_, V> {
     }
 
     /// No precondition covers several objects, so each member is read live.
-    async fn is_as_planned(&self, group: &Group<V>) -> Result<bool, Error> {
+    pub(super) async fn is_as_planned(&self, group: &Group<V>) -> Result<bool, Error> {
         let is_unchanged = |member: Entry<V>| async move {
             let live = self
                 .writer

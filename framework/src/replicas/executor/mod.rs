@@ -2,12 +2,14 @@
 //! to decide how many come or go, and which.
 
 mod creating;
+mod finishing;
 mod groups;
 mod observing;
 mod removing;
 mod retire;
 mod run;
 mod state;
+mod updating;
 
 pub(super) use run::execute;
 pub(super) use state::{Effort, Sources};

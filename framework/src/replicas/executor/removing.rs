@@ -67,7 +67,11 @@ impl<V: View> Executor<'_, V> {
     /// Whether the cache still shows the replicas that are to outlast the `batch` as active, and as ready as they were.
     fn others_are_as_planned(&self, batch: &[Name]) -> bool {
         let claim = self.call.claim;
-        let is_ready = |entry: &Entry<V>| entry.child().is_some_and(&claim.is_ready);
+        let is_ready = |entry: &Entry<V>| {
+            entry
+                .child()
+                .is_some_and(|child| claim.counts_as_ready(child))
+        };
         let is_active = |entry: &Entry<V>| {
             claim.state(entry) == State::Active && self.writer.owner.keeps(entry.meta())
         };
@@ -82,22 +86,24 @@ impl<V: View> Executor<'_, V> {
         })
     }
 
+    /// The author's functions may read more than the child, and time alone makes one available.
+    pub(super) fn is_still_as_planned(&self, victim: &Victim<V>) -> bool {
+        self.replica(&Entry::Decoded(victim.child().clone()))
+            .is_some_and(|replica| {
+                matches!(replica.role, Role::Candidate | Role::Draining { .. })
+                    && self.seen.traits_of(victim.child().name()) == Some(replica.traits)
+            })
+    }
+
     async fn remove_replica(
         &self,
         victim: &Victim<V>,
         is_still_due: IsStillDue<'_>,
     ) -> (Outcome, Option<Error>) {
-        let target = victim.child().identity();
-        // The author's functions may read more than the child, and time alone makes one available.
-        let now = self.replica(&Entry::Decoded(victim.child().clone()));
-        let is_as_planned = now.is_some_and(|replica| {
-            matches!(replica.role, Role::Candidate | Role::Draining { .. })
-                && self.seen.traits_of(target.name()) == Some(replica.traits)
-        });
-        if !is_as_planned {
+        if !self.is_still_as_planned(victim) {
             return (Outcome::Changed, None);
         }
-        match self.call.group_of(target) {
+        match self.call.group_of(victim.child().identity()) {
             Some(group) => self.remove_group(&group, victim, is_still_due).await,
             None => self.remove_child(victim, is_still_due).await,
         }

@@ -76,6 +76,9 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
         self.observe_all();
         call.claim.ensure_count_is_whole()?;
         self.ensure_keys_are_readable()?;
+        if self.continue_updates().await {
+            self.observe_all();
+        }
         let interruption = self.take_steps().await.err();
         Ok(self.finish(interruption))
     }
@@ -110,6 +113,7 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
                 Step::Record(shares) => self.store_shares(shares).await,
                 Step::Rank(request) => self.rank(request).await,
                 Step::Remove(batch) => victims = self.remove(batch).await,
+                Step::Update(batch) => victims = self.update(batch).await,
                 Step::CancelRemoval(spared) => self.cancel_removals(spared).await,
                 Step::CheckBeforeCreating { revision, missing } => {
                     self.check_before_creating(revision, missing).await;

@@ -8,13 +8,15 @@ use crate::{
     Error, View,
     api::object::Entry,
     plan::{Goal, Progress, RevisionIndex, Snapshot, Standing, StoredShares, Traits},
-    replicas::{blueprint::Blueprint, call::Call, revisions::History},
+    replicas::{blueprint::Blueprint, call::Call, in_place::Updates, revisions::History},
     writer::{KeyPauses, Writer},
 };
 
 pub(in crate::replicas) struct Sources<'a, V: View> {
     /// One for each of the goal's revisions, or `None` where no child can be made from it.
-    pub blueprints: Vec<Option<Blueprint<'a, V>>>,
+    pub blueprints: &'a [Option<Blueprint<'a, V>>],
+    /// `None` without revisions.
+    pub updates: Option<&'a Updates<'a, V>>,
     pub traits: &'a (dyn Fn(&Entry<V>) -> Traits + Sync),
     /// Where the shares are stored, and what they are at the start. `None` without revisions.
     pub shares: Option<(&'a History, StoredShares)>,

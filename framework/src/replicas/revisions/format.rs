@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
-use k8s_openapi::api::apps::v1::ControllerRevision;
+use k8s_openapi::{
+    api::apps::v1::ControllerRevision, apimachinery::pkg::apis::meta::v1::MicroTime,
+};
 use kube::Resource;
 use ring::hmac;
 use serde::{Deserialize, Serialize};
@@ -27,6 +29,9 @@ pub(super) const ALSO_SPELLED: &str = "workload-sdk/also-spelled";
 /// Holds a [`SharesRecord`] as JSON.
 pub(super) const SHARES: &str = "workload-sdk/shares";
 
+/// Holds a [`Course`] as JSON.
+pub(super) const COURSE: &str = "workload-sdk/course";
+
 /// Fields that mean the same when they are empty objects as when they are absent. For any other,
 /// such as `emptyDir`, the empty object says something.
 const ABSENT_IF_EMPTY: [&str; 7] = [
@@ -43,7 +48,7 @@ const ABSENT_IF_EMPTY: [&str; 7] = [
 #[derive(Deserialize)]
 pub(crate) struct StoredRevision {
     #[serde(rename = "revision", default)]
-    pub(super) number: i64,
+    pub(crate) number: i64,
     metadata: Annotations,
     /// As text, which takes a fraction of the memory.
     data: Option<Box<serde_json::value::RawValue>>,
@@ -63,7 +68,7 @@ impl View for StoredRevision {
 
 impl StoredRevision {
     /// `None` for a revision that something else has written.
-    pub(super) fn data(&self) -> Option<Data> {
+    pub(crate) fn data(&self) -> Option<Data> {
         serde_json::from_str(self.data.as_ref()?.get()).ok()
     }
 
@@ -88,6 +93,10 @@ impl StoredRevision {
             .is_some_and(|stored| stored == hash)
     }
 
+    pub(super) fn course(&self) -> Option<Course> {
+        serde_json::from_str(self.metadata.annotations.get(COURSE)?).ok()
+    }
+
     pub(super) fn shares(&self) -> Option<SharesRecord> {
         serde_json::from_str(self.metadata.annotations.get(SHARES)?).ok()
     }
@@ -102,14 +111,43 @@ pub(super) struct SharesRecord {
     pub shares: Shares,
 }
 
+/// How the rollout of the spec's revision has gone. It is written to that revision.
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Course {
+    /// The revision's number at the time. A template that is applied again gets a new one, and so starts afresh.
+    pub number: i64,
+    pub steps_done: usize,
+    /// Since when the replicas of the next step have been available.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reached_at: Option<MicroTime>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+    /// The ID of the revision that is rolled out in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub back_to: Option<String>,
+    /// The number that `or_stored` was last given. It is acted on only when it changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stored_number: Option<i64>,
+    /// The time of the last request that has been carried out.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub request: String,
+}
+
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+pub(crate) struct Failure {
+    pub reason: String,
+    pub message: String,
+}
+
 /// It is read from the name, which nothing can change. Admission could give two revisions the same label.
-pub(super) fn id_of(revision: &Child<StoredRevision>) -> &str {
+pub(crate) fn id_of(revision: &Child<StoredRevision>) -> &str {
     revision.name().rsplit_once('-').unwrap_or_default().1
 }
 
 /// The `data` of a ControllerRevision.
 #[derive(Deserialize, Serialize)]
-pub(super) struct Data {
+pub(crate) struct Data {
     pub template: Value,
     /// The digest of each outside input, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -121,6 +159,13 @@ pub(super) struct Data {
     /// Whether each digest has been through a second HMAC, with the key in the namespace's Secret.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sealed: bool,
+    /// What tells a restart from an earlier revision of the same template.
+    #[serde(
+        default,
+        rename = "restartedAt",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub restarted_at: Option<String>,
 }
 
 impl Data {
@@ -131,6 +176,7 @@ impl Data {
             inputs: digests(inputs, salt),
             salt: salt.to_owned(),
             sealed: false,
+            restarted_at: None,
         }
     }
 
@@ -156,12 +202,15 @@ impl Data {
     /// An ID for this revision. `collisions` is how many earlier ones gave a name that was taken.
     pub fn id(&self, collisions: u32) -> String {
         let mut all = serde_json::json!([self.template, self.inputs, collisions]);
+        if let Some(restarted_at) = &self.restarted_at {
+            all = serde_json::json!([all, restarted_at]);
+        }
         all.sort_all_objects();
         short_hash(&all.to_string())
     }
 
     /// Built from JSON, because the Rust type's fields differ between Kubernetes versions.
-    pub fn to_object(
+    pub(super) fn to_object(
         &self,
         owner: &Claimant,
         id: &str,
@@ -186,10 +235,15 @@ pub(crate) fn selector_for<O: Resource<DynamicType = ()>>(
     owner: &O,
 ) -> Result<Selector, SelectorError> {
     let name = owner.meta().name.as_deref().unwrap_or_default();
-    Selector::equals(
-        OWNER_LABEL,
-        &owner_hash(&O::group(&()), &O::kind(&()), name),
-    )
+    selector_for_name(&O::group(&()), &O::kind(&()), name)
+}
+
+pub(crate) fn selector_for_name(
+    group: &str,
+    kind: &str,
+    name: &str,
+) -> Result<Selector, SelectorError> {
+    Selector::equals(OWNER_LABEL, &owner_hash(group, kind, name))
 }
 
 pub(super) fn name_for(owner: &Claimant, id: &str) -> String {
@@ -204,7 +258,7 @@ pub(super) fn name_for_sealed_copy(owner: &Claimant, id: &str) -> String {
 }
 
 /// Drops what Kubernetes reads as absent, so that two templates that mean the same are equal.
-pub(super) fn normalise(value: &mut Value) {
+pub(in crate::replicas) fn normalise(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(normalise),
         Value::Object(fields) => fields.retain(|name, field| {

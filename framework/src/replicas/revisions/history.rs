@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     format::{
-        Data, ROLLED_OUT, SHARES, SharesRecord, StoredRevision, id_of, name_for,
+        COURSE, Course, Data, ROLLED_OUT, SHARES, SharesRecord, StoredRevision, id_of, name_for,
         name_for_sealed_copy,
     },
     key,
@@ -155,8 +155,76 @@ impl History {
     }
 
     fn next_number(&self) -> i64 {
-        let highest = self.all().iter().map(|revision| revision.number).max();
-        highest.map_or(1, |number| number.saturating_add(1))
+        self.highest_number().saturating_add(1)
+    }
+
+    /// Zero while there is no revision.
+    pub fn highest_number(&self) -> i64 {
+        self.all()
+            .iter()
+            .map(|revision| revision.number)
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// The number that the revision has when it has been put in force.
+    pub fn number_once_newest(&self, id: &str) -> i64 {
+        match self.newest_first().first() {
+            Some(newest) if id_of(newest) == id => newest.number,
+            _ => self.next_number(),
+        }
+    }
+
+    pub fn id_with_number(&self, number: i64) -> Option<String> {
+        Some(
+            id_of(
+                self.newest_first()
+                    .iter()
+                    .find(|revision| revision.number == number)?,
+            )
+            .to_owned(),
+        )
+    }
+
+    pub fn differ_only_in_their_templates(&self, a: &str, b: &str) -> bool {
+        let rest = |id| {
+            self.with_id(id)?
+                .data()
+                .map(|data| (data.inputs, data.restarted_at))
+        };
+        rest(a).is_some_and(|rest_of_a| Some(rest_of_a) == rest(b))
+    }
+
+    /// The course of the spec's revision, which has this `id`. It has the number 0 if it has not been stored.
+    pub fn course_of(&self, id: &str) -> Course {
+        match self.latest_course() {
+            Some((holder, course)) if holder == id && course.number == self.highest_number() => {
+                course
+            }
+            earlier => Course {
+                stored_number: earlier.and_then(|(_, course)| course.stored_number),
+                ..Course::default()
+            },
+        }
+    }
+
+    fn latest_course(&self) -> Option<(String, Course)> {
+        let all = self.all();
+        let courses = all
+            .iter()
+            .filter_map(|revision| Some((id_of(revision).to_owned(), revision.course()?)));
+        courses.max_by_key(|(_, course)| course.number)
+    }
+
+    /// The revision of this `id` must be the newest.
+    pub async fn store_course(&self, id: &str, course: &mut Course) -> Result<(), Error> {
+        course.number = self.highest_number();
+        self.annotate(
+            id,
+            COURSE,
+            serde_json::to_string(course).map_err(Error::other)?,
+        )
+        .await
     }
 
     /// Oldest first.
@@ -271,7 +339,7 @@ impl History {
     }
 
     /// The IDs of the oldest revisions, of which there are more than `limit` beside the `wanted` one.
-    /// `currentRevision` is never among them, and neither is one that the stored shares need.
+    /// `currentRevision` is never among them, and neither is one that the stored shares or the course need.
     pub fn beyond_limit(&self, wanted: &str, limit: usize) -> Vec<String> {
         let all = self.newest_first();
         let others = all
@@ -281,11 +349,16 @@ impl History {
         if !ids.is_empty() {
             let current = self.current();
             let (holder, shares) = self.shares().unwrap_or_default();
+            let course = self.latest_course().filter(|(_, course)| {
+                course.number == self.highest_number() || course.stored_number.is_some()
+            });
+            let course_holder = course.as_ref().map(|(id, _)| &**id);
             let needed = || {
                 shares
                     .revisions()
                     .chain(current.as_deref())
                     .chain([&*holder])
+                    .chain(course_holder)
             };
             ids.retain(|id| needed().all(|needed| needed != id));
         }

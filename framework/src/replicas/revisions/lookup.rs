@@ -27,8 +27,8 @@ enum Origin {
     Found,
     /// The API server has just found that its template means the same as the one with this hash.
     Respelled(String),
-    /// It was asked for by its number, which must therefore stay.
-    Numbered,
+    /// It stands in for the spec's, which stays the newest.
+    Earlier,
 }
 
 impl<K> Lookup<K> {
@@ -50,9 +50,7 @@ impl History {
         call: &Call<'_, V>,
     ) -> Result<Lookup<V::Resource>, Error> {
         let meaning = meaning_of(wanted.template)?;
-        if let Some(number) = wanted.stored_number {
-            return self.look_up_number(number, wanted);
-        }
+        let restarted_at = &call.claim.writer.pass.requests().restarted_at;
         let key = if wanted.has_inputs() {
             self.key().await?
         } else {
@@ -63,9 +61,11 @@ impl History {
         let mut same = None;
         let spelling = hash_of(&meaning);
         for stored in self.newest_first() {
-            let data = stored
-                .data()
-                .filter(|data| data.has_inputs(&wanted.inputs, &key));
+            // Losing the annotation of a restart, as `kubectl replace` does, must not cause another.
+            let data = stored.data().filter(|data| {
+                data.has_inputs(&wanted.inputs, &key)
+                    && (restarted_at.is_none() || data.restarted_at == *restarted_at)
+            });
             let Some(Ok(template)) = data.map(|data| wanted.template.decode_like(&data.template))
             else {
                 continue;
@@ -87,7 +87,7 @@ impl History {
         let (revision, origin) = match (respelled, same) {
             (Some(revision), _) => (revision, Origin::Respelled(spelling)),
             (None, Some(revision)) => (revision, Origin::Found),
-            (None, None) => return self.prepare(wanted, &meaning, &key),
+            (None, None) => return self.prepare(wanted, &meaning, &key, restarted_at.clone()),
         };
         Ok(Lookup { revision, origin })
     }
@@ -103,7 +103,7 @@ impl History {
                 self.annotate(id, ALSO_SPELLED, spelling.clone()).await?;
                 self.make_newest(id).await
             }
-            Origin::Numbered => Ok(()),
+            Origin::Earlier => Ok(()),
         }
     }
 
@@ -123,17 +123,11 @@ impl History {
         Ok(())
     }
 
-    fn look_up_number<K>(&self, number: i64, like: &Revision<'_, K>) -> Result<Lookup<K>, Error> {
-        let all = self.newest_first();
-        let stored = all.iter().find(|revision| revision.number == number);
-        let revision = stored.and_then(|stored| self.get(id_of(stored), like));
-        let revision = revision.ok_or_else(|| {
-            let message = format!("there is no stored revision {number}");
-            Error::invalid("RevisionNotFound", message)
-        })?;
-        Ok(Lookup {
-            revision,
-            origin: Origin::Numbered,
+    /// The stored revision of this ID, to be rolled out in place of the spec's.
+    pub fn look_up_earlier<K>(&self, id: &str, like: &Revision<'_, K>) -> Option<Lookup<K>> {
+        Some(Lookup {
+            revision: self.get(id, like)?,
+            origin: Origin::Earlier,
         })
     }
 
@@ -197,9 +191,13 @@ impl History {
         wanted: &Revision<'_, K>,
         meaning: &Value,
         key: &[u8],
+        restarted_at: Option<String>,
     ) -> Result<Lookup<K>, Error> {
         let as_written = wanted.template.to_json().map_err(Error::other)?;
-        let data = Data::new(as_written, &wanted.inputs, self.owner().uid()).seal(key);
+        let data = Data {
+            restarted_at,
+            ..Data::new(as_written, &wanted.inputs, self.owner().uid()).seal(key)
+        };
         let unreadable = |cause: &dyn std::fmt::Display| {
             let message = format!("the template cannot be read back once it is stored: {cause}");
             Error::invalid(FAILED, message)

@@ -4,6 +4,7 @@
 use std::{
     any::TypeId,
     collections::{HashMap, HashSet},
+    sync::{Arc, atomic::AtomicBool},
 };
 
 use k8s_openapi::jiff::Timestamp;
@@ -31,6 +32,8 @@ pub(crate) struct RolloutMemory {
     pub unlike: (String, HashSet<Uid>),
     /// For outdated children whose view does not say since when they are unready.
     pub first_seen_unready: HashMap<Uid, Timestamp>,
+    /// The course that the last pass was on, and whether its status has found that the deadline is missed.
+    pub deadline: Option<(Attempt, Arc<AtomicBool>)>,
 }
 
 impl Memory for RolloutMemory {
@@ -40,3 +43,6 @@ impl Memory for RolloutMemory {
         self.key_reading.take_if(|_| spec_changed);
     }
 }
+
+/// One try of one revision: its ID, its number, and the time of the last request.
+pub(crate) type Attempt = (String, i64, String);

@@ -13,6 +13,9 @@ mod lookup;
 mod memory;
 mod revision;
 
+pub(super) use format::{Course, Failure, normalise};
+#[cfg(feature = "cli")]
+pub(crate) use format::{Data, id_of, selector_for_name};
 pub(crate) use format::{StoredRevision, selector_for};
 pub(super) use history::{Chosen, History};
 pub(crate) use key::key_permission;

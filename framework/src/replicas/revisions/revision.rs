@@ -76,7 +76,7 @@ impl<'a, K> Revision<'a, K> {
     }
 
     /// With a number, goes back to the stored revision that has it, in place of the template and its
-    /// inputs. `kubectl get controllerrevisions` shows the numbers.
+    /// inputs. That lasts until either of those changes, or the number is taken away. `rollout history` shows the numbers.
     pub fn or_stored(mut self, number: Option<i64>) -> Self {
         self.stored_number = number;
         self

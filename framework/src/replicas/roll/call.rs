@@ -5,29 +5,34 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Serialize;
 
 use super::{
+    course::watch_deadline,
+    steps::Position,
     takeover::take_over_strangers,
     target::{Target, choose_target},
     tidy::tidy,
 };
 use crate::{
-    Error, View,
+    Error, State, View,
     api::{
         object::{Entry, Name},
         strategy::Mode,
     },
     clock,
-    dependents::KeyInUse,
+    dependents::{Growth, KeyInUse},
     plan::{Limits, Rollout, Shape, StoredShares, Traits, UNKNOWN, WANTED},
     replicas::call::groups_need_fixed_names,
     replicas::{
         call::Call,
         executor::{Effort, Sources, execute},
-        judge::Judge,
+        in_place::Updates,
+        judge::{Judge, as_i32},
         keys::Keys,
         report::Rolled,
         revisions::{Chosen, History, Revision},
     },
 };
+
+const MAX_NAMED_CLAIMS: usize = 20;
 
 pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
     mut call: Call<'_, V>,
@@ -41,6 +46,8 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
             .take()
             .or(keys.is_none().then(groups_need_fixed_names));
     }
+    call.paused |= call.claim.writer.pass.requests().is_paused;
+    call.progress_deadline = call.strategy.progress_deadline(call.progress_deadline);
     let objection = use_keys_of_the_spec(&mut call, &revision, keys.as_ref());
     let template_keys = keys.filter(Keys::follow_the_template);
     let history = match History::of(&call.claim.writer).await {
@@ -63,6 +70,7 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
         ..Target::none(error)
     });
 
+    let position = hold_back(&mut call, &history, &target);
     let call = &call;
     let began = clock::now();
     let wanted = target
@@ -74,6 +82,7 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
         .as_ref()
         .map_or(&[][..], |rollout| &rollout.revisions);
     let mut judge = Judge::new(call, target.update_id.clone(), known);
+    let mut growth = Growth::default();
     let work = match (call.shape.clone(), wanted.zip(rollout)) {
         (Some(shape), Some((wanted, rollout))) => {
             judge.note_unready_children(&history);
@@ -85,7 +94,7 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
                 target: &target,
                 judge: &judge,
             };
-            run.work_towards(wanted, shape, rollout).await
+            run.work_towards(wanted, shape, rollout, &mut growth).await
         }
         (Some(shape), None)
             if call.mistake.is_none()
@@ -97,6 +106,14 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
     };
 
     let mut report = Rolled::new(&judge, work, began);
+    report.status.growing_claims = growth
+        .claims
+        .iter()
+        .take(MAX_NAMED_CLAIMS)
+        .cloned()
+        .collect();
+    report.delivery.growth = growth;
+    follow_course(call, &history, &target, position, &mut report).await;
     if let Some(wanted) = wanted {
         let tidied = tidy(&judge, &history, &wanted.id, &report).await;
         report.error = report.error.take().or(tidied.err());
@@ -107,6 +124,69 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
     }
     report.status.current_revision = history.current().unwrap_or_default();
     report
+}
+
+/// Sets the partition that a step or a rollback calls for, and returns the step.
+fn hold_back<V: View>(
+    call: &mut Call<'_, V>,
+    history: &History,
+    target: &Target<V::Resource>,
+) -> Option<Position> {
+    let (id, course) = target.spec.as_ref()?;
+    if course.back_to.is_some() && course.back_to == history.current() {
+        call.partition = Some(0);
+    }
+    let position = Position::of(call, history, id, course)?;
+    call.partition = Some(position.partition(call));
+    Some(position)
+}
+
+/// Moves on from the step if it is over, and adds the course to the `report`.
+async fn follow_course<V: View>(
+    call: &Call<'_, V>,
+    history: &History,
+    target: &Target<V::Resource>,
+    position: Option<Position>,
+    report: &mut Rolled,
+) {
+    let Some((id, course)) = &target.spec else {
+        return;
+    };
+    match (&course.failure, &course.back_to) {
+        (Some(_), _) => report.status.failed_revision.clone_from(id),
+        (None, Some(_)) => report.status.undone_revision.clone_from(id),
+        (None, None) => {}
+    }
+    report.delivery.failure.clone_from(&course.failure);
+    let is_under_way = target.is_the_specs()
+        && target.obstacle.is_none()
+        && !call.paused
+        && !call.claim.writer.owner.deleting
+        && course.back_to.is_none()
+        && course.failure.is_none();
+    if is_under_way
+        && call.strategy.rolls_back()
+        && history.current().is_some_and(|current| current != *id)
+    {
+        report.delivery.missed_deadline = Some(watch_deadline(history, id, course));
+    }
+    if let Some(position) = position {
+        let available = report.updated_and_available;
+        report.status.step = Some(as_i32(position.number));
+        // Short of its step, a rollout is complete only as far as a partition or protection lets it be.
+        report.is_complete &= !position.is_reached_with(available);
+        if is_under_way {
+            match position.advance(call, history, id, course, available).await {
+                Ok(wait) => report.delivery.wait = wait,
+                Err(error) => {
+                    report.error = report
+                        .error
+                        .take()
+                        .or(Some(call.claim.writer.pass.fail(error)))
+                }
+            }
+        }
+    }
 }
 
 /// Returns the error if the keys follow from the template, and the spec's template has none.
@@ -143,8 +223,12 @@ async fn prepare<V: View<Resource: Serialize>>(
     }
 
     let target = choose_target(call, revision, history, objection).await;
-    let is_another_template =
-        !target.is_the_specs() || target.obstacle.is_some() || revision.stored_number.is_some();
+    let is_another_template = !target.is_the_specs()
+        || target.obstacle.is_some()
+        || target
+            .spec
+            .as_ref()
+            .is_some_and(|(_, course)| course.back_to.is_some());
     if let Some((keys, chosen)) = template_keys.zip(target.revision.as_ref())
         && is_another_template
     {
@@ -195,7 +279,8 @@ async fn drain<V: View<Resource: Serialize>>(
     judge: &Judge<'_, V>,
 ) -> Effort {
     let sources = Sources {
-        blueprints: Vec::new(),
+        blueprints: &[],
+        updates: None,
         traits: &|entry| Traits {
             revision: WANTED,
             ..judge.traits(entry, clock::now())
@@ -222,6 +307,7 @@ impl<V: View<Resource: Serialize>> Run<'_, V> {
         wanted: &Chosen<V::Resource>,
         mut shape: Shape,
         mut rollout: Rollout,
+        growth: &mut Growth,
     ) -> Effort {
         let call = self.call;
         let blueprint = wanted.blueprint(call);
@@ -235,7 +321,7 @@ impl<V: View<Resource: Serialize>> Run<'_, V> {
         if obstacle.is_some() && rollout.mode != Mode::OnDelete {
             rollout.mode = Mode::Paused;
         }
-        let companions = self.sync_companions().await;
+        let companions = self.sync_companions().await.map(|small| *growth = small);
         if let Shape::Keyed(keyed) = &mut shape {
             // Their companions may not be marked yet.
             keyed.spares_unwanted = companions.is_err();
@@ -255,10 +341,34 @@ impl<V: View<Resource: Serialize>> Run<'_, V> {
             });
             blueprints.push(chosen.as_ref().map(|chosen| chosen.blueprint(call)));
         }
+        let updates = Updates::new(call, &blueprints, &rollout, self.history);
+        // A call can be slow, and a child that has become available meanwhile costs budget.
+        let traits = |entry: &Entry<V>| {
+            let traits = self.judge.traits(entry, clock::now());
+            Traits {
+                updatable: updates.can_update(entry, traits),
+                must_be_replaced: updates.has_failed(entry),
+                ..traits
+            }
+        };
+        // A surge would only take the places of children that can be kept.
+        if updates.are_possible() && rollout.limits.max_unavailable > 0 {
+            let needs_replacing = |entry: &Entry<V>| {
+                let traits = traits(entry);
+                call.covers(entry)
+                    && call.state(entry) == State::Active
+                    && !call.protects(entry)
+                    && traits.is_outdated()
+                    && !traits.updatable
+            };
+            if call.claim.entries(needs_replacing).is_empty() {
+                rollout.limits.max_surge = 0;
+            }
+        }
         let sources = Sources {
-            blueprints,
-            // A call can be slow, and a child that has become available meanwhile costs budget.
-            traits: &|entry| self.judge.traits(entry, clock::now()),
+            blueprints: &blueprints,
+            updates: Some(&updates),
+            traits: &traits,
             shares: Some((self.history, stored)),
         };
         let mut work = execute(call, shape, rollout, &sources).await;
@@ -294,10 +404,10 @@ impl<V: View<Resource: Serialize>> Run<'_, V> {
         (UNKNOWN..rollout.revisions.len()).map(template).collect()
     }
 
-    async fn sync_companions(&self) -> Result<(), Error> {
+    async fn sync_companions(&self) -> Result<Growth, Error> {
         let call = self.call;
         let Some(keyed) = call.keyed().filter(|_| !call.per_key.companions.is_empty()) else {
-            return Ok(());
+            return Ok(Growth::default());
         };
         call.claim.ensure_count_is_whole()?;
         let mut keys = BTreeMap::<Name, KeyInUse>::new();

@@ -1,6 +1,7 @@
 //! Which revision one call works towards. That is the spec's, unless it cannot be had. The owner then
 //! goes on as a built-in kind does whose edit was refused: it heals and scales on the revision in force.
 
+use super::course::steer;
 use serde::Serialize;
 
 use crate::{
@@ -9,7 +10,7 @@ use crate::{
     replicas::{
         blueprint::Blueprint,
         call::Call,
-        revisions::{Chosen, History, Lookup, Revision},
+        revisions::{Chosen, Course, History, Lookup, Revision},
     },
     writer::Purpose,
     writer::{NewObject, Writer},
@@ -18,8 +19,10 @@ use crate::{
 pub(super) struct Target<K> {
     /// `None` if nothing has been stored yet and nothing may be, or if nothing is to be done in this pass.
     pub revision: Option<Chosen<K>>,
-    /// The ID of the spec's revision, whether or not that is stored.
+    /// The ID of the spec's revision, whether or not that is stored, or of the one that has been put in its place.
     pub update_id: Option<String>,
+    /// The ID of the spec's revision in any case, and its course.
+    pub spec: Option<(String, Course)>,
     /// Why the spec's revision is not rolled out, unless that is only a pause.
     pub obstacle: Option<Error>,
 }
@@ -29,11 +32,12 @@ impl<K> Target<K> {
         Self {
             revision: None,
             update_id: None,
+            spec: None,
             obstacle: Some(obstacle),
         }
     }
 
-    /// Whether `revision` is the spec's.
+    /// Whether `revision` is the one that is asked for.
     pub fn is_the_specs(&self) -> bool {
         let id = self.revision.as_ref().map(|revision| &revision.id);
         id.is_some() && id == self.update_id.as_ref()
@@ -58,22 +62,43 @@ pub(super) async fn choose_target<V: View<Resource: Serialize>>(
             };
         }
     };
+    let spec_id = lookup.revision.id.clone();
+    let mut course = history.course_of(&spec_id);
+    let is_held = call.paused || call.claim.writer.owner.deleting || call.claim.is_unwanted;
+    let mut obstacle = None;
+    if !is_held {
+        obstacle = steer(call, history, &lookup, revision.stored_number, &mut course)
+            .await
+            .err();
+    }
+    let earlier = course
+        .back_to
+        .as_ref()
+        .and_then(|id| history.look_up_earlier(id, revision));
+    // A revision that someone has deleted cannot be gone back to. That is no reason to go on with one that has failed.
+    if let Some(id) = course.back_to.as_ref().filter(|_| earlier.is_none()) {
+        obstacle = Some(Error::invalid(
+            "RevisionNotFound",
+            format!("the revision {id} is no longer stored"),
+        ));
+    }
+    let obstacle = obstacle.or(objection.filter(|_| earlier.is_none()));
+    let lookup = earlier.unwrap_or(lookup);
     let id = lookup.revision.id.clone();
-    let target = |revision, obstacle| Target {
-        revision,
-        update_id: Some(id.clone()),
-        obstacle,
-    };
-    if objection.is_some()
-        || call.paused
-        || call.claim.writer.owner.deleting
-        || call.claim.is_unwanted
-    {
+    let spec = Some((spec_id, course));
+    if obstacle.is_some() || is_held {
         return Target {
-            obstacle: objection,
+            obstacle,
+            spec,
             ..held(call, revision, lookup, stored(in_force.as_deref()))
         };
     }
+    let target = |revision, obstacle| Target {
+        revision,
+        update_id: Some(id.clone()),
+        spec,
+        obstacle,
+    };
     let Err(error) = put_in_force(call, history, &lookup, in_force.as_deref()).await else {
         return target(Some(lookup.revision), None);
     };
@@ -115,6 +140,7 @@ fn held<V: View>(
             in_force
         },
         update_id,
+        spec: None,
         obstacle: None,
     }
 }

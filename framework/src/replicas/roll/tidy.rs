@@ -47,7 +47,8 @@ fn is_rolled_out<V: View>(judge: &Judge<'_, V>, report: &Rolled) -> bool {
     // needed. Those that are merely protected do not.
     let replaces_all = judge.call.resolved_strategy().mode.replaces_all();
     report.is_complete()
-        && report.has_available_update
+        && report.updated_and_available > 0
+        && report.status.step.is_none()
         && !judge.call.paused
         && (replaces_all || report.status.updated_replicas == report.status.replicas)
 }

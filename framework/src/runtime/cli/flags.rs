@@ -17,6 +17,8 @@ pub(super) enum Command {
     Manifests(Box<Manifests>),
     /// Run the controller
     Run(Box<Run>),
+    /// Follow and steer the rollout of one object
+    Rollout(Box<Rollout>),
 }
 
 #[derive(Debug, Args)]
@@ -127,6 +129,89 @@ pub(super) struct Run {
     leader_elect_retry_period: Duration,
 }
 
+#[derive(Debug, Args)]
+pub(super) struct Rollout {
+    #[command(subcommand)]
+    pub verb: Verb,
+    /// Kubeconfig file [default: $KUBECONFIG, ~/.kube/config, then the Pod's service account]
+    #[arg(long, value_name = "FILE", global = true)]
+    pub kubeconfig: Option<PathBuf>,
+    /// Kubeconfig context [default: the current one]
+    #[arg(long, global = true)]
+    pub context: Option<String>,
+    /// Namespace of the object [default: the context's]
+    #[arg(long, short, global = true)]
+    pub namespace: Option<String>,
+    /// How long to wait for the controller; 0 is for ever [default: 0 for `status`, else 30s]
+    #[arg(long, value_name = "TIME", global = true, value_parser = duration_or_zero)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Verb {
+    /// Show the progress until the rollout is complete, and exit with 1 if it fails
+    Status {
+        #[command(flatten)]
+        object: Object,
+        /// With false, show the progress once
+        #[arg(long, short, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = true, default_missing_value = "true")]
+        watch: bool,
+    },
+    /// List the revisions, and what has changed with each
+    History {
+        #[command(flatten)]
+        object: Object,
+        /// Print the template of the revision with this number
+        #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(i64).range(0..))]
+        revision: Option<i64>,
+    },
+    /// Go back to an earlier revision, until the template is changed again
+    Undo {
+        #[command(flatten)]
+        object: Object,
+        /// Its number [default: the last that was rolled out]
+        #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(i64).range(0..))]
+        to_revision: Option<i64>,
+    },
+    /// Replace all replicas by new ones of the same template
+    Restart(Object),
+    /// Replace no further replica
+    Pause(Object),
+    /// Go on after a pause
+    Resume(Object),
+    /// End the present step, or try again a revision that has been rolled back or undone
+    Promote {
+        #[command(flatten)]
+        object: Object,
+        /// Skip all the steps that are left
+        #[arg(long)]
+        full: bool,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Object {
+    /// The object, where KIND may be a short name
+    #[arg(value_name = "KIND/NAME")]
+    pub kind: String,
+    /// Its name, if the first argument is only a kind
+    pub name: Option<String>,
+}
+
+impl Verb {
+    pub fn object(&self) -> &Object {
+        match self {
+            Self::Status { object, .. }
+            | Self::History { object, .. }
+            | Self::Undo { object, .. }
+            | Self::Promote { object, .. }
+            | Self::Restart(object)
+            | Self::Pause(object)
+            | Self::Resume(object) => object,
+        }
+    }
+}
+
 impl ScopeFlags {
     /// The last `--namespace` wins, which is rarely what someone who gives several expects.
     pub fn repeated_namespace(&self) -> Option<&'static str> {
@@ -216,6 +301,15 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     signed
         .and_then(|signed| signed.try_into().ok())
         .ok_or("write a time with its unit, such as 500ms, 15s or 1m30s")
+}
+
+/// kubectl takes a zero without a unit.
+fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
+    if text == "0" {
+        Ok(Duration::ZERO)
+    } else {
+        duration(text)
+    }
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
-//! The command line that every controller gets: `crd`, `rbac`, `manifests` and `run`.
+//! The command line that every controller gets: `crd`, `rbac`, `manifests`, `run` and `rollout`.
 
 mod flags;
 mod installation;
 mod kubeconfig;
 mod proxy;
+mod rollout;
 
 use std::{
     io::{self, Write},
@@ -51,8 +52,8 @@ pub struct Cli {
 }
 
 impl Manager {
-    /// The whole program: reads the command line, and prints YAML (`crd`, `rbac`, `manifests`) or runs
-    /// until SIGTERM or SIGINT (`run`), with [`Telemetry`]. To add flags, use [`Cli`].
+    /// The whole program: reads the command line, and prints YAML (`crd`, `rbac`, `manifests`), follows or steers a
+    /// `rollout`, or runs until SIGTERM or SIGINT (`run`), with [`Telemetry`]. To add flags, use [`Cli`].
     pub async fn main(self) -> ExitCode {
         let command = Cli::augment_args(clap::Command::new("controller"));
         let matches = command.arg_required_else_help(true).try_get_matches();
@@ -71,6 +72,7 @@ impl Cli {
     pub async fn execute(self, manager: Manager) -> ExitCode {
         let printed = match self.command {
             Command::Run(flags) => return run(manager, *flags).await,
+            Command::Rollout(flags) => rollout::execute(manager, *flags).await,
             Command::Crd => print(manager.crd_yaml().map_err(Into::into)),
             Command::Rbac(flags) => print(rbac(&manager, flags)),
             Command::Manifests(flags) => print(installation::generate(&manager, &flags)),

@@ -61,7 +61,7 @@ pub(crate) struct Owners<V> {
     in_pass: BTreeSet<(Name, Uid)>,
     /// Whether an object can leave the cache without being deleted.
     is_filtered: bool,
-    /// Whether any owner has had companions of this view. If not, a deletion needs no search for them.
+    /// Whether any owner has had companions of this view. If not, a change needs no search for them.
     has_companions: bool,
 }
 
@@ -123,7 +123,7 @@ impl<V> Owners<V> {
             .collect()
     }
 
-    /// From now on, the deletion of an object with one of these names wakes the owner.
+    /// From now on, a change or the deletion of an object with one of these names wakes the owner.
     pub(in crate::writer) fn set_companions(&mut self, owner: &Claimant, names: BTreeSet<Name>) {
         self.has_companions = true;
         if let Some(state) = self.get_mut(owner) {
@@ -196,13 +196,16 @@ impl<V> Owners<V> {
                 (state.registration.wake)(urgency, &child.key);
             }
         }
-        if let Some(gone) = change.meta_before().filter(|_| change.after.is_none())
-            && self.has_companions
-        {
-            let neighbours = self.by_namespace.get(&gone.key.namespace);
+        if let Some(changed) = change.meta_before().filter(|_| self.has_companions) {
+            let neighbours = self.by_namespace.get(&changed.key.namespace);
             for state in neighbours.into_iter().flat_map(BTreeMap::values) {
-                if state.companions.contains(gone.name()) {
-                    (state.registration.wake)(Urgency::AtOnce, &gone.key);
+                if state.companions.contains(changed.name()) {
+                    let urgency = if change.after.is_none() {
+                        Urgency::AtOnce
+                    } else {
+                        Urgency::Routine
+                    };
+                    (state.registration.wake)(urgency, &changed.key);
                 }
             }
         }

@@ -28,7 +28,10 @@ pub(crate) enum Intent {
     Patch,
     /// The server-side apply of a dependent.
     Apply,
-    /// With the name of the rule that chose the child.
+    /// The expansion of a volume claim.
+    Grow,
+    /// These three take a child away from its revision, and have the name of the rule that chose it.
+    Update(&'static str),
     Delete(&'static str),
     Evict(&'static str),
 }
@@ -41,6 +44,8 @@ impl Intent {
             Self::Release => "FailedRelease",
             Self::Patch => "FailedPatch",
             Self::Apply => "FailedApply",
+            Self::Grow => "FailedGrow",
+            Self::Update(_) => "FailedUpdate",
             Self::Delete(_) => "FailedDelete",
             Self::Evict(_) => "FailedEvict",
         }
@@ -52,18 +57,20 @@ impl Intent {
             Self::Adopt => "adopt",
             Self::Release => "release",
             Self::Patch => "patch",
-            Self::Apply => "update",
+            Self::Apply | Self::Update(_) => "update",
+            Self::Grow => "grow",
             Self::Delete(_) => "delete",
             Self::Evict(_) => "evict",
         }
     }
 
-    /// For a delete or an eviction: its rule, and what it has done once it has happened.
+    /// For a delete, an eviction or an update in place: its rule, and what it has done once it has happened.
     fn removal(self) -> Option<(&'static str, ConfirmedWrite)> {
         match self {
             Self::Delete(rule) => Some((rule, ConfirmedWrite::Deleted(rule))),
             Self::Evict(rule) => Some((rule, ConfirmedWrite::Evicted(rule))),
-            Self::Adopt | Self::Release | Self::Patch | Self::Apply => None,
+            Self::Update(rule) => Some((rule, ConfirmedWrite::Updated)),
+            Self::Adopt | Self::Release | Self::Patch | Self::Apply | Self::Grow => None,
         }
     }
 }
@@ -84,7 +91,7 @@ pub(crate) enum ConfirmedWrite {
 struct Unconfirmed {
     /// The child at the version that the precondition names. `None` for a create.
     target: Option<Meta>,
-    /// The first of the writes that is a delete or an eviction.
+    /// The first of the writes that is a delete, an eviction or an update in place.
     removal: Option<(&'static str, ConfirmedWrite)>,
     /// How many of the writes may still commit. A rejection rules out only the write that got it.
     open_writes: u32,
@@ -176,7 +183,8 @@ impl UnconfirmedWrites {
                 Some((_, removed)) => Some(removed),
                 None => after
                     .and_then(|after| ownership_change(owner, target, after))
-                    .or((intent == Intent::Apply).then_some(ConfirmedWrite::Updated)),
+                    .or(matches!(intent, Intent::Apply | Intent::Grow)
+                        .then_some(ConfirmedWrite::Updated)),
             };
             self.report(confirmed, &target.key.name);
         }
@@ -219,6 +227,9 @@ impl UnconfirmedWrites {
             let Some(target) = write.target else { continue };
             let alive = current(&name).filter(|it| it.uid == target.uid && !it.is_deleting());
             let confirmed = match (alive, write.removal) {
+                (alive, Some((_, ConfirmedWrite::Updated))) => alive
+                    .filter(|alive| alive.labels != target.labels)
+                    .map(|_| ConfirmedWrite::Updated),
                 (None, removal) => removal.map(|(_, removed)| removed),
                 (Some(alive), None) => ownership_change(owner, &target, alive),
                 // The child survived, so no delete is reported.
@@ -228,7 +239,7 @@ impl UnconfirmedWrites {
         }
     }
 
-    /// The children with an unconfirmed delete or eviction, each with the rule that chose it.
+    /// The children with an unconfirmed delete, eviction or update in place, each with the rule that chose it.
     pub(super) fn deletes(&self) -> BTreeMap<Name, &'static str> {
         let all = self.by_name.iter();
         all.filter_map(|(name, write)| Some((name.clone(), write.removal?.0)))

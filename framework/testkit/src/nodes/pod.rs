@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::orders::{Key, Orders, POD_IP_KEY};
 use crate::PodBehavior;
@@ -30,6 +30,7 @@ struct Spec {
     node_name: String,
     restart_policy: String,
     containers: Vec<Container>,
+    readiness_gates: Vec<Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -37,6 +38,18 @@ struct Spec {
 struct Container {
     name: String,
     image: String,
+    resources: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    image: String,
+    restart_count: u32,
+    #[serde(rename = "containerID")]
+    container_id: String,
+    resources: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -48,6 +61,8 @@ struct Status {
     pod_ip: String,
     start_time: Option<String>,
     conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+    observed_generation: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -175,6 +190,13 @@ impl BoundPod {
         self.annotations().get(POD_IP_KEY).map(parse).transpose()
     }
 
+    fn holds(&self, condition: &str) -> bool {
+        self.status
+            .conditions
+            .iter()
+            .any(|it| it.r#type == condition && it.status == "True")
+    }
+
     /// A strategic merge patch for the status, unless it is right already.
     fn status_for(
         &self,
@@ -189,16 +211,32 @@ impl BoundPod {
             PodBehavior::Succeeded => "Succeeded",
             PodBehavior::Manual => return None,
         };
-        let ready = behavior == PodBehavior::Ready;
-        let was_ready = self
+        let containers_are_ready = behavior == PodBehavior::Ready;
+        let mut gates = self.spec.readiness_gates.iter();
+        let ready = containers_are_ready
+            && gates.all(|gate| self.holds(gate["conditionType"].as_str().unwrap_or_default()));
+        let has_gates = !self.spec.readiness_gates.is_empty();
+        let has_new_spec = self
             .status
-            .conditions
-            .iter()
-            .any(|it| it.r#type == "Ready" && it.status == "True");
+            .observed_generation
+            .is_some_and(|seen| Some(seen) < self.metadata.generation)
+            || self
+                .status
+                .container_statuses
+                .iter()
+                .zip(&self.spec.containers)
+                .any(|(running, wanted)| {
+                    running.container_id.starts_with("simulated:")
+                        && running.name == wanted.name
+                        && running.image != wanted.image
+                });
+        let is_reported = self.holds("Ready") == ready
+            && (!has_gates || self.holds("ContainersReady") == containers_are_ready)
+            && !has_new_spec;
         let current = self.status.pod_ip.parse().ok();
         let address_is_right =
             phase == "Pending" || (current.is_some() && chosen.or(current) == current);
-        if self.status.phase == phase && was_ready == ready && address_is_right {
+        if self.status.phase == phase && is_reported && address_is_right {
             return None;
         }
 
@@ -211,20 +249,39 @@ impl BoundPod {
             "Succeeded" => ended(0, "Completed"),
             _ => json!({"running": {"startedAt": started}}),
         };
-        let container = |Container { name, image }: &Container| {
+        let has_no_room = self.annotations().contains_key(PodBehavior::NO_ROOM_KEY);
+        let mut is_resize_pending = false;
+        let container = |Container {
+                             name,
+                             image,
+                             resources,
+                         }: &Container| {
+            // A status that a test has written says nothing about the container.
+            let mut earlier = self.status.container_statuses.iter();
+            let earlier = earlier.find(|earlier| {
+                earlier.name == *name && earlier.container_id.starts_with("simulated:")
+            });
+            let restarts = earlier.map_or(0, |earlier| {
+                earlier.restart_count + u32::from(earlier.image != *image)
+            });
+            let given = earlier
+                .filter(|_| has_no_room)
+                .map_or(resources, |earlier| &earlier.resources);
+            is_resize_pending |= given != resources;
             json!({
-                "name": name, "image": image, "imageID": "", "restartCount": 0,
-                "ready": ready, "started": phase == "Running", "state": state,
+                "name": name, "image": image, "imageID": "", "containerID": format!("simulated://{restarts}"), "restartCount": restarts,
+                "ready": containers_are_ready, "started": phase == "Running", "state": state, "resources": given,
             })
         };
         let containers: Vec<_> = self.spec.containers.iter().map(container).collect();
         // Conditions merge by type, so one that is left out keeps its transition time.
         let conditions: Vec<_> = [
             ("Initialized", true),
-            ("ContainersReady", ready),
+            ("ContainersReady", containers_are_ready),
             ("Ready", ready),
         ]
         .into_iter()
+        .chain(is_resize_pending.then_some(("PodResizePending", true)))
         .map(|(kind, holds)| (kind, if holds { "True" } else { "False" }))
         .filter(|(kind, status)| {
             !self
@@ -238,6 +295,7 @@ impl BoundPod {
         let mut status = json!({
             "phase": phase, "message": null, "startTime": started,
             "conditions": conditions, "containerStatuses": containers,
+            "observedGeneration": self.metadata.generation,
         });
         if !address_is_right {
             let address = chosen.unwrap_or_else(|| addresses.next());

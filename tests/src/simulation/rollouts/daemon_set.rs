@@ -111,8 +111,7 @@ fn set_up(simulation: Simulation, spec: &Value) -> Simulation {
         .when_settled("the rollout ends", judge_end)
 }
 
-#[test]
-fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
+pub fn schedules() -> Schedules {
     let let_it_finish = edit(
         "let it finish",
         |_| json!({ "spec": { "updateStrategy": { "type": "RollingUpdate" }, "template": template("last") } }),
@@ -122,15 +121,19 @@ fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
         let (surge, unavailable) = limits.unwrap_or_default();
         json!({ "updateStrategy": rolling(surge, unavailable), "minReadySeconds": world.choose([0, 5]) })
     });
-    let schedules = Schedules {
+    Schedules {
         soak: "daemon-set",
         simulation: || set_up(Simulation::new(manager), &json!({})),
         steps: steps().into(),
         choose_limits,
         scale: taint_a_node(),
         let_it_finish,
-    };
-    schedules.play()
+    }
+}
+
+#[test]
+fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
+    schedules().play()
 }
 
 #[test]

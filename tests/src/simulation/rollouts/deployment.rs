@@ -70,8 +70,7 @@ fn set_up(simulation: Simulation) -> Simulation {
         .when_settled("the rollout ends", judge_end)
 }
 
-#[test]
-fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
+pub fn schedules() -> Schedules {
     let let_it_finish = Step::new("let it finish", |world| {
         for pod in world.pods() {
             world.patch(
@@ -91,15 +90,19 @@ fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
         let (surge, unavailable) = world.choose(limits).unwrap_or_default();
         json!({ "strategy": rolling(surge, unavailable), "minReadySeconds": world.choose([0, 5]) })
     });
-    let schedules = Schedules {
+    Schedules {
         soak: "deployment",
         simulation: || set_up(Simulation::new(flexible)),
         steps: steps().into(),
         choose_limits,
         scale: Step::scale(KIND, "web", 2..=10),
         let_it_finish,
-    };
-    schedules.play()
+    }
+}
+
+#[test]
+fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
+    schedules().play()
 }
 
 #[test]

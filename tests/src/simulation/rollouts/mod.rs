@@ -1,6 +1,7 @@
 //! Each kind of rollout keeps its limits and its shares under every fault, and ends on the wanted revision.
 
 mod daemon_set;
+mod delivery;
 mod deployment;
 mod fleet;
 mod referee;
@@ -76,7 +77,7 @@ fn is_finished(world: &World) -> Result<bool> {
     );
     let status = &owner["status"];
     let conditions = status["conditions"].as_array().context("no conditions")?;
-    let is_complete = conditions.len() == 2 && conditions.iter().all(|it| it["status"] == "True");
+    let is_complete = conditions.len() == 3 && conditions.iter().all(|it| it["status"] == "True");
     // A revision becomes current only by having had available Pods.
     let is_current = status["currentRevision"] == status["updateRevision"];
     ensure!(

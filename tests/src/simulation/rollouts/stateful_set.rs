@@ -129,8 +129,7 @@ fn set_up(simulation: Simulation) -> Simulation {
         .when_settled("the rollout ends", judge_end)
 }
 
-#[test]
-fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
+pub fn schedules() -> Schedules {
     let let_it_finish = Step::new("let it finish", |world| {
         // A Pod that admission has put outside the set may still hold a name.
         for pod in world
@@ -153,15 +152,19 @@ fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
             "minReadySeconds": world.choose([0, 5]),
         })
     });
-    let schedules = Schedules {
+    Schedules {
         soak: "stateful-set",
         simulation: || set_up(Simulation::new(manager)),
         steps: steps().into(),
         choose_limits,
         scale: Step::scale(KIND, "web", 3..=6),
         let_it_finish,
-    };
-    schedules.play()
+    }
+}
+
+#[test]
+fn rollout_keeps_its_limits_and_shares_under_every_fault() -> Result<()> {
+    schedules().play()
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::{net::Ipv4Addr, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     PodBehavior,
@@ -37,6 +37,7 @@ pub fn sync(pod: &Object, server: &mut Server) -> Result<Option<Duration>> {
     match work(pod, server)? {
         Some(Work::FinishDeletion) => drop(server.delete(pod, &DeleteOptions::at_once())),
         Some(Work::Report { phase, ready }) => report(pod, phase, ready, server),
+        Some(Work::NoteGeneration) => note_generation(pod, server),
         None => {}
     }
     Ok(next_change(pod, server.store.now))
@@ -82,7 +83,13 @@ fn probe_fails_for(pod: &Object, now: Timestamp) -> Option<Duration> {
 
 enum Work {
     FinishDeletion,
-    Report { phase: &'static str, ready: bool },
+    /// As a real kubelet does, this comes while the containers still are as they were.
+    NoteGeneration,
+    /// `ready` is said of the containers.
+    Report {
+        phase: &'static str,
+        ready: bool,
+    },
 }
 
 fn work(pod: &Object, server: &Server) -> Result<Option<Work>> {
@@ -126,13 +133,84 @@ fn work(pod: &Object, server: &Server) -> Result<Option<Work>> {
         let waiting = pod.metadata().deletion_grace_period_seconds != Some(0);
         return Ok(waiting.then_some(Work::FinishDeletion));
     }
-    let reported = pod["status"]["phase"] == phase && pod.is_ready() == ready;
-    Ok((!reported && !pod.is_finished()).then_some(Work::Report { phase, ready }))
+    if pod.is_finished() {
+        return Ok(None);
+    }
+    if pod["status"]["observedGeneration"]
+        .as_i64()
+        .is_some_and(|seen| Some(seen) < metadata.generation)
+        && !pod.is_deleting()
+    {
+        return Ok(Some(Work::NoteGeneration));
+    }
+    let reported = pod["status"]["phase"] == phase
+        && pod.is_ready() == (ready && gates_are_open(pod))
+        && container_statuses(pod, phase, ready)
+            .is_none_or(|statuses| pod["status"]["containerStatuses"] == statuses);
+    Ok((!reported).then_some(Work::Report { phase, ready }))
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn gates_are_open(pod: &Object) -> bool {
+    items(&pod["spec"]["readinessGates"]).all(|gate| {
+        items(&pod["status"]["conditions"]).any(|condition| {
+            condition["type"] == gate["conditionType"] && condition["status"] == "True"
+        })
+    })
+}
+
+/// A container restarts when its image changes. To keep a run quick, only a Pod with a readiness gate shows its containers.
+fn container_statuses(pod: &Object, phase: &str, ready: bool) -> Option<Value> {
+    pod["spec"].get("readinessGates")?;
+    let status = |(position, container): (usize, &Value)| {
+        let earlier = &pod["status"]["containerStatuses"][position];
+        let restarts = earlier["restartCount"].as_u64().map_or(0, |count| {
+            count + u64::from(earlier["image"] != container["image"])
+        });
+        json!({
+            "name": container["name"], "image": container["image"], "imageID": "", "ready": ready,
+            "restartCount": restarts, "containerID": format!("simulated://{restarts}"),
+            "state": { if phase == "Running" { "running" } else { "waiting" }: {} },
+        })
+    };
+    Some(
+        items(&pod["spec"]["containers"])
+            .enumerate()
+            .map(status)
+            .collect(),
+    )
+}
+
+fn note_generation(pod: &Object, server: &mut Server) {
+    let mut new = pod.draft();
+    new.body["status"]["observedGeneration"] = json!(pod.metadata().generation);
+    if pod
+        .metadata()
+        .annotations
+        .as_ref()
+        .is_some_and(|all| all.contains_key(PodBehavior::NO_ROOM_KEY))
+    {
+        set_condition(
+            &mut new.body,
+            "PodResizePending",
+            true,
+            Some("Deferred"),
+            &server.store.time(),
+        );
+    }
+    server.store.replace(pod, new);
 }
 
 fn report(pod: &Object, phase: &str, ready: bool, server: &mut Server) {
     let (now, mut new) = (server.store.time(), pod.draft());
-    let mut status = json!({ "phase": phase });
+    let mut status = json!({ "phase": phase, "observedGeneration": pod.metadata().generation });
+    if let Some(statuses) = container_statuses(pod, phase, ready) {
+        status["containerStatuses"] = statuses;
+        set_condition(&mut new.body, "ContainersReady", ready, None, &now);
+    }
     if pod["status"]["startTime"].is_null() {
         status["startTime"] = json!(now);
     }
@@ -142,6 +220,12 @@ fn report(pod: &Object, phase: &str, ready: bool, server: &mut Server) {
         status["podIP"] = json!(Ipv4Addr::from_bits(10 << 24 | host));
     }
     json_patch::merge(&mut new.body, &json!({ "status": status }));
-    set_condition(&mut new.body, "Ready", ready, None, &now);
+    set_condition(
+        &mut new.body,
+        "Ready",
+        ready && gates_are_open(pod),
+        None,
+        &now,
+    );
     server.store.replace(pod, new);
 }

@@ -7,6 +7,7 @@ use super::{period::Period, spec::count};
 use crate::simulation::server::Object;
 
 const ROLLED_OUT: &str = "workload-sdk/rolled-out";
+const COURSE: &str = "workload-sdk/course";
 const SHARES: &str = "workload-sdk/shares";
 
 pub struct Baseline {
@@ -15,6 +16,8 @@ pub struct Baseline {
     pub children: Vec<Object>,
     /// The ID of the wanted revision.
     pub wanted: String,
+    /// Whether that is an earlier one than the spec's, after an undo or a rollback.
+    has_gone_back: bool,
     revisions: Vec<Object>,
     /// The stored shares, or null. Pods alone do not show a place that was given up while its child
     /// could not be removed, nor one that waits for its child.
@@ -25,7 +28,12 @@ impl Baseline {
     /// `None` until the owner has a revision.
     pub fn take(period: &Period<'_>) -> Option<Self> {
         let revisions = revisions(period);
-        let wanted = revisions.iter().max_by_key(|revision| number(revision))?;
+        let newest = revisions.iter().max_by_key(|revision| number(revision))?;
+        let course =
+            annotation(newest, COURSE).and_then(|text| serde_json::from_str::<Value>(text).ok());
+        let course = course
+            .filter(|course| course["number"].as_i64() == number(newest))
+            .unwrap_or_default();
         let records = revisions
             .iter()
             .filter_map(|revision| annotation(revision, SHARES));
@@ -34,7 +42,8 @@ impl Baseline {
         Some(Self {
             owner: period.owner.clone(),
             children: period.active_children().cloned().collect(),
-            wanted: id(wanted).into(),
+            wanted: course["backTo"].as_str().unwrap_or(id(newest)).into(),
+            has_gone_back: course["backTo"].is_string(),
             record: record.unwrap_or_default(),
             revisions,
         })
@@ -62,7 +71,8 @@ impl Baseline {
         let template = &self.owner["spec"]["template"];
         let wanted = self.revision(&self.wanted).map(Object::name);
         let mut writes = period.writes().iter();
-        versions.all(|owner| owner["spec"]["template"] == *template)
+        !goes_back(period)
+            && versions.all(|owner| owner["spec"]["template"] == *template)
             && writes.all(|write| {
                 write.resource() != "controllerrevisions"
                     || write.verb() == "delete"
@@ -73,7 +83,8 @@ impl Baseline {
     /// Whether this revision was stored, and the controller has not gone back to it since. Going
     /// back, as it also does when the server refuses a later one, begins with a write that may fail.
     pub fn is_left_behind(&self, period: &Period<'_>, revision: &str) -> bool {
-        let Some(stored) = self.revision(revision) else {
+        let may_be_wanted = goes_back(period) || (self.has_gone_back && revision == self.wanted);
+        let Some(stored) = self.revision(revision).filter(|_| !may_be_wanted) else {
             return false;
         };
         let is_later = |other: &Object| number(other) > number(stored);
@@ -111,6 +122,15 @@ impl Baseline {
     fn revision(&self, revision: &str) -> Option<&Object> {
         self.revisions.iter().find(|stored| id(stored) == revision)
     }
+}
+
+/// Whether the controller has set out on an undo or a rollback in this period.
+fn goes_back(period: &Period<'_>) -> bool {
+    let mut courses = period
+        .writes()
+        .iter()
+        .filter_map(|write| write.body()["metadata"]["annotations"][COURSE].as_str());
+    courses.any(|course| course.contains("backTo"))
 }
 
 fn revisions(period: &Period<'_>) -> Vec<Object> {

@@ -1,6 +1,6 @@
 //! The revisions whose places a rollout may not take until other children have proved themselves.
 
-use super::{baseline::Baseline, period::Period};
+use super::{baseline::Baseline, period::Period, updates::works};
 use crate::simulation::server::Object;
 
 pub struct Holders<'a> {
@@ -64,7 +64,7 @@ impl<'a> Holders<'a> {
             return false;
         }
         let revision = period.check.revision_of(&life[0]);
-        let counts = |pod: &Object| pod.is_ready() || (period.check.is_protected)(pod);
+        let counts = |pod: &Object| works(pod) || (period.check.is_protected)(pod);
         life.iter().any(counts)
             || if self.are_outdated {
                 revision != self.baseline.wanted

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::SignedDuration;
 
-use super::{baseline::Baseline, check::Shape, holders::Holders, period::Period, spec::Spec};
+use super::{
+    baseline::Baseline, check::Shape, holders::Holders, period::Period, spec::Spec, updates::works,
+};
 use crate::simulation::{server::Object, write::Write};
 
 /// With generated names, a child that has been unready for five minutes goes regardless of the
@@ -57,16 +59,24 @@ pub fn judge_places(holders: &Holders<'_>, moment: Moment) -> Result<usize, Stri
         !held.contains(key) && holders.revisions.iter().any(is_left_to)
     };
     let keys = period.keys.throughout.difference(&excused);
-    let keys: Vec<_> = keys.filter(|key| !is_vacant(key)).collect();
+    // Nor is an ordered key that has been waiting for its first child throughout.
+    let lives = period.lives();
+    let is_unstarted = |key: &String| {
+        is_ordered(period)
+            && lives
+                .iter()
+                .all(|life| key_of(&life[0]).as_ref() != Some(key))
+    };
+    let keys: Vec<_> = keys
+        .filter(|key| !is_vacant(key) && !is_unstarted(key))
+        .collect();
     // A rollback in between gives them keys that were on trial, and a later rollout may take others.
     let is_regained = |key: &&&String| kept.contains(**key) && !held.contains(**key);
     let regained = keys.iter().filter(is_regained).count();
     // A key whose own successor has been ready is rightly lost, however many others are on trial.
-    let lives = period.lives();
     let has_ready_successor = |key: &&String| {
         let mut versions = lives.iter().copied().flatten();
-        versions
-            .any(|pod| !holders.include(pod) && pod.is_ready() && key_of(pod).as_ref() == Some(key))
+        versions.any(|pod| !holders.include(pod) && works(pod) && key_of(pod).as_ref() == Some(key))
     };
     let unchallenged = held.len() - held.iter().filter(has_ready_successor).count();
     let fewest = match period.least(Spec::reserved) {
@@ -155,15 +165,13 @@ fn excused_keys(holders: &Holders<'_>) -> BTreeSet<String> {
     let revision_of = |life: &'_ [Object]| period.check.revision_of(&life[0]).to_owned();
     let is_known_to_work = |revision: &str| {
         let works = |life: &&[Object]| {
-            revision_of(life) == revision && life.iter().all(|pod| pod.is_ready())
+            revision_of(life) == revision && life.iter().all(works) && period.is_latest(life)
         };
         holders.baseline.has_completed(revision) || lives.iter().any(works)
     };
     let has_generated_names = matches!(period.check.shape, Shape::Keyed { .. });
     // Keys that wait behind such a child have not been tried with a new template, and are not on trial.
-    let is_ordered_release = !holders.are_outdated
-        && matches!(period.check.shape, Shape::Ordinals)
-        && period.owner["spec"]["podManagementPolicy"] != "Parallel";
+    let is_ordered_release = !holders.are_outdated && is_ordered(period);
     let spares_no_long_unready = has_generated_names || is_ordered_release;
     let is_excused = |life: &&&[Object]| {
         holders.include(&life[0])
@@ -176,11 +184,16 @@ fn excused_keys(holders: &Holders<'_>) -> BTreeSet<String> {
         .collect()
 }
 
+fn is_ordered(period: &Period<'_>) -> bool {
+    matches!(period.check.shape, Shape::Ordinals)
+        && period.owner["spec"]["podManagementPolicy"] != "Parallel"
+}
+
 fn seemed_long_unready(period: &Period<'_>, life: &[Object]) -> bool {
     let world = period.world;
     let mut since = None;
     for pod in world.history(&life[0]) {
-        if pod.is_active() && !pod.is_ready() {
+        if pod.is_active() && !works(pod) {
             since.get_or_insert(pod.stored_at());
         } else if let Some(since) = since.take() {
             let until = world.shown_at(pod).unwrap_or(world.now());

@@ -6,6 +6,7 @@ use super::{
     check::Shape,
     period::{Period, victim},
     spec::Spec,
+    updates::{updates_begun, works},
 };
 use crate::simulation::{server::Object, write::Write};
 
@@ -80,9 +81,9 @@ pub fn judge_removal(period: &Period<'_>, write: &Write, pod: &Object) -> Result
 fn was_available(period: &Period<'_>, pod: &Object, write: &Write) -> bool {
     let decided = period.world.first_sent(write);
     let seconds = period.most(|spec| spec.min_ready_seconds);
-    let became_ready = period.world.history(pod).iter().find(|pod| pod.is_ready());
+    let became_ready = period.world.history(pod).iter().find(|pod| works(pod));
     let has_lasted = |pod: &Object| decided.duration_since(pod.stored_at()).as_secs() >= seconds;
-    pod.is_ready() && became_ready.is_some_and(has_lasted)
+    works(pod) && became_ready.is_some_and(has_lasted)
 }
 
 /// The ready children, and those that a step took out after the controller had first decided on
@@ -92,13 +93,18 @@ fn apparently_ready<'a>(period: &Period<'a>, write: &Write) -> Vec<&'a Object> {
     let decided = world.first_sent(write);
     // An earlier removal has long been shown, unless a storage restore has undone it.
     let removed = period.writes().iter().chain([write]).filter_map(victim);
-    let removed = Vec::from_iter(removed.filter(|pod| pod.is_ready()).map(Object::uid));
+    let removed = Vec::from_iter(
+        removed
+            .filter(|pod| works(pod))
+            .map(|pod| (pod.uid(), updates_begun(pod))),
+    );
     let as_last_ready = |history: &'a [Object]| {
-        let is_ready = |pod: &Object| pod.is_ready() && period.is_child(pod);
+        let is_ready = |pod: &Object| works(pod) && period.is_child(pod);
         let at = history.iter().rposition(is_ready)?;
         let is_unseen = |next: &Object| world.shown_at(next).is_none_or(|at| at >= decided);
         let seems_ready = history.get(at + 1).is_none_or(is_unseen);
-        (seems_ready && !removed.contains(&history[at].uid())).then_some(&history[at])
+        (seems_ready && !removed.contains(&(history[at].uid(), updates_begun(&history[at]))))
+            .then_some(&history[at])
     };
     let histories = world.histories("Pod").into_iter();
     histories.filter_map(as_last_ready).collect()

@@ -15,6 +15,7 @@ mod limits;
 mod period;
 mod pool;
 mod spec;
+mod updates;
 
 use std::collections::BTreeMap;
 
@@ -79,6 +80,9 @@ impl Referee {
     }
 
     pub fn judge_write(&self, world: &World, write: &Write) -> Result<()> {
+        judge("the rollout of", &self.check.name, || {
+            updates::judge_patch(write)
+        })?;
         if victim(write).is_none() && !creates_a_pod(write) {
             return Ok(());
         }

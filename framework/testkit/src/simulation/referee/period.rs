@@ -9,6 +9,7 @@ use workload_sdk::Selector;
 use super::{
     check::{RolloutCheck, Shape},
     spec::Spec,
+    updates::{begins_an_update, updates_begun, works},
 };
 use crate::simulation::{fault::ALTERED, server::Object, world::World, write::Write};
 
@@ -123,20 +124,30 @@ impl<'a> Period<'a> {
         versions.all(|version| self.is_child(version))
     }
 
-    /// The versions in this period of each Pod that was an active child in one of them.
+    /// The versions in this period of each Pod that was an active child in one of them. An update in place begins a new life.
     pub fn lives(&self) -> Vec<&'a [Object]> {
         let histories = self.world.histories("Pod").into_iter();
         let lives = histories.map(|history| self.world.versions_since_settled(&history[0]));
+        let lives =
+            lives.flat_map(|life| life.chunk_by(|a, b| updates_begun(a) == updates_begun(b)));
         let is_active_child = |pod: &Object| pod.is_active() && self.is_child(pod);
         lives
             .filter(|life| life.iter().any(is_active_child))
             .collect()
     }
 
+    /// Whether no update in place has ended this life.
+    pub fn is_latest(&self, life: &[Object]) -> bool {
+        self.world
+            .history(&life[0])
+            .last()
+            .is_some_and(|pod| updates_begun(pod) == updates_begun(&life[0]))
+    }
+
     /// Whether a child of this revision has been ready at any time in the run.
     pub fn has_worked(&self, revision: &str) -> bool {
         let mut versions = self.world.histories("Pod").into_iter().flatten();
-        versions.any(|pod| self.check.revision_of(pod) == revision && pod.is_ready())
+        versions.any(|pod| self.check.revision_of(pod) == revision && works(pod))
     }
 
     /// The writes that the controller has sent in this period.
@@ -153,11 +164,13 @@ impl<'a> Period<'a> {
     }
 }
 
-/// The Pod that an applied delete or eviction landed on.
+/// The Pod that an applied delete, eviction or update in place landed on.
 pub fn victim(write: &Write) -> Option<&Object> {
     let action = (write.verb(), write.resource());
     let removes = matches!(action, ("delete", "pods") | ("create", "pods/eviction"));
-    write.before().filter(|_| removes)
+    write
+        .before()
+        .filter(|_| removes || begins_an_update(write))
 }
 
 pub fn creates_a_pod(write: &Write) -> bool {

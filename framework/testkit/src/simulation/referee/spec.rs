@@ -55,7 +55,8 @@ impl Spec {
             strategy,
             max_surge,
             max_unavailable,
-            has_partition: hundredths(&rolling["partition"], replicas) > Some(0),
+            has_partition: hundredths(&rolling["partition"], replicas) > Some(0)
+                || !rolling["steps"][0].is_null(),
             is_paused: spec["paused"] == true,
             min_ready_seconds: spec["minReadySeconds"].as_i64().unwrap_or(0),
         })

@@ -59,7 +59,7 @@ impl Server {
             }
             (Verb::Update, None | Some(Subresource::Status)) => self.serve_update(request),
             (Verb::Patch, None) if request.is_apply() => self.serve_apply(request),
-            (Verb::Patch, None | Some(Subresource::Status)) => {
+            (Verb::Patch, None | Some(Subresource::Status | Subresource::Resize)) => {
                 self.serve_patch(request).map(stored)
             }
             (Verb::Delete, None) => self.serve_delete(request),

@@ -20,11 +20,8 @@ pub fn check_type(request: &Request) -> Result<()> {
 pub fn apply(request: &Request, mut document: Value) -> Result<Value> {
     let patch = &*request.body;
     match request.patch_type {
-        PatchType::Strategic if !is_plain(patch) => {
-            let what = "strategic merge patches that contain lists or directives";
-            return Err(Rejection::unmodelled(what));
-        }
-        PatchType::Merge | PatchType::Strategic => json_patch::merge(&mut document, patch),
+        PatchType::Strategic => merge_strategically(&mut document, patch)?,
+        PatchType::Merge => json_patch::merge(&mut document, patch),
         PatchType::Apply => {
             return Err(Rejection::unmodelled("server-side apply of a subresource"));
         }
@@ -38,13 +35,43 @@ pub fn apply(request: &Request, mut document: Value) -> Result<Value> {
     Ok(document)
 }
 
-/// Whether a strategic merge patch means the same as a JSON merge patch.
-fn is_plain(patch: &Value) -> bool {
-    match patch {
-        Value::Array(_) => false,
-        Value::Object(fields) => fields
-            .iter()
-            .all(|(name, field)| !name.starts_with('$') && is_plain(field)),
-        _ => true,
+/// Only the lists of containers and of conditions are known here, and no directive.
+fn merge_strategically(document: &mut Value, patch: &Value) -> Result<()> {
+    let unmodelled = || {
+        Rejection::unmodelled(
+            "strategic merge patches that contain lists or directives, but for containers and conditions",
+        )
+    };
+    let Value::Object(fields) = patch else {
+        *document = patch.clone();
+        return Ok(());
+    };
+    if !document.is_object() {
+        *document = Value::Object(Default::default());
     }
+    for (name, field) in fields {
+        let key = match (&**name, field) {
+            _ if name.starts_with('$') => return Err(unmodelled()),
+            ("containers" | "initContainers", Value::Array(_)) => "name",
+            ("conditions", Value::Array(_)) => "type",
+            (_, Value::Array(_)) => return Err(unmodelled()),
+            (_, Value::Null) => {
+                document.as_object_mut().and_then(|all| all.remove(name));
+                continue;
+            }
+            _ => {
+                merge_strategically(&mut document[name], field)?;
+                continue;
+            }
+        };
+        let mut items = document[name].as_array().cloned().unwrap_or_default();
+        for change in field.as_array().into_iter().flatten() {
+            match items.iter_mut().find(|item| item[key] == change[key]) {
+                Some(item) => merge_strategically(item, change)?,
+                None => items.insert(0, change.clone()),
+            }
+        }
+        document[name] = items.into();
+    }
+    Ok(())
 }

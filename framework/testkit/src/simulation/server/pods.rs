@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use super::{object::Object, quantity, validation::Invalid};
+use super::{object::Draft, object::Object, quantity, validation::Invalid};
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
@@ -65,6 +65,44 @@ pub fn check_update(old: &Object, new: &Value) -> Result<(), Invalid> {
         return Err(("spec", why));
     }
     check(new)
+}
+
+/// What a write to the `resize` subresource changes.
+pub fn with_new_resources(old: &Object, new: &Value) -> Draft {
+    let mut resized = old.draft();
+    for list in ["containers", "initContainers"] {
+        let containers = resized.body["spec"]
+            .get_mut(list)
+            .and_then(Value::as_array_mut);
+        for (position, container) in containers.into_iter().flatten().enumerate() {
+            if let Some(resources) = new["spec"][list][position].get("resources") {
+                container["resources"] = resources.clone();
+            }
+        }
+    }
+    resized
+}
+
+/// Of the changes to a Pod's class of service, only the one from `BestEffort` is modelled.
+pub fn check_resize(old: &Object, new: &Value) -> Result<(), Invalid> {
+    let has_resources = |spec: &Value| {
+        let mut containers = spec["containers"].as_array().into_iter().flatten();
+        containers.any(|container| {
+            ["requests", "limits"].iter().any(|list| {
+                container["resources"][list]
+                    .as_object()
+                    .is_some_and(|amounts| !amounts.is_empty())
+            })
+        })
+    };
+    if has_resources(&old["spec"]) == has_resources(&new["spec"]) {
+        Ok(())
+    } else {
+        Err((
+            "spec",
+            "Pod QOS Class may not change as a result of resizing",
+        ))
+    }
 }
 
 fn fixed_part(spec: &Value) -> Value {

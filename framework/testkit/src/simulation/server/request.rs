@@ -44,6 +44,7 @@ pub enum Subresource {
     Status,
     Scale,
     Eviction,
+    Resize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,6 +154,7 @@ impl Request {
             Some(Subresource::Status) => "/status",
             Some(Subresource::Scale) => "/scale",
             Some(Subresource::Eviction) => "/eviction",
+            Some(Subresource::Resize) => "/resize",
         };
         format!("{}{suffix}", self.kind.plural)
     }
@@ -234,6 +236,7 @@ fn route<'a>(kinds: &'a Kinds, path: &str) -> Result<(&'a Arc<Kind>, Key, Option
         Some("status") if kind.has_status => Some(Subresource::Status),
         Some("scale") if kind.scale.is_some() => Some(Subresource::Scale),
         Some("eviction") if kind.is("Pod") => Some(Subresource::Eviction),
+        Some("resize") if kind.is("Pod") => Some(Subresource::Resize),
         Some(other) => {
             let what = format!("the subresource {plural}/{other}");
             return Err(Rejection::unmodelled(what));

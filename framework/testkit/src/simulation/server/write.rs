@@ -120,12 +120,17 @@ impl Server {
         }
         let mut new = match request.subresource {
             Some(Subresource::Status) => with_new_status(old, new),
+            Some(Subresource::Resize) => pods::with_new_resources(old, &new.body),
             _ => with_old_status(old, new),
         };
         keep_server_fields(old, &mut new);
         validation::check_update(old.metadata(), &new.metadata).map_err(invalid)?;
         validation::check_built_in(kind, &new.metadata, &new.body).map_err(invalid)?;
-        if kind.is("Pod") {
+        if request.subresource == Some(Subresource::Resize) {
+            pods::check(&new.body)
+                .and_then(|()| pods::check_resize(old, &new.body))
+                .map_err(invalid)?;
+        } else if kind.is("Pod") {
             pods::check_update(old, &new.body).map_err(invalid)?;
         } else if kind.is("PodTemplate") {
             pods::check(&new.body["template"]).map_err(invalid)?;

@@ -1,0 +1,224 @@
+//! Canary steps, and an author's check of them.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+use workload_sdk::{
+    Action, Context, Controller, Manager, PodView, Selector, ranking,
+    rollout::{Revision, StepCheck},
+};
+use workload_sdk_testkit::proxy::Verb;
+use workloads::MyDeployment;
+
+use super::fixtures::{KINDS, assert_has};
+use crate::keyed::workload::{Workload, condition};
+
+const AWAITS_PROMOTION: &str = "StepAwaitsPromotion";
+
+fn two_gates() -> Value {
+    json!({ "steps": [{ "replicas": "25%" }, { "replicas": 3 }] })
+}
+
+#[tokio::test]
+async fn each_step_waits_to_be_promoted_and_survives_a_restart() -> Result<()> {
+    let check = async |kind| {
+        let mut set = Workload::rolling(kind, two_gates()).await?;
+        set.set_image("v2").await?;
+        assert_eq!(set.is_at(AWAITS_PROMOTION).await?["step"], 1);
+        set.has("v1 v1 v1 v2").await?;
+        assert_has(&set.rollout("promote @").await?, "promoted past step 1");
+        set.has("v1 v2 v2 v2").await?;
+
+        set.restart_controller();
+        set.another_pass().await?;
+        assert_eq!(set.is_at(AWAITS_PROMOTION).await?["step"], 2);
+        set.has("v1 v2 v2 v2").await?;
+        set.rollout("promote @").await?;
+        set.rollout("status @").await?;
+        set.has("v2 v2 v2 v2").await
+    };
+    try_join_all(KINDS.map(check)).await.map(drop)
+}
+
+#[tokio::test]
+async fn new_template_starts_again_and_the_current_one_skips_the_steps() -> Result<()> {
+    let set = Workload::rolling("MyDeployment", two_gates()).await?;
+    set.set_image("v2").await?;
+    set.rollout("promote @").await?;
+    set.has("v1 v2 v2 v2").await?;
+    set.set_image("v3").await?;
+    assert_eq!(set.is_at(AWAITS_PROMOTION).await?["step"], 1);
+    set.has("v1 v1 v1 v3").await?;
+    // The earlier promotion of this revision is spent.
+    set.set_image("v2").await?;
+    assert_eq!(set.is_at(AWAITS_PROMOTION).await?["step"], 1);
+    set.has("v1 v1 v1 v2").await?;
+
+    set.set_image("v1").await?;
+    assert!(set.is_at("RolledOut").await?["step"].is_null());
+    set.has("v1 v1 v1 v1").await?;
+    set.set_image("v2").await?;
+    set.rollout("promote @ --full").await?;
+    set.has("v2 v2 v2 v2").await
+}
+
+#[tokio::test]
+async fn pause_runs_from_when_the_replicas_are_available() -> Result<()> {
+    let steps =
+        json!([{ "replicas": 1, "pauseSeconds": 0 }, { "replicas": 2, "pauseSeconds": 3600 }]);
+    let set = Workload::rolling("MyStatefulSet", json!({ "steps": steps })).await?;
+    set.set_image("broken").await?;
+    set.runs("0:v1 1:v1 2:v1 3:broken?").await?;
+    assert_eq!(set.another_pass().await?["step"], 1);
+    set.set_image("v2").await?;
+    assert_eq!(set.is_at("StepPausing").await?["step"], 2);
+    set.runs("0:v1 1:v1 2:v2 3:v2").await?;
+
+    set.edit(
+        set.strategy(json!({ "steps": [{ "replicas": 1 }, { "replicas": 2, "pauseSeconds": 3 }] })),
+    )
+    .await?;
+    set.is_at("RolledOut").await?;
+    set.runs("0:v2 1:v2 2:v2 3:v2").await
+}
+
+#[tokio::test]
+async fn step_holds_while_it_cannot_be_stored_and_a_pod_is_lost() -> Result<()> {
+    let set = Workload::rolling(
+        "MyStatefulSet",
+        json!({ "steps": [{ "replicas": 1, "pauseSeconds": 0 }] }),
+    )
+    .await?;
+    let is_course = |it: &workload_sdk_testkit::proxy::Request| {
+        it.json().to_string().contains("workload-sdk/course")
+    };
+    let refusal = set
+        .proxy
+        .on(Verb::Patch, "controllerrevisions")
+        .when(is_course)
+        .answer(500);
+    set.set_image("v2").await?;
+    refusal.fired_times(2).await?;
+    let lost = set.pod_of(0).await?;
+    set.kubectl("delete pod web-0 --wait=false").await?;
+    set.outlives(&lost).await?;
+    set.runs("0:v1 1:v1 2:v1 3:v2").await?;
+    drop(refusal);
+    set.runs("0:v2 1:v2 2:v2 3:v2").await
+}
+
+/// `None` makes the check return an error.
+type Answer = Arc<Mutex<Option<StepCheck>>>;
+
+fn checking(answer: Answer) -> Manager {
+    let reconcile = move |owner: Arc<MyDeployment>, cx: Context<MyDeployment>| {
+        let answer = answer.lock().unwrap().clone();
+        async move {
+            let (spec, ranker) = (&owner.spec, ranking::stock());
+            let mut pods = cx.claim::<PodView>().await?;
+            let rolled = pods
+                .roll_to(spec.replicas, Revision::of(&spec.template), &ranker)
+                .strategy(&spec.strategy)
+                .check_step(|step| {
+                    std::future::ready(
+                        answer
+                            .clone()
+                            .ok_or(format!("no metrics for step {}", step.number)),
+                    )
+                })
+                .await;
+            cx.set_status(&rolled.status(owner.status.as_ref())).await?;
+            rolled.into_result().map(|_| Action::await_change())
+        }
+    };
+    let controller =
+        Controller::new(reconcile).claims::<PodView>(|it| Selector::try_from(&it.spec.selector));
+    Manager::new("checking").controller(controller.stores_revisions())
+}
+
+#[tokio::test]
+async fn check_has_a_step_wait_fail_or_pass() -> Result<()> {
+    let (set, answer) = (
+        Workload::without_controller("MyDeployment").await?,
+        Answer::default(),
+    );
+    let _running = set.run(checking(answer.clone()));
+    let says = async |check| {
+        *answer.lock().unwrap() = Some(check);
+        set.another_pass().await
+    };
+    set.create_rolling(json!({ "steps": [{ "replicas": 1, "pauseSeconds": 0 }] }))
+        .await?;
+    set.set_image("v2").await?;
+    assert_has(
+        &set.is_at("StepChecking").await?.to_string(),
+        "no metrics for step 1",
+    );
+    says(StepCheck::Wait("too few requests".into())).await?;
+    set.reports(|status| status.to_string().contains("too few requests"))
+        .await?;
+
+    says(StepCheck::Fail("5% errors".into())).await?;
+    let status = set.is_at("CheckFailed").await?;
+    assert_eq!(status["failedRevision"], status["updateRevision"]);
+    assert_has(
+        &condition(&status, "Stalled")["message"].to_string(),
+        "5% errors",
+    );
+    says(StepCheck::Pass).await?;
+    set.has("v1 v1 v1 v2").await?;
+
+    set.edit(set.strategy(json!({ "rollbackOnFailure": true })))
+        .await?;
+    set.has("v1 v1 v1 v1").await?;
+    set.rollout("promote @").await?;
+    set.rollout("status @").await?;
+    set.has("v2 v2 v2 v2").await
+}
+
+#[tokio::test]
+async fn step_that_makes_no_sense_is_refused_with_its_field() -> Result<()> {
+    let set = Workload::without_controller("MyDeployment").await?;
+    for (rolling_update, field) in [
+        (
+            json!({ "steps": [{ "replicas": -1 }] }),
+            "steps[0].replicas",
+        ),
+        (
+            json!({ "steps": [{ "replicas": 1 }, { "replicas": "101%" }] }),
+            "steps[1].replicas",
+        ),
+        (
+            json!({ "steps": [{ "replicas": "half" }] }),
+            "steps[0].replicas",
+        ),
+        (
+            json!({ "steps": [{ "replicas": 1u64 << 40 }] }),
+            "steps[0].replicas",
+        ),
+        (
+            json!({ "steps": [{ "pauseSeconds": 1 }] }),
+            "steps[0].replicas",
+        ),
+        (
+            json!({ "steps": [{ "replicas": 1, "pauseSeconds": -1 }] }),
+            "steps[0].pauseSeconds",
+        ),
+        (
+            json!({ "steps": vec![json!({ "replicas": 1 }); 101] }),
+            "steps",
+        ),
+        (json!({ "podUpdatePolicy": "InPlace" }), "podUpdatePolicy"),
+    ] {
+        let refusal = set
+            .create(set.strategy(rolling_update))
+            .await
+            .unwrap_err()
+            .to_string();
+        assert_has(&refusal, &format!("spec.strategy.rollingUpdate.{field}"));
+    }
+    set.create(set.strategy(json!({ "steps": vec![json!({ "replicas": "100%" }); 100] })))
+        .await
+}
