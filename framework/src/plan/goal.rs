@@ -98,6 +98,8 @@ pub(crate) struct Rollout {
     pub count_leaving: bool,
     /// Whether the strategy is `Recreate`, whose revisions never run side by side, even during a pause.
     pub is_exclusive: bool,
+    /// From this position on, it is only a canary step that holds the keys of the partition.
+    pub step_holds_from: Option<usize>,
     /// [`WANTED`], [`UNKNOWN`], and then the other stored revisions, oldest first.
     pub revisions: Vec<KnownRevision>,
     /// The last revision whose rollout has completed, or else the first that had an available child.
@@ -118,6 +120,7 @@ impl Rollout {
             },
             count_leaving: false,
             is_exclusive: false,
+            step_holds_from: None,
             revisions: vec![KnownRevision::default()],
             current: None,
             of_the_spec: Some(WANTED),

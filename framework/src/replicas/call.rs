@@ -10,7 +10,6 @@ use std::{
 use super::{
     check::{StepCheck, StepReached},
     group::{Circumstances, Group, GroupOptions},
-    in_place::AuthorsPatch,
     keys::KeyList,
     naming::Naming,
     naming::key_and_number,
@@ -41,6 +40,9 @@ type JudgeFailure<'a, V> = dyn Fn(&Child<V>) -> OnFailure + Send + Sync + 'a;
 
 pub(super) type Retirer<'a, V> = dyn Callback<(Child<V>, RemovalReason), Retire> + 'a;
 
+/// The merge patch from what one revision makes to what another does.
+type AuthorsPatch<'a, K> = dyn Fn(&K, &K) -> Option<serde_json::Value> + Send + Sync + 'a;
+
 pub(super) struct Call<'a, V: View> {
     pub claim: &'a Claim<V>,
     /// `None` until the keys are known, and after a mistake in the count or the keys.
@@ -59,6 +61,8 @@ pub(super) struct Call<'a, V: View> {
     pub strategy: Strategy,
     /// A step or a rollback has this take the place of the strategy's partition.
     pub partition: Option<usize>,
+    /// At a canary step, the strategy's own partition.
+    pub step_holds_from: Option<usize>,
     pub check_step: Option<Box<dyn Callback<StepReached, StepCheck> + 'a>>,
     pub authors_patch: Option<Box<AuthorsPatch<'a, V::Resource>>>,
     pub paused: bool,
@@ -94,6 +98,7 @@ impl<'a, V: View> Call<'a, V> {
             per_key: KeyOptions::default(),
             strategy: Strategy::default(),
             partition: None,
+            step_holds_from: None,
             check_step: None,
             authors_patch: None,
             paused: false,
@@ -280,6 +285,13 @@ impl<'a, V: View> Call<'a, V> {
     /// A child that only the author's `classified_by` calls finished may hold data, and is not dead.
     pub fn is_dead(&self, entry: &Entry<V>) -> bool {
         entry.state().has_ended() && self.claim.state(entry).has_ended() && !self.protects(entry)
+    }
+
+    pub fn partition_in_force(&self) -> usize {
+        match self.resolved_strategy().mode {
+            Mode::Rolling { partition } => partition,
+            _ => 0,
+        }
     }
 
     pub fn resolved_strategy(&self) -> Resolved {

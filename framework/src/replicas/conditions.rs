@@ -22,6 +22,7 @@ const PROGRESSING: &str = "Progressing";
 const COMPLETE: &str = "NewReplicaSetAvailable";
 const PAUSED: &str = "DeploymentPaused";
 const AT_A_STEP: &str = "StepReached";
+const WAITS_FOR_OTHERS: &str = "WaitingForOthers";
 
 impl Rolled {
     /// The status to write. `previous` is the owner's stored one, which tells whether there has been
@@ -192,6 +193,13 @@ impl Rolled {
         if self.delivery.wait.is_some() {
             return steady(Some(true), AT_A_STEP, "the rollout waits at a step");
         }
+        if self.delivery.is_blameless && !self.is_complete {
+            return steady(
+                Some(true),
+                WAITS_FOR_OTHERS,
+                "the rollout waits for replicas that it may not touch",
+            );
+        }
         // Once a revision is rolled out, scaling it or losing a child starts no deadline.
         let stays_complete = reason == COMPLETE && !is_new_revision;
         if let Some(before) = before
@@ -204,7 +212,8 @@ impl Rolled {
             return new(Some(true), COMPLETE, "the rollout is complete");
         }
 
-        let has_waited = reason == AT_A_STEP || counts.step != previous.step;
+        let has_waited =
+            [AT_A_STEP, WAITS_FOR_OTHERS].contains(&reason) || counts.step != previous.step;
         let stands_still =
             !is_new_revision && !stays_complete && !has_waited && !has_progressed(previous, counts);
         let (condition, since) = if is_new_revision && counts.updated_replicas == 0 {

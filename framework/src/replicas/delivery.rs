@@ -18,5 +18,7 @@ pub(super) struct Delivery {
     /// The deadline runs from a time in the owner's status, which only the report is shown. So the report sets this,
     /// and the next pass rolls back.
     pub missed_deadline: Option<Arc<AtomicBool>>,
+    /// Whether a rollout that stands still does so by no fault of a revision which would be rolled back for it.
+    pub is_blameless: bool,
     pub growth: Growth,
 }

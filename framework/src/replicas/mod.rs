@@ -27,6 +27,7 @@ pub(crate) mod revisions;
 mod roll;
 mod run;
 mod scale;
+mod stopwatch;
 mod work_options;
 
 pub use builder::{KeepEach, Replicas, RollTo, Rolls, RunTo, ScaleTo};

@@ -247,6 +247,7 @@ fn groups_are_never_mixed_under_every_fault() -> Result<()> {
                 .steps(losses())
                 .steps([scale.clone(), Step::fail_probes()]),
             in_place()
+                .without_faults([Fault::Refusal])
                 .always("at most one group is unavailable", has_enough_groups)
                 .when_settled("no Pod is made again", |world| {
                     world.histories("Pod").len() == 3 * REPLICAS

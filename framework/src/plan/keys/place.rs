@@ -52,6 +52,7 @@ pub(super) struct Place<'a, V> {
     pub has_started: bool,
     /// Whether the strategy keeps the rollout away from it.
     pub is_held: bool,
+    pub is_partitioned: bool,
     pub is_available: bool,
 }
 
@@ -104,6 +105,14 @@ impl<'a, V> Situation<'a, V> {
         });
         let is_partitioned =
             matches!(rollout.mode, Mode::Rolling { partition } if position < partition);
+        // A step does not hold what an earlier canary has left. Once that is gone, its key comes back in `currentRevision`.
+        let is_left_by_a_canary = is_partitioned
+            && rollout
+                .step_holds_from
+                .is_some_and(|first| first <= position)
+            && old.is_some_and(|old| {
+                old.traits.revision > UNKNOWN && !rollout.is_known_to_work(old.traits.revision)
+            });
         let is_surge = rollout.limits.max_surge > 0 && stored.made_for == WANTED;
         let revision = match (old, new) {
             (Some(old), _) => Some(old.traits.revision),
@@ -122,7 +131,9 @@ impl<'a, V> Situation<'a, V> {
             revision,
             stored_revision,
             has_started,
-            is_held: is_partitioned || matches!(rollout.mode, Mode::OnDelete | Mode::Paused),
+            is_partitioned,
+            is_held: (is_partitioned && !is_left_by_a_canary)
+                || matches!(rollout.mode, Mode::OnDelete | Mode::Paused),
             is_available: holders.active.iter().any(|child| self.is_available(child)),
             holders,
         }

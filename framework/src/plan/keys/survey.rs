@@ -75,7 +75,7 @@ impl<V> Needs<V> for Survey<'_, V> {
         let only_children = self
             .places
             .iter()
-            .filter(|place| place.holders.active.len() == 1);
+            .filter(|place| place.holders.active.len() == 1 && !place.is_partitioned);
         let only_children: HashSet<_> = only_children
             .filter_map(|place| Some(place.old?.name()))
             .collect();

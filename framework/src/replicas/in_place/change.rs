@@ -10,9 +10,6 @@ use crate::{
     },
 };
 
-pub(in crate::replicas) type AuthorsPatch<'a, K> =
-    dyn Fn(&K, &K) -> Option<Value> + Send + Sync + 'a;
-
 pub(in crate::replicas) struct Change {
     /// A JSON merge patch.
     pub(super) patch: Map<String, Value>,

@@ -7,5 +7,4 @@ mod change;
 mod pod_difference;
 mod updates;
 
-pub(super) use change::AuthorsPatch;
 pub(super) use updates::{Refused, Updates};

@@ -82,7 +82,7 @@ impl StoredRevision {
         &self.metadata.annotations
     }
 
-    pub(super) fn rolled_out(&self) -> Option<u64> {
+    pub(crate) fn rolled_out(&self) -> Option<u64> {
         self.metadata.annotations.get(ROLLED_OUT)?.parse().ok()
     }
 

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use crate::{
     api::object::{Digest, Uid},
     informer::Round,
+    replicas::stopwatch::Stopwatch,
     writer::Memory,
 };
 
@@ -34,6 +35,7 @@ pub(crate) struct RolloutMemory {
     pub first_seen_unready: HashMap<Uid, Timestamp>,
     /// The course that the last pass was on, and whether its status has found that the deadline is missed.
     pub deadline: Option<(Attempt, Arc<AtomicBool>)>,
+    pub stopwatch: Option<(Attempt, Stopwatch)>,
 }
 
 impl Memory for RolloutMemory {

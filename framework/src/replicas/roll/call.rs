@@ -137,7 +137,9 @@ fn hold_back<V: View>(
         call.partition = Some(0);
     }
     let position = Position::of(call, history, id, course)?;
-    call.partition = Some(position.partition(call));
+    let own = call.partition_in_force();
+    call.step_holds_from = Some(own);
+    call.partition = Some(own.max(position.outdated(call.wanted())));
     Some(position)
 }
 
@@ -168,7 +170,9 @@ async fn follow_course<V: View>(
         && call.strategy.rolls_back()
         && history.current().is_some_and(|current| current != *id)
     {
-        report.delivery.missed_deadline = Some(watch_deadline(history, id, course));
+        watch_deadline(call, history, id, course, report);
+    } else {
+        history.remembered(|memory| memory.stopwatch = None);
     }
     if let Some(position) = position {
         let available = report.updated_and_available;
@@ -259,6 +263,7 @@ fn planners_rollout<V: View>(
             },
         },
         is_exclusive: strategy.mode == Mode::Recreate,
+        step_holds_from: call.step_holds_from,
         count_leaving: call.count_terminating,
         revisions: history.numbered_for_the_planner(wanted),
         current: None,

@@ -6,14 +6,20 @@ use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
+use tokio::time::Instant;
 
 use crate::{
     Error, View,
+    api::object::Entry,
     api::requests::Action,
     replicas::{
         call::Call,
         delivery::{NO_PROGRESS, TIMED_OUT},
         revisions::{Course, Failure, History, Lookup},
+    },
+    replicas::{
+        report::Rolled,
+        stopwatch::{Marks, Stopwatch},
     },
 };
 
@@ -111,10 +117,52 @@ fn attempt_of(history: &History, id: &str, course: &Course) -> (String, i64, Str
     )
 }
 
-/// The flag by which this pass's report has the next pass roll the revision of this `id` back.
-pub(super) fn watch_deadline(history: &History, id: &str, course: &Course) -> Arc<AtomicBool> {
-    let missed = Arc::<AtomicBool>::default();
-    let attempt = attempt_of(history, id, course);
-    history.remembered(|memory| memory.deadline = Some((attempt, missed.clone())));
-    missed
+/// Has the next pass roll the revision of this `id` back if it has been failing for too long. The `report` may yet find that too,
+/// by the time in the owner's status.
+pub(super) fn watch_deadline<V: View>(
+    call: &Call<'_, V>,
+    history: &History,
+    id: &str,
+    course: &Course,
+    report: &mut Rolled,
+) {
+    let (wanted, available, now) = (report.wanted, report.updated_and_available, Instant::now());
+    let partition = call.partition_in_force();
+    // The revision is not to blame for the replicas that are kept from it, or for one that is protected in mid update.
+    let is_spared = |child: &Entry<V>| child.meta().is_being_updated() && call.protects(child);
+    let is_blameless = (partition > 0 && available >= wanted.saturating_sub(partition))
+        || !call.claim.entries(is_spared).is_empty();
+    let count = |count: i32| count.unsigned_abs() as usize;
+    let marks = Marks {
+        wanted,
+        reached: [
+            course.steps_done,
+            count(report.status.updated_replicas),
+            available,
+        ],
+    };
+    let deadline = call.progress_deadline.unwrap_or_default().unsigned_abs();
+    let (attempt, missed) = (
+        attempt_of(history, id, course),
+        Arc::<AtomicBool>::default(),
+    );
+    let left = history.remembered(|memory| {
+        memory.deadline = Some((attempt.clone(), missed.clone()));
+        memory.stopwatch.take_if(|(earlier, _)| *earlier != attempt);
+        let (_, watch) = memory
+            .stopwatch
+            .get_or_insert_with(|| (attempt, Stopwatch::new(marks, now)));
+        watch.time_left(
+            marks,
+            !is_blameless && !report.is_complete && available < wanted,
+            deadline,
+            now,
+        )
+    });
+    if let Some(left) = left {
+        missed.store(left.is_zero(), Relaxed);
+        call.claim.writer.pass.wake_after(left);
+    }
+    report.delivery.is_blameless = is_blameless;
+    report.delivery.missed_deadline = Some(missed);
 }

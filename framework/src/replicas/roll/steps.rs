@@ -6,7 +6,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::SignedDura
 
 use crate::{
     Error, View,
-    api::{conditions::shorten, strategy::Mode},
+    api::conditions::shorten,
     clock::{self, time_left},
     replicas::{
         call::Call,
@@ -54,13 +54,9 @@ impl Position {
         })
     }
 
-    /// The strategy's own partition holds too.
-    pub fn partition<V: View>(&self, call: &Call<'_, V>) -> usize {
-        let own = match call.resolved_strategy().mode {
-            Mode::Rolling { partition } => partition,
-            _ => 0,
-        };
-        own.max(call.wanted() - self.replicas)
+    /// How many of the `wanted` replicas it leaves outdated.
+    pub fn outdated(&self, wanted: usize) -> usize {
+        wanted - self.replicas
     }
 
     pub fn is_reached_with(&self, available: usize) -> bool {

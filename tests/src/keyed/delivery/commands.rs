@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::json;
-use workload_sdk_testkit::{Process, Program, eventually};
+use workload_sdk_testkit::{Process, Program, eventually, proxy::Verb};
 
 use super::fixtures::{KINDS, PROGRAM, assert_has, in_place};
 use crate::{keyed::workload::Workload, rollouts::template};
@@ -65,6 +65,29 @@ async fn undo_goes_back_until_the_next_edit_and_history_shows_it() -> Result<()>
         set.is_at("RolledOut").await?;
     }
     set.has("v3 v3 v3 v3").await
+}
+
+#[tokio::test]
+async fn undo_skips_a_revision_that_never_worked_and_says_if_it_cannot_be_stored() -> Result<()> {
+    let set = Workload::rolling("MyDeployment", json!({})).await?;
+    set.set_image("broken").await?;
+    set.reports(|status| status["updatedReplicas"] == 2).await?;
+    set.set_image("v3").await?;
+    set.reports(|status| status["currentRevision"] == status["updateRevision"])
+        .await?;
+    let refusal = set.proxy.on(Verb::Patch, "controllerrevisions").answer(403);
+    assert_has(
+        &set.rollout_error("undo @").await?,
+        "has not carried the request out",
+    );
+    drop(refusal);
+    set.has("v1 v1 v1 v1").await?;
+    set.is_at("Undone").await?;
+    assert_has(
+        &set.rollout_error("restart @").await?,
+        "while it is rolled back",
+    );
+    Ok(())
 }
 
 #[tokio::test]

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use futures::future::try_join_all;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
-use workload_sdk_testkit::proxy::Verb;
+use workload_sdk_testkit::{PodBehavior, proxy::Verb};
 
 use super::fixtures::{KINDS, assert_has};
 use crate::{
@@ -164,4 +165,61 @@ async fn kubectl_can_wait_until_a_generation_is_fully_out() -> Result<()> {
             .all(|pod| crate::keyed::image(pod) == "v2")
     );
     Ok(())
+}
+
+#[tokio::test]
+async fn release_that_keeps_crashing_or_began_with_no_replicas_is_rolled_back() -> Result<()> {
+    let rolls_back = json!({ "rollbackOnFailure": true, "progressDeadlineSeconds": 8, "steps": [{ "replicas": 1, "pauseSeconds": 3600 }] });
+    let set = Workload::rolling("MyStatefulSet", json!({ "steps": rolls_back["steps"] })).await?;
+    set.set_image("v2").await?;
+    set.is_at("StepPausing").await?;
+    set.edit(set.strategy(rolls_back)).await?;
+    let crash_loop = async {
+        for (behavior, seconds) in [(PodBehavior::Unready, 2), (PodBehavior::Ready, 1)]
+            .into_iter()
+            .cycle()
+        {
+            set.cluster
+                .nodes()
+                .set_pod(&set.namespace, "web-3", behavior);
+            tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
+        }
+    };
+    tokio::select! {
+        () = crash_loop => {}
+        failed = set.is_at("ProgressDeadlineExceeded") => drop(failed?),
+    }
+    set.cluster
+        .nodes()
+        .set_pod(&set.namespace, "web-3", PodBehavior::Ready);
+    set.has("v1 v1 v1 v1").await?;
+
+    let set = Workload::rolling("MyDeployment", json!({})).await?;
+    let mut spec = set.strategy(json!({ "rollbackOnFailure": true, "progressDeadlineSeconds": 4 }));
+    (spec["replicas"], spec["template"]) = (0.into(), template("broken"));
+    set.edit(spec).await?;
+    set.is_at("RolledOut").await?;
+    set.edit(json!({ "replicas": 2 })).await?;
+    set.has("v1 v1").await
+}
+
+#[tokio::test]
+async fn canary_is_not_rolled_back_for_an_old_pod() -> Result<()> {
+    let set = Workload::rolling("MyStatefulSet", json!({ "partition": 3 })).await?;
+    set.set_image("v2").await?;
+    set.is_at("HeldBack").await?;
+    set.edit(set.strategy(json!({ "rollbackOnFailure": true, "progressDeadlineSeconds": 1 })))
+        .await?;
+    set.cluster
+        .nodes()
+        .set_pod(&set.namespace, "web-0", PodBehavior::Unready);
+    let waiting = set
+        .reports(|status| condition(status, "Progressing")["reason"] == "WaitingForOthers")
+        .await?;
+    let since: Timestamp =
+        serde_json::from_value(condition(&waiting, "Progressing")["lastUpdateTime"].clone())?;
+    while Timestamp::now().duration_since(since).as_secs() < 4 {
+        assert!(set.another_pass().await?["failedRevision"].is_null());
+    }
+    set.runs("0:v1? 1:v1 2:v1 3:v2").await
 }

@@ -9,7 +9,7 @@ use workload_sdk::{
     Action, Context, Controller, Manager, PodView, Selector, ranking,
     rollout::{Revision, StepCheck},
 };
-use workload_sdk_testkit::proxy::Verb;
+use workload_sdk_testkit::{PodBehavior, proxy::Verb};
 use workloads::MyDeployment;
 
 use super::fixtures::{KINDS, assert_has};
@@ -62,6 +62,29 @@ async fn new_template_starts_again_and_the_current_one_skips_the_steps() -> Resu
     set.set_image("v2").await?;
     set.rollout("promote @ --full").await?;
     set.has("v2 v2 v2 v2").await
+}
+
+#[tokio::test]
+async fn corrected_template_repairs_keys_that_an_earlier_canary_has_left() -> Result<()> {
+    let check = async |policy| {
+        let mut steps = two_gates();
+        steps["podUpdatePolicy"] = json!(policy);
+        let set = Workload::rolling("MyStatefulSet", steps).await?;
+        set.set_image("v2").await?;
+        set.rollout("promote @").await?;
+        set.runs("0:v1 1:v2 2:v2 3:v2").await?;
+        set.patch_pod(
+            "web-1",
+            json!({ "metadata": { "annotations": { PodBehavior::KEY: "unready" } } }),
+        )
+        .await?;
+        set.runs("0:v1 1:v2? 2:v2 3:v2").await?;
+        set.set_image("v3").await?;
+        set.runs("0:v1 1:v1 2:v1 3:v3").await
+    };
+    try_join_all(["Recreate", "InPlaceIfPossible"].map(check))
+        .await
+        .map(drop)
 }
 
 #[tokio::test]

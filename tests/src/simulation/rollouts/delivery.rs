@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use workload_sdk_testkit::{
     PodBehavior,
-    simulation::{Object, Simulation, Step, World},
+    simulation::{Fault, Object, Simulation, Step, World},
 };
 
 use super::{
@@ -69,10 +69,10 @@ fn resize() -> Step {
 }
 
 /// It keeps the resources, whose removal would need new Pods.
-fn retag() -> Step {
-    spec("change only the image", |world| {
+fn retag(images: &'static [&str]) -> Step {
+    spec("change only the image", move |world| {
         let mut containers = owner(world)["spec"]["template"]["spec"]["containers"].clone();
-        containers[0]["image"] = json!(world.choose(["v1", "v2", "v3"]));
+        containers[0]["image"] = json!(world.choose(images));
         json!({ "template": { "spec": { "containers": containers } } })
     })
 }
@@ -200,7 +200,7 @@ fn updates_steps_and_rollbacks_keep_the_limits_under_every_fault() -> Result<()>
         );
         // A key that surges is replaced.
         let limits = if *kind == "MyDaemonSet" {
-            without_surge
+            without_surge.clone()
         } else {
             schedules.choose_limits.clone()
         };
@@ -227,10 +227,23 @@ fn updates_steps_and_rollbacks_keep_the_limits_under_every_fault() -> Result<()>
         let mut sized = template("v1");
         sized["spec"]["containers"][0]["resources"] = json!({ "requests": { "cpu": "1" } });
         let sized = json!({ "apiVersion": "apps.example.com/v1", "kind": kind, "metadata": { "name": "web" }, "spec": { "template": sized } });
-        let kept = calm()?
-            .apply(sized.to_string())
-            .steps([retag(), resize()])
-            .when_settled("the Pods are kept", keeps_the_first_pods);
+        // A refused update falls back to a replacement. And if the template changes while there are stand-ins, any of the Pods may be the surplus.
+        let keeping = |limits: &Step, steps: Vec<Step>| {
+            let simulation = in_place(kind, schedules)?
+                .without_faults(BEYOND_COUNTING)
+                .without_faults([Fault::Refusal])
+                .apply(sized.to_string());
+            anyhow::Ok(
+                simulation
+                    .first_steps([limits.clone()])
+                    .steps(steps)
+                    .when_settled("the Pods are kept", keeps_the_first_pods),
+            )
+        };
+        let kept = keeping(&without_surge, vec![retag(&["v1", "v2", "v3"]), resize()])?;
+        if *kind == "MyDeployment" {
+            mixes.push(keeping(&limits, vec![retag(&["v2"])])?);
+        }
         let canary = calm()?
             .first_steps([set("add a step", json!({ "steps": [{ "replicas": 1 }] }))])
             .steps([

@@ -9,12 +9,13 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    output::print_line,
+    output::{plain, print_line},
     workload::{Seen, Workload},
 };
 use crate::{
     BoxError, Child,
     api::requests::{Action, PAUSED, REQUEST, REQUESTED_AT, RESTARTED_AT, Request},
+    api::status::ROLLED_OUT,
     replicas::revisions::{StoredRevision, id_of},
 };
 
@@ -45,15 +46,17 @@ pub(super) async fn undo(
                 )
             })?,
         None if is_rolled_back => return skip(workload, "it has rolled back by itself"),
-        // In mid rollout, the newest of the others may be one more that never worked.
         None => with_id(&status.current_revision)
             .filter(|_| status.current_revision != status.update_revision)
             .or_else(|| {
-                revisions
+                let others = revisions
                     .iter()
-                    .rfind(|revision| id_of(revision) != status.update_revision)
+                    .filter(|revision| id_of(revision) != status.update_revision);
+                others
+                    .filter(|revision| revision.rolled_out().is_some())
+                    .max_by_key(|revision| revision.rolled_out())
             })
-            .ok_or_else(|| format!("{workload} has no earlier revision"))?,
+            .ok_or_else(|| format!("{workload} has no earlier revision that has worked"))?,
     };
     if id_of(target) == status.update_revision {
         return skip(
@@ -117,9 +120,13 @@ pub(super) async fn restart(workload: &Workload, limit: Option<Duration>) -> Res
         .await
         .map_err(|error| workload.explain("read", &error))?;
     ensure_not_paused(workload, &seen, "restart")?;
+    if seen.revision_of_the_spec() != seen.status.update_revision {
+        return Err(format!("cannot restart {workload} while it is rolled back, since that would roll out its spec's template; change that, or use `rollout promote`").into());
+    }
     send(
         workload,
         json!({ "metadata": { "annotations": { RESTARTED_AT: now() } } }),
+        |_| true,
         "restarted",
         limit,
     )
@@ -153,6 +160,7 @@ pub(super) async fn pause(
     send(
         workload,
         patch,
+        |_| true,
         if is_paused { "paused" } else { "resumed" },
         limit,
     )
@@ -190,31 +198,47 @@ async fn request(
     done: &str,
     limit: Option<Duration>,
 ) -> Result<(), BoxError> {
+    let before = &seen.status;
+    let is_done = |after: &Seen| match &action {
+        Action::Undo { to } => after.status.update_revision == *to,
+        Action::Promote { .. } => after.status.step != before.step,
+        Action::Retry => {
+            after.status.failed_revision.is_empty() && after.status.undone_revision.is_empty()
+        }
+    };
     let request = Request {
         at: now(),
         revision: seen.revision_of_the_spec().into(),
         highest_number: revisions.last().map_or(0, |newest| newest.number),
-        action,
+        action: action.clone(),
     };
-    send(
-        workload,
-        json!({ "metadata": { "annotations": { REQUEST: json!(request).to_string() } } }),
-        done,
-        limit,
-    )
-    .await
+    let patch = json!({ "metadata": { "annotations": { REQUEST: json!(request).to_string() } } });
+    send(workload, patch, is_done, done, limit).await
 }
 
 async fn send(
     workload: &Workload,
     mut patch: Value,
+    is_done: impl Fn(&Seen) -> bool,
     done: &str,
     limit: Option<Duration>,
 ) -> Result<(), BoxError> {
     patch["metadata"]["annotations"][REQUESTED_AT] = now().into();
     workload.patch(patch).await?;
-    if !workload.answered(limit).await?.is_answered() {
+    let after = workload.answered(limit).await?;
+    if !after.is_answered() {
         return Err(format!("the controller of {workload} has not answered in time. The request stays, and is carried out once it runs").into());
+    }
+    if !is_done(&after) {
+        let cause = after
+            .status
+            .conditions
+            .get(ROLLED_OUT)
+            .map_or("", |condition| condition.message());
+        return Err(plain(&format!(
+            "the controller of {workload} has not carried the request out: {cause}"
+        ))
+        .into());
     }
     print_line(&format!("{workload} {done}"));
     Ok(())
