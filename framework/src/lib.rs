@@ -12,6 +12,7 @@
 //! | Choose which children go first | [`ranking`] |
 //! | Cache only the fields that you read | [`View`], [`PodView`], [`MetadataView`] |
 //! | Cache only some objects | [`Filter`], [`Options::namespaces`] |
+//! | Validate or change objects, or convert between versions | [`webhook`], [`Manager::converts`] |
 //! | Generate a CRD and RBAC | [`manifests`] |
 //! | Adopt and orphan in a controller with its own runtime | [`ownership::Claimant`] |
 //!
@@ -45,6 +46,7 @@ pub mod dependents;
 mod fixtures;
 mod informer;
 pub mod manifests;
+mod migration;
 pub mod ownership;
 mod plan;
 pub mod pod;
@@ -54,7 +56,9 @@ pub mod ranking;
 mod replicas;
 pub mod rollout;
 mod runtime;
+mod serving;
 mod telemetry;
+pub mod webhook;
 pub mod work;
 mod writer;
 

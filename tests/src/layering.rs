@@ -13,7 +13,7 @@ use syn::{Attribute, Item, ItemUse, UseTree, Visibility, visit::Visit};
 
 /// Each of the framework's top-level modules may import only from those before it, and the crate's root from
 /// all. This says more than that there is no circle: it also keeps I/O out of the modules before `client`.
-const LAYERS: [&str; 21] = [
+const LAYERS: [&str; 24] = [
     "clock",
     "delay",
     "api",
@@ -23,6 +23,9 @@ const LAYERS: [&str; 21] = [
     "ranker",
     "plan",
     "client",
+    "webhook",
+    "serving",
+    "migration",
     "informer",
     "queue",
     "writer",

@@ -37,3 +37,6 @@ struct GroupsPage;
 
 #[doc = include_str!("../../docs/delivery.md")]
 struct DeliveryPage;
+
+#[doc = include_str!("../../docs/webhooks.md")]
+struct WebhooksPage;

@@ -22,6 +22,7 @@ mod support;
 mod tenants;
 mod testkit;
 mod validation;
+mod webhooks;
 
 /// The simulation spends a fifth of its time in the system's allocator.
 #[global_allocator]

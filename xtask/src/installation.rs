@@ -1,6 +1,6 @@
 //! A controller's own `manifests` command, run without building its program.
 
-use std::{ffi::OsString, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -18,11 +18,19 @@ struct Program {
 
 /// Runs `manifests --kustomize` with further `flags`, and returns the folder.
 pub async fn kustomize_folder(manager: Manager, image: &str, flags: &[&str]) -> Result<TempDir> {
-    let (folder, image) = (tempfile::tempdir()?, format!("--image={image}"));
-    let words = ["program", "manifests", &image, "--kustomize"].map(OsString::from);
-    let words = words.into_iter().chain([folder.path().into()]);
-    let program = Program::try_parse_from(words.chain(flags.iter().map(OsString::from)))?;
+    let folder = tempfile::tempdir()?;
+    let form = [
+        format!("--image={image}"),
+        format!("--kustomize={}", folder.path().display()),
+    ];
+    generate(manager, &[&[&*form[0], &form[1]], flags].concat()).await?;
+    Ok(folder)
+}
+
+/// Runs `manifests` with these `flags`.
+pub async fn generate(manager: Manager, flags: &[&str]) -> Result<()> {
+    let program = Program::try_parse_from([&["program", "manifests"], flags].concat())?;
     let code = program.cli.execute(manager).await;
     ensure!(code == ExitCode::SUCCESS, "cannot generate the manifests");
-    Ok(folder)
+    Ok(())
 }

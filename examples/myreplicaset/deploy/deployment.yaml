@@ -35,7 +35,7 @@ spec:
       containers:
       - name: controller
         image: "myreplicaset:0.1.0"
-        args: ["run","--leader-elect","--log-format=json"]
+        args: ["run","--leader-elect","--log-format=json","--metrics-secure=true"]
         ports:
         - name: metrics
           containerPort: 8080

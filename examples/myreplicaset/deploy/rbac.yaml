@@ -6,6 +6,48 @@ metadata:
   namespace: myreplicaset-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: myreplicaset-extra
+  namespace: myreplicaset-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - myreplicaset-serving-certificate
+  resources:
+  - secrets
+  verbs:
+  - create
+  - get
+  - patch
+  - update
+  - watch
+- apiGroups:
+  - ""
+  resourceNames:
+  - myreplicaset
+  resources:
+  - services
+  verbs:
+  - get
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: myreplicaset-extra
+  namespace: myreplicaset-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: myreplicaset-extra
+subjects:
+- kind: ServiceAccount
+  name: myreplicaset
+  namespace: myreplicaset-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: myreplicaset
@@ -35,6 +77,14 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - myreplicasets.apps.example.com
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+- apiGroups:
   - apps.example.com
   resources:
   - myreplicasets
@@ -55,6 +105,18 @@ rules:
   - myreplicasets/status
   verbs:
   - patch
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
 - apiGroups:
   - coordination.k8s.io
   resources:
@@ -150,6 +212,16 @@ rules:
   - deletecollection
   - patch
   - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: myreplicaset-metrics-reader
+rules:
+- nonResourceURLs:
+  - /metrics
+  verbs:
+  - get
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema

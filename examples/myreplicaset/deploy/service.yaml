@@ -13,3 +13,7 @@ spec:
   - name: metrics
     port: 8080
     targetPort: metrics
+  # It is here even without webhooks, so that the old replicas stay reachable in an upgrade that removes them.
+  - name: webhooks
+    port: 9443
+    targetPort: webhooks

@@ -6,8 +6,20 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+    workload-sdk/converted-by: sessionpool
   name: sessionpools.apps.example.com
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: sessionpool
+          namespace: sessionpool-system
+          path: /convert
+          port: 9443
+      conversionReviewVersions:
+      - v1
   group: apps.example.com
   names:
     categories:
@@ -4939,5 +4951,4917 @@ spec:
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Auto-generated derived type for SessionPoolSpec via `CustomResource`
+        properties:
+          spec:
+            description: The Pods that should exist.
+            properties:
+              listen:
+                description: Where each Pod listens, such as :8080.
+                type: string
+              pod:
+                description: What new Pods are made from.
+                properties:
+                  metadata:
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          default: ""
+                          type: string
+                        nullable: true
+                        type: object
+                      creationTimestamp:
+                        format: date-time
+                        nullable: true
+                        type: string
+                      deletionGracePeriodSeconds:
+                        format: int64
+                        nullable: true
+                        type: integer
+                      deletionTimestamp:
+                        format: date-time
+                        nullable: true
+                        type: string
+                      finalizers:
+                        items:
+                          default: ""
+                          type: string
+                        nullable: true
+                        type: array
+                      generateName:
+                        nullable: true
+                        type: string
+                      generation:
+                        format: int64
+                        nullable: true
+                        type: integer
+                      labels:
+                        additionalProperties:
+                          default: ""
+                          maxLength: 63
+                          type: string
+                        maxProperties: 256
+                        nullable: true
+                        type: object
+                      managedFields:
+                        items:
+                          default: {}
+                          properties:
+                            apiVersion:
+                              nullable: true
+                              type: string
+                            fieldsType:
+                              nullable: true
+                              type: string
+                            fieldsV1:
+                              nullable: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            manager:
+                              nullable: true
+                              type: string
+                            operation:
+                              nullable: true
+                              type: string
+                            subresource:
+                              nullable: true
+                              type: string
+                            time:
+                              format: date-time
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      name:
+                        nullable: true
+                        type: string
+                      namespace:
+                        nullable: true
+                        type: string
+                      ownerReferences:
+                        items:
+                          default: {}
+                          properties:
+                            apiVersion:
+                              nullable: true
+                              type: string
+                            blockOwnerDeletion:
+                              nullable: true
+                              type: boolean
+                            controller:
+                              nullable: true
+                              type: boolean
+                            kind:
+                              nullable: true
+                              type: string
+                            name:
+                              nullable: true
+                              type: string
+                            uid:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      resourceVersion:
+                        nullable: true
+                        type: string
+                      selfLink:
+                        nullable: true
+                        type: string
+                      uid:
+                        nullable: true
+                        type: string
+                    type: object
+                  spec:
+                    nullable: true
+                    properties:
+                      activeDeadlineSeconds:
+                        format: int64
+                        nullable: true
+                        type: integer
+                      affinity:
+                        nullable: true
+                        properties:
+                          nodeAffinity:
+                            nullable: true
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  default: {}
+                                  properties:
+                                    preference:
+                                      nullable: true
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchFields:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      nullable: true
+                                      type: integer
+                                  type: object
+                                nullable: true
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                nullable: true
+                                properties:
+                                  nodeSelectorTerms:
+                                    items:
+                                      default: {}
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchFields:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    nullable: true
+                                    type: array
+                                type: object
+                            type: object
+                          podAffinity:
+                            nullable: true
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  default: {}
+                                  properties:
+                                    podAffinityTerm:
+                                      nullable: true
+                                      properties:
+                                        labelSelector:
+                                          nullable: true
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      default: ""
+                                                      type: string
+                                                    nullable: true
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              nullable: true
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                default: ""
+                                                type: string
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        matchLabelKeys:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        mismatchLabelKeys:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        namespaceSelector:
+                                          nullable: true
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      default: ""
+                                                      type: string
+                                                    nullable: true
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              nullable: true
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                default: ""
+                                                type: string
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        namespaces:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        topologyKey:
+                                          nullable: true
+                                          type: string
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      nullable: true
+                                      type: integer
+                                  type: object
+                                nullable: true
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  default: {}
+                                  properties:
+                                    labelSelector:
+                                      nullable: true
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    matchLabelKeys:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    namespaceSelector:
+                                      nullable: true
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    namespaces:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    topologyKey:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                nullable: true
+                                type: array
+                            type: object
+                          podAntiAffinity:
+                            nullable: true
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  default: {}
+                                  properties:
+                                    podAffinityTerm:
+                                      nullable: true
+                                      properties:
+                                        labelSelector:
+                                          nullable: true
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      default: ""
+                                                      type: string
+                                                    nullable: true
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              nullable: true
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                default: ""
+                                                type: string
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        matchLabelKeys:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        mismatchLabelKeys:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        namespaceSelector:
+                                          nullable: true
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      default: ""
+                                                      type: string
+                                                    nullable: true
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              nullable: true
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                default: ""
+                                                type: string
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        namespaces:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        topologyKey:
+                                          nullable: true
+                                          type: string
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      nullable: true
+                                      type: integer
+                                  type: object
+                                nullable: true
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  default: {}
+                                  properties:
+                                    labelSelector:
+                                      nullable: true
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    matchLabelKeys:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    namespaceSelector:
+                                      nullable: true
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                      type: object
+                                      x-kubernetes-map-type: atomic
+                                    namespaces:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    topologyKey:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                nullable: true
+                                type: array
+                            type: object
+                        type: object
+                      automountServiceAccountToken:
+                        nullable: true
+                        type: boolean
+                      containers:
+                        items:
+                          properties:
+                            args:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            command:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            env:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    nullable: true
+                                    properties:
+                                      configMapKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                      fieldRef:
+                                        nullable: true
+                                        properties:
+                                          apiVersion:
+                                            nullable: true
+                                            type: string
+                                          fieldPath:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      fileKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            nullable: true
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                          path:
+                                            nullable: true
+                                            type: string
+                                          volumeName:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      resourceFieldRef:
+                                        nullable: true
+                                        properties:
+                                          containerName:
+                                            nullable: true
+                                            type: string
+                                          divisor:
+                                            not:
+                                              maxLength: 0
+                                              maximum: 0.0
+                                              minLength: 1
+                                              minimum: 1.0
+                                            nullable: true
+                                            pattern: >-
+                                              ^
+                                              *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          resource:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      secretKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            envFrom:
+                              items:
+                                default: {}
+                                properties:
+                                  configMapRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                  prefix:
+                                    nullable: true
+                                    type: string
+                                  secretRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            image:
+                              nullable: true
+                              type: string
+                            imagePullPolicy:
+                              nullable: true
+                              type: string
+                            lifecycle:
+                              nullable: true
+                              properties:
+                                postStart:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                preStop:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                stopSignal:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            livenessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            name:
+                              type: string
+                            ports:
+                              items:
+                                properties:
+                                  containerPort:
+                                    format: int32
+                                    type: integer
+                                  hostIP:
+                                    nullable: true
+                                    type: string
+                                  hostPort:
+                                    format: int32
+                                    nullable: true
+                                    type: integer
+                                  name:
+                                    nullable: true
+                                    type: string
+                                  protocol:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - containerPort
+                                type: object
+                              nullable: true
+                              type: array
+                            readinessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            resizePolicy:
+                              items:
+                                default: {}
+                                properties:
+                                  resourceName:
+                                    nullable: true
+                                    type: string
+                                  restartPolicy:
+                                    nullable: true
+                                    type: string
+                                type: object
+                              nullable: true
+                              type: array
+                            resources:
+                              nullable: true
+                              properties:
+                                claims:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      request:
+                                        nullable: true
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                limits:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                                requests:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                              type: object
+                            restartPolicy:
+                              nullable: true
+                              type: string
+                            restartPolicyRules:
+                              items:
+                                default: {}
+                                properties:
+                                  action:
+                                    nullable: true
+                                    type: string
+                                  exitCodes:
+                                    nullable: true
+                                    properties:
+                                      operator:
+                                        nullable: true
+                                        type: string
+                                      values:
+                                        items:
+                                          default: 0
+                                          format: int32
+                                          type: integer
+                                        nullable: true
+                                        type: array
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            securityContext:
+                              nullable: true
+                              properties:
+                                allowPrivilegeEscalation:
+                                  nullable: true
+                                  type: boolean
+                                appArmorProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                capabilities:
+                                  nullable: true
+                                  properties:
+                                    add:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    drop:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                privileged:
+                                  nullable: true
+                                  type: boolean
+                                procMount:
+                                  nullable: true
+                                  type: string
+                                readOnlyRootFilesystem:
+                                  nullable: true
+                                  type: boolean
+                                runAsGroup:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                runAsNonRoot:
+                                  nullable: true
+                                  type: boolean
+                                runAsUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                seLinuxOptions:
+                                  nullable: true
+                                  properties:
+                                    level:
+                                      nullable: true
+                                      type: string
+                                    role:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                    user:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                seccompProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                windowsOptions:
+                                  nullable: true
+                                  properties:
+                                    gmsaCredentialSpec:
+                                      nullable: true
+                                      type: string
+                                    gmsaCredentialSpecName:
+                                      nullable: true
+                                      type: string
+                                    hostProcess:
+                                      nullable: true
+                                      type: boolean
+                                    runAsUserName:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                              type: object
+                            startupProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            stdin:
+                              nullable: true
+                              type: boolean
+                            stdinOnce:
+                              nullable: true
+                              type: boolean
+                            terminationMessagePath:
+                              nullable: true
+                              type: string
+                            terminationMessagePolicy:
+                              nullable: true
+                              type: string
+                            tty:
+                              nullable: true
+                              type: boolean
+                            volumeDevices:
+                              items:
+                                properties:
+                                  devicePath:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            volumeMounts:
+                              items:
+                                properties:
+                                  bindMountOptions:
+                                    items:
+                                      default: ""
+                                      type: string
+                                    nullable: true
+                                    type: array
+                                  mountPath:
+                                    type: string
+                                  mountPropagation:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                  readOnly:
+                                    nullable: true
+                                    type: boolean
+                                  recursiveReadOnly:
+                                    nullable: true
+                                    type: string
+                                  subPath:
+                                    nullable: true
+                                    type: string
+                                  subPathExpr:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - mountPath
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                              x-kubernetes-list-map-keys:
+                              - mountPath
+                              x-kubernetes-list-type: map
+                            workingDir:
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      dnsConfig:
+                        nullable: true
+                        properties:
+                          nameservers:
+                            items:
+                              default: ""
+                              type: string
+                            nullable: true
+                            type: array
+                          options:
+                            items:
+                              default: {}
+                              properties:
+                                name:
+                                  nullable: true
+                                  type: string
+                                value:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            nullable: true
+                            type: array
+                          searches:
+                            items:
+                              default: ""
+                              type: string
+                            nullable: true
+                            type: array
+                        type: object
+                      dnsPolicy:
+                        nullable: true
+                        type: string
+                      enableServiceLinks:
+                        nullable: true
+                        type: boolean
+                      ephemeralContainers:
+                        items:
+                          properties:
+                            args:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            command:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            env:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    nullable: true
+                                    properties:
+                                      configMapKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                      fieldRef:
+                                        nullable: true
+                                        properties:
+                                          apiVersion:
+                                            nullable: true
+                                            type: string
+                                          fieldPath:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      fileKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            nullable: true
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                          path:
+                                            nullable: true
+                                            type: string
+                                          volumeName:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      resourceFieldRef:
+                                        nullable: true
+                                        properties:
+                                          containerName:
+                                            nullable: true
+                                            type: string
+                                          divisor:
+                                            not:
+                                              maxLength: 0
+                                              maximum: 0.0
+                                              minLength: 1
+                                              minimum: 1.0
+                                            nullable: true
+                                            pattern: >-
+                                              ^
+                                              *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          resource:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      secretKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            envFrom:
+                              items:
+                                default: {}
+                                properties:
+                                  configMapRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                  prefix:
+                                    nullable: true
+                                    type: string
+                                  secretRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            image:
+                              nullable: true
+                              type: string
+                            imagePullPolicy:
+                              nullable: true
+                              type: string
+                            lifecycle:
+                              nullable: true
+                              properties:
+                                postStart:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                preStop:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                stopSignal:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            livenessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            name:
+                              type: string
+                            ports:
+                              items:
+                                properties:
+                                  containerPort:
+                                    format: int32
+                                    type: integer
+                                  hostIP:
+                                    nullable: true
+                                    type: string
+                                  hostPort:
+                                    format: int32
+                                    nullable: true
+                                    type: integer
+                                  name:
+                                    nullable: true
+                                    type: string
+                                  protocol:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - containerPort
+                                type: object
+                              nullable: true
+                              type: array
+                            readinessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            resizePolicy:
+                              items:
+                                default: {}
+                                properties:
+                                  resourceName:
+                                    nullable: true
+                                    type: string
+                                  restartPolicy:
+                                    nullable: true
+                                    type: string
+                                type: object
+                              nullable: true
+                              type: array
+                            resources:
+                              nullable: true
+                              properties:
+                                claims:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      request:
+                                        nullable: true
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                limits:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                                requests:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                              type: object
+                            restartPolicy:
+                              nullable: true
+                              type: string
+                            restartPolicyRules:
+                              items:
+                                default: {}
+                                properties:
+                                  action:
+                                    nullable: true
+                                    type: string
+                                  exitCodes:
+                                    nullable: true
+                                    properties:
+                                      operator:
+                                        nullable: true
+                                        type: string
+                                      values:
+                                        items:
+                                          default: 0
+                                          format: int32
+                                          type: integer
+                                        nullable: true
+                                        type: array
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            securityContext:
+                              nullable: true
+                              properties:
+                                allowPrivilegeEscalation:
+                                  nullable: true
+                                  type: boolean
+                                appArmorProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                capabilities:
+                                  nullable: true
+                                  properties:
+                                    add:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    drop:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                privileged:
+                                  nullable: true
+                                  type: boolean
+                                procMount:
+                                  nullable: true
+                                  type: string
+                                readOnlyRootFilesystem:
+                                  nullable: true
+                                  type: boolean
+                                runAsGroup:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                runAsNonRoot:
+                                  nullable: true
+                                  type: boolean
+                                runAsUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                seLinuxOptions:
+                                  nullable: true
+                                  properties:
+                                    level:
+                                      nullable: true
+                                      type: string
+                                    role:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                    user:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                seccompProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                windowsOptions:
+                                  nullable: true
+                                  properties:
+                                    gmsaCredentialSpec:
+                                      nullable: true
+                                      type: string
+                                    gmsaCredentialSpecName:
+                                      nullable: true
+                                      type: string
+                                    hostProcess:
+                                      nullable: true
+                                      type: boolean
+                                    runAsUserName:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                              type: object
+                            startupProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            stdin:
+                              nullable: true
+                              type: boolean
+                            stdinOnce:
+                              nullable: true
+                              type: boolean
+                            targetContainerName:
+                              nullable: true
+                              type: string
+                            terminationMessagePath:
+                              nullable: true
+                              type: string
+                            terminationMessagePolicy:
+                              nullable: true
+                              type: string
+                            tty:
+                              nullable: true
+                              type: boolean
+                            volumeDevices:
+                              items:
+                                properties:
+                                  devicePath:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            volumeMounts:
+                              items:
+                                properties:
+                                  bindMountOptions:
+                                    items:
+                                      default: ""
+                                      type: string
+                                    nullable: true
+                                    type: array
+                                  mountPath:
+                                    type: string
+                                  mountPropagation:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                  readOnly:
+                                    nullable: true
+                                    type: boolean
+                                  recursiveReadOnly:
+                                    nullable: true
+                                    type: string
+                                  subPath:
+                                    nullable: true
+                                    type: string
+                                  subPathExpr:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - mountPath
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            workingDir:
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                      evictionResponders:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            priority:
+                              format: int32
+                              nullable: true
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                      hostAliases:
+                        items:
+                          default: {}
+                          properties:
+                            hostnames:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            ip:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      hostIPC:
+                        nullable: true
+                        type: boolean
+                      hostNetwork:
+                        nullable: true
+                        type: boolean
+                      hostPID:
+                        nullable: true
+                        type: boolean
+                      hostUsers:
+                        nullable: true
+                        type: boolean
+                      hostname:
+                        nullable: true
+                        type: string
+                      hostnameOverride:
+                        nullable: true
+                        type: string
+                      imagePullSecrets:
+                        items:
+                          default: {}
+                          properties:
+                            name:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      initContainers:
+                        items:
+                          properties:
+                            args:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            command:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            env:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    nullable: true
+                                    properties:
+                                      configMapKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                      fieldRef:
+                                        nullable: true
+                                        properties:
+                                          apiVersion:
+                                            nullable: true
+                                            type: string
+                                          fieldPath:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      fileKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            nullable: true
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                          path:
+                                            nullable: true
+                                            type: string
+                                          volumeName:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      resourceFieldRef:
+                                        nullable: true
+                                        properties:
+                                          containerName:
+                                            nullable: true
+                                            type: string
+                                          divisor:
+                                            not:
+                                              maxLength: 0
+                                              maximum: 0.0
+                                              minLength: 1
+                                              minimum: 1.0
+                                            nullable: true
+                                            pattern: >-
+                                              ^
+                                              *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          resource:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      secretKeyRef:
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            type: string
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            envFrom:
+                              items:
+                                default: {}
+                                properties:
+                                  configMapRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                  prefix:
+                                    nullable: true
+                                    type: string
+                                  secretRef:
+                                    nullable: true
+                                    properties:
+                                      name:
+                                        type: string
+                                      optional:
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - name
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            image:
+                              nullable: true
+                              type: string
+                            imagePullPolicy:
+                              nullable: true
+                              type: string
+                            lifecycle:
+                              nullable: true
+                              properties:
+                                postStart:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                preStop:
+                                  nullable: true
+                                  properties:
+                                    exec:
+                                      nullable: true
+                                      properties:
+                                        command:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                      type: object
+                                    httpGet:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        httpHeaders:
+                                          items:
+                                            properties:
+                                              name:
+                                                type: string
+                                              value:
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - name
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        path:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                        protocol:
+                                          nullable: true
+                                          type: string
+                                        scheme:
+                                          nullable: true
+                                          type: string
+                                      required:
+                                      - port
+                                      type: object
+                                    sleep:
+                                      nullable: true
+                                      properties:
+                                        seconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                      type: object
+                                    tcpSocket:
+                                      nullable: true
+                                      properties:
+                                        host:
+                                          nullable: true
+                                          type: string
+                                        port:
+                                          x-kubernetes-int-or-string: true
+                                      required:
+                                      - port
+                                      type: object
+                                  type: object
+                                stopSignal:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            livenessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            name:
+                              type: string
+                            ports:
+                              items:
+                                properties:
+                                  containerPort:
+                                    format: int32
+                                    type: integer
+                                  hostIP:
+                                    nullable: true
+                                    type: string
+                                  hostPort:
+                                    format: int32
+                                    nullable: true
+                                    type: integer
+                                  name:
+                                    nullable: true
+                                    type: string
+                                  protocol:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - containerPort
+                                type: object
+                              nullable: true
+                              type: array
+                            readinessProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            resizePolicy:
+                              items:
+                                default: {}
+                                properties:
+                                  resourceName:
+                                    nullable: true
+                                    type: string
+                                  restartPolicy:
+                                    nullable: true
+                                    type: string
+                                type: object
+                              nullable: true
+                              type: array
+                            resources:
+                              nullable: true
+                              properties:
+                                claims:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      request:
+                                        nullable: true
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                limits:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                                requests:
+                                  additionalProperties:
+                                    default: "0"
+                                    not:
+                                      maxLength: 0
+                                      maximum: 0.0
+                                      minLength: 1
+                                      minimum: 1.0
+                                    pattern: >-
+                                      ^
+                                      *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                  type: object
+                              type: object
+                            restartPolicy:
+                              nullable: true
+                              type: string
+                            restartPolicyRules:
+                              items:
+                                default: {}
+                                properties:
+                                  action:
+                                    nullable: true
+                                    type: string
+                                  exitCodes:
+                                    nullable: true
+                                    properties:
+                                      operator:
+                                        nullable: true
+                                        type: string
+                                      values:
+                                        items:
+                                          default: 0
+                                          format: int32
+                                          type: integer
+                                        nullable: true
+                                        type: array
+                                    type: object
+                                type: object
+                              nullable: true
+                              type: array
+                            securityContext:
+                              nullable: true
+                              properties:
+                                allowPrivilegeEscalation:
+                                  nullable: true
+                                  type: boolean
+                                appArmorProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                capabilities:
+                                  nullable: true
+                                  properties:
+                                    add:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                    drop:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                privileged:
+                                  nullable: true
+                                  type: boolean
+                                procMount:
+                                  nullable: true
+                                  type: string
+                                readOnlyRootFilesystem:
+                                  nullable: true
+                                  type: boolean
+                                runAsGroup:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                runAsNonRoot:
+                                  nullable: true
+                                  type: boolean
+                                runAsUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                seLinuxOptions:
+                                  nullable: true
+                                  properties:
+                                    level:
+                                      nullable: true
+                                      type: string
+                                    role:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                    user:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                seccompProfile:
+                                  nullable: true
+                                  properties:
+                                    localhostProfile:
+                                      nullable: true
+                                      type: string
+                                    type:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                windowsOptions:
+                                  nullable: true
+                                  properties:
+                                    gmsaCredentialSpec:
+                                      nullable: true
+                                      type: string
+                                    gmsaCredentialSpecName:
+                                      nullable: true
+                                      type: string
+                                    hostProcess:
+                                      nullable: true
+                                      type: boolean
+                                    runAsUserName:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                              type: object
+                            startupProbe:
+                              nullable: true
+                              properties:
+                                exec:
+                                  nullable: true
+                                  properties:
+                                    command:
+                                      items:
+                                        default: ""
+                                        type: string
+                                      nullable: true
+                                      type: array
+                                  type: object
+                                failureThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                grpc:
+                                  nullable: true
+                                  properties:
+                                    mode:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      format: int32
+                                      type: integer
+                                    service:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                httpGet:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    httpHeaders:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      nullable: true
+                                      type: array
+                                    path:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                    protocol:
+                                      nullable: true
+                                      type: string
+                                    scheme:
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - port
+                                  type: object
+                                initialDelaySeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                periodSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                successThreshold:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                tcpSocket:
+                                  nullable: true
+                                  properties:
+                                    host:
+                                      nullable: true
+                                      type: string
+                                    port:
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - port
+                                  type: object
+                                terminationGracePeriodSeconds:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                timeoutSeconds:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            stdin:
+                              nullable: true
+                              type: boolean
+                            stdinOnce:
+                              nullable: true
+                              type: boolean
+                            terminationMessagePath:
+                              nullable: true
+                              type: string
+                            terminationMessagePolicy:
+                              nullable: true
+                              type: string
+                            tty:
+                              nullable: true
+                              type: boolean
+                            volumeDevices:
+                              items:
+                                properties:
+                                  devicePath:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                            volumeMounts:
+                              items:
+                                properties:
+                                  bindMountOptions:
+                                    items:
+                                      default: ""
+                                      type: string
+                                    nullable: true
+                                    type: array
+                                  mountPath:
+                                    type: string
+                                  mountPropagation:
+                                    nullable: true
+                                    type: string
+                                  name:
+                                    type: string
+                                  readOnly:
+                                    nullable: true
+                                    type: boolean
+                                  recursiveReadOnly:
+                                    nullable: true
+                                    type: string
+                                  subPath:
+                                    nullable: true
+                                    type: string
+                                  subPathExpr:
+                                    nullable: true
+                                    type: string
+                                required:
+                                - mountPath
+                                - name
+                                type: object
+                              nullable: true
+                              type: array
+                              x-kubernetes-list-map-keys:
+                              - mountPath
+                              x-kubernetes-list-type: map
+                            workingDir:
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      nodeName:
+                        nullable: true
+                        type: string
+                      nodeSelector:
+                        additionalProperties:
+                          default: ""
+                          type: string
+                        nullable: true
+                        type: object
+                      os:
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      overhead:
+                        additionalProperties:
+                          default: "0"
+                          not:
+                            maxLength: 0
+                            maximum: 0.0
+                            minLength: 1
+                            minimum: 1.0
+                          pattern: >-
+                            ^
+                            *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                        type: object
+                      preemptionPolicy:
+                        nullable: true
+                        type: string
+                      priority:
+                        format: int32
+                        nullable: true
+                        type: integer
+                      priorityClassName:
+                        nullable: true
+                        type: string
+                      readinessGates:
+                        items:
+                          default: {}
+                          properties:
+                            conditionType:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      resourceClaims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            resourceClaimName:
+                              nullable: true
+                              type: string
+                            resourceClaimTemplateName:
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                      resources:
+                        nullable: true
+                        properties:
+                          claims:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                request:
+                                  nullable: true
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            nullable: true
+                            type: array
+                          limits:
+                            additionalProperties:
+                              default: "0"
+                              not:
+                                maxLength: 0
+                                maximum: 0.0
+                                minLength: 1
+                                minimum: 1.0
+                              pattern: >-
+                                ^
+                                *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                              x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                            type: object
+                          requests:
+                            additionalProperties:
+                              default: "0"
+                              not:
+                                maxLength: 0
+                                maximum: 0.0
+                                minLength: 1
+                                minimum: 1.0
+                              pattern: >-
+                                ^
+                                *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                              x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                            type: object
+                        type: object
+                      restartPolicy:
+                        nullable: true
+                        type: string
+                      runtimeClassName:
+                        nullable: true
+                        type: string
+                      schedulerName:
+                        nullable: true
+                        type: string
+                      schedulingGates:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                      schedulingGroup:
+                        nullable: true
+                        properties:
+                          podGroupName:
+                            nullable: true
+                            type: string
+                        type: object
+                      securityContext:
+                        nullable: true
+                        properties:
+                          appArmorProfile:
+                            nullable: true
+                            properties:
+                              localhostProfile:
+                                nullable: true
+                                type: string
+                              type:
+                                nullable: true
+                                type: string
+                            type: object
+                          fsGroup:
+                            format: int64
+                            nullable: true
+                            type: integer
+                          fsGroupChangePolicy:
+                            nullable: true
+                            type: string
+                          runAsGroup:
+                            format: int64
+                            nullable: true
+                            type: integer
+                          runAsNonRoot:
+                            nullable: true
+                            type: boolean
+                          runAsUser:
+                            format: int64
+                            nullable: true
+                            type: integer
+                          seLinuxChangePolicy:
+                            nullable: true
+                            type: string
+                          seLinuxOptions:
+                            nullable: true
+                            properties:
+                              level:
+                                nullable: true
+                                type: string
+                              role:
+                                nullable: true
+                                type: string
+                              type:
+                                nullable: true
+                                type: string
+                              user:
+                                nullable: true
+                                type: string
+                            type: object
+                          seccompProfile:
+                            nullable: true
+                            properties:
+                              localhostProfile:
+                                nullable: true
+                                type: string
+                              type:
+                                nullable: true
+                                type: string
+                            type: object
+                          supplementalGroups:
+                            items:
+                              default: 0
+                              format: int64
+                              type: integer
+                            nullable: true
+                            type: array
+                          supplementalGroupsPolicy:
+                            nullable: true
+                            type: string
+                          sysctls:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  nullable: true
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            nullable: true
+                            type: array
+                          windowsOptions:
+                            nullable: true
+                            properties:
+                              gmsaCredentialSpec:
+                                nullable: true
+                                type: string
+                              gmsaCredentialSpecName:
+                                nullable: true
+                                type: string
+                              hostProcess:
+                                nullable: true
+                                type: boolean
+                              runAsUserName:
+                                nullable: true
+                                type: string
+                            type: object
+                        type: object
+                      serviceAccount:
+                        nullable: true
+                        type: string
+                      serviceAccountName:
+                        nullable: true
+                        type: string
+                      setHostnameAsFQDN:
+                        nullable: true
+                        type: boolean
+                      shareProcessNamespace:
+                        nullable: true
+                        type: boolean
+                      subdomain:
+                        nullable: true
+                        type: string
+                      terminationGracePeriodSeconds:
+                        format: int64
+                        nullable: true
+                        type: integer
+                      tolerations:
+                        items:
+                          default: {}
+                          properties:
+                            effect:
+                              nullable: true
+                              type: string
+                            key:
+                              nullable: true
+                              type: string
+                            operator:
+                              nullable: true
+                              type: string
+                            tolerationSeconds:
+                              format: int64
+                              nullable: true
+                              type: integer
+                            value:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      topologySpreadConstraints:
+                        items:
+                          default: {}
+                          properties:
+                            labelSelector:
+                              nullable: true
+                              properties:
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        type: string
+                                      values:
+                                        items:
+                                          default: ""
+                                          type: string
+                                        nullable: true
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            matchLabelKeys:
+                              items:
+                                default: ""
+                                type: string
+                              nullable: true
+                              type: array
+                            maxSkew:
+                              format: int32
+                              nullable: true
+                              type: integer
+                            minDomains:
+                              format: int32
+                              nullable: true
+                              type: integer
+                            nodeAffinityPolicy:
+                              nullable: true
+                              type: string
+                            nodeTaintsPolicy:
+                              nullable: true
+                              type: string
+                            topologyKey:
+                              nullable: true
+                              type: string
+                            whenUnsatisfiable:
+                              nullable: true
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      volumes:
+                        items:
+                          properties:
+                            awsElasticBlockStore:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                partition:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                volumeID:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            azureDisk:
+                              nullable: true
+                              properties:
+                                cachingMode:
+                                  nullable: true
+                                  type: string
+                                diskName:
+                                  nullable: true
+                                  type: string
+                                diskURI:
+                                  nullable: true
+                                  type: string
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                kind:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                              type: object
+                            azureFile:
+                              nullable: true
+                              properties:
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretName:
+                                  nullable: true
+                                  type: string
+                                shareName:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            cephfs:
+                              nullable: true
+                              properties:
+                                monitors:
+                                  items:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: array
+                                path:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretFile:
+                                  nullable: true
+                                  type: string
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                user:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            cinder:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                volumeID:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            configMap:
+                              nullable: true
+                              properties:
+                                defaultMode:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                defaultUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                items:
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      mode:
+                                        format: int32
+                                        nullable: true
+                                        type: integer
+                                      path:
+                                        nullable: true
+                                        type: string
+                                      user:
+                                        format: int64
+                                        nullable: true
+                                        type: integer
+                                    required:
+                                    - key
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                name:
+                                  type: string
+                                optional:
+                                  nullable: true
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                            csi:
+                              nullable: true
+                              properties:
+                                driver:
+                                  nullable: true
+                                  type: string
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                nodePublishSecretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                volumeAttributes:
+                                  additionalProperties:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: object
+                              type: object
+                            downwardAPI:
+                              nullable: true
+                              properties:
+                                defaultMode:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                defaultUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                items:
+                                  items:
+                                    default: {}
+                                    properties:
+                                      fieldRef:
+                                        nullable: true
+                                        properties:
+                                          apiVersion:
+                                            nullable: true
+                                            type: string
+                                          fieldPath:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      mode:
+                                        format: int32
+                                        nullable: true
+                                        type: integer
+                                      path:
+                                        nullable: true
+                                        type: string
+                                      resourceFieldRef:
+                                        nullable: true
+                                        properties:
+                                          containerName:
+                                            nullable: true
+                                            type: string
+                                          divisor:
+                                            not:
+                                              maxLength: 0
+                                              maximum: 0.0
+                                              minLength: 1
+                                              minimum: 1.0
+                                            nullable: true
+                                            pattern: >-
+                                              ^
+                                              *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          resource:
+                                            nullable: true
+                                            type: string
+                                        type: object
+                                      user:
+                                        format: int64
+                                        nullable: true
+                                        type: integer
+                                    type: object
+                                  nullable: true
+                                  type: array
+                              type: object
+                            emptyDir:
+                              nullable: true
+                              properties:
+                                medium:
+                                  nullable: true
+                                  type: string
+                                mode:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                sizeLimit:
+                                  not:
+                                    maxLength: 0
+                                    maximum: 0.0
+                                    minLength: 1
+                                    minimum: 1.0
+                                  nullable: true
+                                  pattern: >-
+                                    ^
+                                    *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                            ephemeral:
+                              nullable: true
+                              properties:
+                                volumeClaimTemplate:
+                                  nullable: true
+                                  properties:
+                                    metadata:
+                                      nullable: true
+                                      properties:
+                                        annotations:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                        creationTimestamp:
+                                          format: date-time
+                                          nullable: true
+                                          type: string
+                                        deletionGracePeriodSeconds:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                        deletionTimestamp:
+                                          format: date-time
+                                          nullable: true
+                                          type: string
+                                        finalizers:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        generateName:
+                                          nullable: true
+                                          type: string
+                                        generation:
+                                          format: int64
+                                          nullable: true
+                                          type: integer
+                                        labels:
+                                          additionalProperties:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: object
+                                        managedFields:
+                                          items:
+                                            default: {}
+                                            properties:
+                                              apiVersion:
+                                                nullable: true
+                                                type: string
+                                              fieldsType:
+                                                nullable: true
+                                                type: string
+                                              fieldsV1:
+                                                nullable: true
+                                                type: object
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              manager:
+                                                nullable: true
+                                                type: string
+                                              operation:
+                                                nullable: true
+                                                type: string
+                                              subresource:
+                                                nullable: true
+                                                type: string
+                                              time:
+                                                format: date-time
+                                                nullable: true
+                                                type: string
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        name:
+                                          nullable: true
+                                          type: string
+                                        namespace:
+                                          nullable: true
+                                          type: string
+                                        ownerReferences:
+                                          items:
+                                            default: {}
+                                            properties:
+                                              apiVersion:
+                                                nullable: true
+                                                type: string
+                                              blockOwnerDeletion:
+                                                nullable: true
+                                                type: boolean
+                                              controller:
+                                                nullable: true
+                                                type: boolean
+                                              kind:
+                                                nullable: true
+                                                type: string
+                                              name:
+                                                nullable: true
+                                                type: string
+                                              uid:
+                                                nullable: true
+                                                type: string
+                                            type: object
+                                          nullable: true
+                                          type: array
+                                        resourceVersion:
+                                          nullable: true
+                                          type: string
+                                        selfLink:
+                                          nullable: true
+                                          type: string
+                                        uid:
+                                          nullable: true
+                                          type: string
+                                      type: object
+                                    spec:
+                                      nullable: true
+                                      properties:
+                                        accessModes:
+                                          items:
+                                            default: ""
+                                            type: string
+                                          nullable: true
+                                          type: array
+                                        dataSource:
+                                          nullable: true
+                                          properties:
+                                            apiGroup:
+                                              nullable: true
+                                              type: string
+                                            kind:
+                                              nullable: true
+                                              type: string
+                                            name:
+                                              type: string
+                                          required:
+                                          - name
+                                          type: object
+                                        dataSourceRef:
+                                          nullable: true
+                                          properties:
+                                            apiGroup:
+                                              nullable: true
+                                              type: string
+                                            kind:
+                                              nullable: true
+                                              type: string
+                                            name:
+                                              type: string
+                                            namespace:
+                                              nullable: true
+                                              type: string
+                                          required:
+                                          - name
+                                          type: object
+                                        resources:
+                                          nullable: true
+                                          properties:
+                                            limits:
+                                              additionalProperties:
+                                                default: "0"
+                                                not:
+                                                  maxLength: 0
+                                                  maximum: 0.0
+                                                  minLength: 1
+                                                  minimum: 1.0
+                                                pattern: >-
+                                                  ^
+                                                  *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              nullable: true
+                                              type: object
+                                            requests:
+                                              additionalProperties:
+                                                default: "0"
+                                                not:
+                                                  maxLength: 0
+                                                  maximum: 0.0
+                                                  minLength: 1
+                                                  minimum: 1.0
+                                                pattern: >-
+                                                  ^
+                                                  *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                        selector:
+                                          nullable: true
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      default: ""
+                                                      type: string
+                                                    nullable: true
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              nullable: true
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                default: ""
+                                                type: string
+                                              nullable: true
+                                              type: object
+                                          type: object
+                                          x-kubernetes-map-type: atomic
+                                        storageClassName:
+                                          nullable: true
+                                          type: string
+                                        volumeAttributesClassName:
+                                          nullable: true
+                                          type: string
+                                        volumeMode:
+                                          nullable: true
+                                          type: string
+                                        volumeName:
+                                          nullable: true
+                                          type: string
+                                      type: object
+                                  type: object
+                              type: object
+                            fc:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                lun:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                targetWWNs:
+                                  items:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: array
+                                wwids:
+                                  items:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: array
+                              type: object
+                            flexVolume:
+                              nullable: true
+                              properties:
+                                driver:
+                                  nullable: true
+                                  type: string
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                options:
+                                  additionalProperties:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: object
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                              type: object
+                            flocker:
+                              nullable: true
+                              properties:
+                                datasetName:
+                                  nullable: true
+                                  type: string
+                                datasetUUID:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            gcePersistentDisk:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                partition:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                pdName:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                              type: object
+                            gitRepo:
+                              nullable: true
+                              properties:
+                                directory:
+                                  nullable: true
+                                  type: string
+                                repository:
+                                  nullable: true
+                                  type: string
+                                revision:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            glusterfs:
+                              nullable: true
+                              properties:
+                                endpoints:
+                                  nullable: true
+                                  type: string
+                                path:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                              type: object
+                            hostPath:
+                              nullable: true
+                              properties:
+                                path:
+                                  nullable: true
+                                  type: string
+                                type:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            image:
+                              nullable: true
+                              properties:
+                                pullPolicy:
+                                  nullable: true
+                                  type: string
+                                reference:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            iscsi:
+                              nullable: true
+                              properties:
+                                chapAuthDiscovery:
+                                  nullable: true
+                                  type: boolean
+                                chapAuthSession:
+                                  nullable: true
+                                  type: boolean
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                initiatorName:
+                                  nullable: true
+                                  type: string
+                                iqn:
+                                  nullable: true
+                                  type: string
+                                iscsiInterface:
+                                  nullable: true
+                                  type: string
+                                lun:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                portals:
+                                  items:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: array
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                targetPortal:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            name:
+                              type: string
+                            nfs:
+                              nullable: true
+                              properties:
+                                path:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                server:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            persistentVolumeClaim:
+                              nullable: true
+                              properties:
+                                claimName:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                              type: object
+                            photonPersistentDisk:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                pdID:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            portworxVolume:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                volumeID:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            projected:
+                              nullable: true
+                              properties:
+                                defaultMode:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                defaultUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                sources:
+                                  items:
+                                    default: {}
+                                    properties:
+                                      clusterTrustBundle:
+                                        nullable: true
+                                        properties:
+                                          labelSelector:
+                                            nullable: true
+                                            properties:
+                                              matchExpressions:
+                                                items:
+                                                  properties:
+                                                    key:
+                                                      type: string
+                                                    operator:
+                                                      type: string
+                                                    values:
+                                                      items:
+                                                        default: ""
+                                                        type: string
+                                                      nullable: true
+                                                      type: array
+                                                  required:
+                                                  - key
+                                                  - operator
+                                                  type: object
+                                                nullable: true
+                                                type: array
+                                              matchLabels:
+                                                additionalProperties:
+                                                  default: ""
+                                                  type: string
+                                                nullable: true
+                                                type: object
+                                            type: object
+                                            x-kubernetes-map-type: atomic
+                                          name:
+                                            nullable: true
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                          path:
+                                            nullable: true
+                                            type: string
+                                          signerName:
+                                            nullable: true
+                                            type: string
+                                          user:
+                                            format: int64
+                                            nullable: true
+                                            type: integer
+                                        type: object
+                                      configMap:
+                                        nullable: true
+                                        properties:
+                                          items:
+                                            items:
+                                              properties:
+                                                key:
+                                                  type: string
+                                                mode:
+                                                  format: int32
+                                                  nullable: true
+                                                  type: integer
+                                                path:
+                                                  nullable: true
+                                                  type: string
+                                                user:
+                                                  format: int64
+                                                  nullable: true
+                                                  type: integer
+                                              required:
+                                              - key
+                                              type: object
+                                            nullable: true
+                                            type: array
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - name
+                                        type: object
+                                      downwardAPI:
+                                        nullable: true
+                                        properties:
+                                          items:
+                                            items:
+                                              default: {}
+                                              properties:
+                                                fieldRef:
+                                                  nullable: true
+                                                  properties:
+                                                    apiVersion:
+                                                      nullable: true
+                                                      type: string
+                                                    fieldPath:
+                                                      nullable: true
+                                                      type: string
+                                                  type: object
+                                                mode:
+                                                  format: int32
+                                                  nullable: true
+                                                  type: integer
+                                                path:
+                                                  nullable: true
+                                                  type: string
+                                                resourceFieldRef:
+                                                  nullable: true
+                                                  properties:
+                                                    containerName:
+                                                      nullable: true
+                                                      type: string
+                                                    divisor:
+                                                      not:
+                                                        maxLength: 0
+                                                        maximum: 0.0
+                                                        minLength: 1
+                                                        minimum: 1.0
+                                                      nullable: true
+                                                      pattern: >-
+                                                        ^
+                                                        *(([+-][0-9]*\.?[0-9]*|[0-9]+\.?[0-9]*|\.[0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?|[KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+) *$
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    resource:
+                                                      nullable: true
+                                                      type: string
+                                                  type: object
+                                                user:
+                                                  format: int64
+                                                  nullable: true
+                                                  type: integer
+                                              type: object
+                                            nullable: true
+                                            type: array
+                                        type: object
+                                      podCertificate:
+                                        nullable: true
+                                        properties:
+                                          certificateChainPath:
+                                            nullable: true
+                                            type: string
+                                          credentialBundlePath:
+                                            nullable: true
+                                            type: string
+                                          keyPath:
+                                            nullable: true
+                                            type: string
+                                          keyType:
+                                            nullable: true
+                                            type: string
+                                          maxExpirationSeconds:
+                                            format: int32
+                                            nullable: true
+                                            type: integer
+                                          signerName:
+                                            nullable: true
+                                            type: string
+                                          user:
+                                            format: int64
+                                            nullable: true
+                                            type: integer
+                                          userAnnotations:
+                                            additionalProperties:
+                                              default: ""
+                                              type: string
+                                            nullable: true
+                                            type: object
+                                        type: object
+                                      secret:
+                                        nullable: true
+                                        properties:
+                                          items:
+                                            items:
+                                              properties:
+                                                key:
+                                                  type: string
+                                                mode:
+                                                  format: int32
+                                                  nullable: true
+                                                  type: integer
+                                                path:
+                                                  nullable: true
+                                                  type: string
+                                                user:
+                                                  format: int64
+                                                  nullable: true
+                                                  type: integer
+                                              required:
+                                              - key
+                                              type: object
+                                            nullable: true
+                                            type: array
+                                          name:
+                                            type: string
+                                          optional:
+                                            nullable: true
+                                            type: boolean
+                                        required:
+                                        - name
+                                        type: object
+                                      serviceAccountToken:
+                                        nullable: true
+                                        properties:
+                                          audience:
+                                            nullable: true
+                                            type: string
+                                          expirationSeconds:
+                                            format: int64
+                                            nullable: true
+                                            type: integer
+                                          path:
+                                            nullable: true
+                                            type: string
+                                          user:
+                                            format: int64
+                                            nullable: true
+                                            type: integer
+                                        type: object
+                                    type: object
+                                  nullable: true
+                                  type: array
+                              type: object
+                            quobyte:
+                              nullable: true
+                              properties:
+                                group:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                registry:
+                                  nullable: true
+                                  type: string
+                                tenant:
+                                  nullable: true
+                                  type: string
+                                user:
+                                  nullable: true
+                                  type: string
+                                volume:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            rbd:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                image:
+                                  nullable: true
+                                  type: string
+                                keyring:
+                                  nullable: true
+                                  type: string
+                                monitors:
+                                  items:
+                                    default: ""
+                                    type: string
+                                  nullable: true
+                                  type: array
+                                pool:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                user:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            scaleIO:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                gateway:
+                                  nullable: true
+                                  type: string
+                                protectionDomain:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                sslEnabled:
+                                  nullable: true
+                                  type: boolean
+                                storageMode:
+                                  nullable: true
+                                  type: string
+                                storagePool:
+                                  nullable: true
+                                  type: string
+                                system:
+                                  nullable: true
+                                  type: string
+                                volumeName:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            secret:
+                              nullable: true
+                              properties:
+                                defaultMode:
+                                  format: int32
+                                  nullable: true
+                                  type: integer
+                                defaultUser:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                items:
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      mode:
+                                        format: int32
+                                        nullable: true
+                                        type: integer
+                                      path:
+                                        nullable: true
+                                        type: string
+                                      user:
+                                        format: int64
+                                        nullable: true
+                                        type: integer
+                                    required:
+                                    - key
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                optional:
+                                  nullable: true
+                                  type: boolean
+                                secretName:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            storageos:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                readOnly:
+                                  nullable: true
+                                  type: boolean
+                                secretRef:
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                volumeName:
+                                  nullable: true
+                                  type: string
+                                volumeNamespace:
+                                  nullable: true
+                                  type: string
+                              type: object
+                            vsphereVolume:
+                              nullable: true
+                              properties:
+                                fsType:
+                                  nullable: true
+                                  type: string
+                                storagePolicyID:
+                                  nullable: true
+                                  type: string
+                                storagePolicyName:
+                                  nullable: true
+                                  type: string
+                                volumePath:
+                                  nullable: true
+                                  type: string
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                    required:
+                    - containers
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .restartPolicy
+                      message: must be Always
+                      rule: "!has(self.restartPolicy) || self.restartPolicy in ['', 'Always']"
+                    - fieldPath: .activeDeadlineSeconds
+                      message: these Pods run until they are deleted, so they cannot have a deadline
+                      reason: FieldValueForbidden
+                      rule: "!has(self.activeDeadlineSeconds)"
+                    - fieldPath: .ephemeralContainers
+                      message: ephemeral containers can be added only to a running Pod
+                      reason: FieldValueForbidden
+                      rule: "!has(self.ephemeralContainers) || size(self.ephemeralContainers) == 0"
+                type: object
+              selector:
+                description: Which Pods belong to the pool.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be an optional DNS name and '/', then 1 to 63 letters, digits, '-', '_' or
+                              '.' that start and end with a letter or digit
+                            rule: "!format.qualifiedName().validate(self).hasValue()"
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            default: ""
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 256
+                          nullable: true
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need at least one value; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      default: ""
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    maxProperties: 64
+                    nullable: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        each key must be an optional DNS name and '/', then 1 to 63 letters, digits,
+                        '-', '_' or '.' that start and end with a letter or digit
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: an empty selector would claim every object in the namespace
+                  rule: >-
+                    has(self.matchLabels) && size(self.matchLabels) > 0 ||
+                    has(self.matchExpressions) && size(self.matchExpressions) > 0
+                - message: field is immutable
+                  rule: "(has(self.matchLabels) ? self.matchLabels : {}) == (has(oldSelf.matchLabels) ? oldSelf.matchLabels : {}) && (has(self.matchExpressions) ? self.matchExpressions.map(e, [[e.key, e.operator], has(e.values) ? e.values : []]) : []) == (has(oldSelf.matchExpressions) ? oldSelf.matchExpressions.map(e, [[e.key, e.operator], has(e.values) ? e.values : []]) : [])"
+              size:
+                description: How many Pods to keep.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+            required:
+            - listen
+            - pod
+            - selector
+            - size
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .pod.metadata.labels
+              message: "`selector` does not match pod `labels`"
+              rule: "!has(self.selector) || !has(self.pod) || (!has(self.selector.matchLabels) || self.selector.matchLabels.all(k, has(self.pod.metadata) && has(self.pod.metadata.labels) && k in self.pod.metadata.labels && self.pod.metadata.labels[k] == self.selector.matchLabels[k])) && (!has(self.selector.matchExpressions) || self.selector.matchExpressions.all(e, has(self.pod.metadata) && has(self.pod.metadata.labels) && e.key in self.pod.metadata.labels ? e.operator == 'Exists' || e.operator != 'DoesNotExist' && (has(e.values) && self.pod.metadata.labels[e.key] in e.values) == (e.operator == 'In') : e.operator in ['NotIn', 'DoesNotExist']))"
+          status:
+            default: {}
+            description: The Pods that the controller last saw.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: |-
+                  Reconciling is present until exactly the wanted Pods are ready.
+                  ReplicaFailure is present while Pods cannot be created, drained or deleted.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for a person to read.
+                      type: string
+                    reason:
+                      description: The cause, as one CamelCase word.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                default: 0
+                description: The metadata.generation that this status answers.
+                format: int64
+                type: integer
+              readyReplicas:
+                default: 0
+                description: Replicas that are ready.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              replicas:
+                default: 0
+                description: Pods that have not finished and are not being deleted, draining ones too.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: SessionPool
+        type: object
+    served: true
+    storage: false
     subresources:
       status: {}

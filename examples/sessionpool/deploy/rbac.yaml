@@ -6,6 +6,48 @@ metadata:
   namespace: sessionpool-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sessionpool-extra
+  namespace: sessionpool-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - sessionpool-serving-certificate
+  resources:
+  - secrets
+  verbs:
+  - create
+  - get
+  - patch
+  - update
+  - watch
+- apiGroups:
+  - ""
+  resourceNames:
+  - sessionpool
+  resources:
+  - services
+  verbs:
+  - get
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sessionpool-extra
+  namespace: sessionpool-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: sessionpool-extra
+subjects:
+- kind: ServiceAccount
+  name: sessionpool
+  namespace: sessionpool-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sessionpool
@@ -28,6 +70,44 @@ rules:
   - list
   - patch
   - watch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - sessionpool
+  resources:
+  - mutatingwebhookconfigurations
+  verbs:
+  - get
+  - patch
+  - watch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - sessionpool
+  resources:
+  - validatingwebhookconfigurations
+  verbs:
+  - get
+  - patch
+  - watch
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - sessionpools.apps.example.com
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+  - patch
+  - watch
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - sessionpools.apps.example.com
+  resources:
+  - customresourcedefinitions/status
+  verbs:
+  - patch
 - apiGroups:
   - apps.example.com
   resources:

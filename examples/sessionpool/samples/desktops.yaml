@@ -12,7 +12,8 @@ spec:
     metadata:
       labels:
         app: desktop
-      # These Pods hold sessions, so they are not marked as safe for Cluster Autoscaler to evict.
+        # The program's webhook marks such a Pod as unsafe for Cluster Autoscaler to evict.
+        apps.example.com/holds-sessions: "true"
     spec:
       # The scheduler's default spreading does not know a custom resource's Pods as one group.
       topologySpreadConstraints:

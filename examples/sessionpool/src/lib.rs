@@ -6,6 +6,8 @@
 
 mod api;
 mod sessions;
+pub mod v1alpha1;
+mod webhooks;
 
 use std::sync::Arc;
 
@@ -14,6 +16,7 @@ use workload_sdk::{
     Action, BoxError, Child, Context, Controller, Error, Manager, PodView, Selector, State,
     children::Retire,
     ranking::{self, Cost, OnFailure},
+    webhook::{Operation, Webhook},
 };
 
 pub use api::{SessionPool, SessionPoolSpec, SessionPoolStatus};
@@ -21,15 +24,19 @@ use sessions::{PATIENCE, ask};
 
 /// A Pod with this label set to `true` is never chosen or deleted.
 pub const IN_USE: &str = "apps.example.com/in-use";
+/// A Pod with this label is kept from Cluster Autoscaler, whatever has made it.
+pub const HOLDS_SESSIONS: &str = "apps.example.com/holds-sessions";
 /// Marks a victim, so that it is still the victim after the controller restarts.
 pub const DRAINING: &str = "apps.example.com/draining";
 
-/// The controller with its CRD and permissions.
+/// The controller with its CRD, its webhooks and its permissions.
 pub fn manager() -> Manager {
     let controller = Controller::new(reconcile)
         .claims::<PodView>(|pool| Selector::try_from(&pool.spec.selector));
     Manager::new("sessionpool")
-        .crd::<SessionPool>()
+        .converts::<v1alpha1::SessionPool, SessionPool>()
+        .webhook(Webhook::validating(webhooks::refuse_overlap).on([Operation::Create]))
+        .webhook(Webhook::mutating(webhooks::keep_on_its_node).selecting(HOLDS_SESSIONS))
         .controller(controller)
 }
 

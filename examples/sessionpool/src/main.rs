@@ -1,4 +1,4 @@
-//! `sessionpool crd`, `sessionpool rbac` and `sessionpool run`.
+//! `sessionpool crd`, `sessionpool manifests` and `sessionpool run`.
 
 #[tokio::main]
 async fn main() -> std::process::ExitCode {

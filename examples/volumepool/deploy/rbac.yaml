@@ -29,6 +29,14 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - volumepools.apps.example.com
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+- apiGroups:
   - apps.example.com
   resources:
   - volumepools

@@ -75,6 +75,38 @@ rules:
   - get
   - patch
 - apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - mydaemonsets.apps.example.com
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - mydeployments.apps.example.com
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - myjobs.apps.example.com
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - mystatefulsets.apps.example.com
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+- apiGroups:
   - apps
   resources:
   - controllerrevisions

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// What each of the annotations starts with.
+/// With a controller's name after it, an annotation that names the installation which reconciles the owner.
+pub(crate) const RECONCILED_BY: &str = "reconciled-by.workload-sdk/";
+
+/// What each of the commands' annotations starts with.
 pub(crate) const PREFIX: &str = "rollout.workload-sdk/";
 /// `true` pauses the rollout.
 pub(crate) const PAUSED: &str = "rollout.workload-sdk/paused";

@@ -33,6 +33,7 @@ pub(crate) struct Claim<V> {
 
 impl<V: View> Claim<V> {
     pub async fn new(writer: Writer<V>) -> Self {
+        writer.renew_references().await;
         let mut claim = Self {
             writer,
             listing: Mutex::default(),

@@ -1,4 +1,4 @@
-//! The manager's `kube::Client`s: three lanes to one server, so that neither the
+//! The manager's `kube::Client`s: several lanes to one server, so that neither the
 //! Lease nor events ever queue with the writes of reconcilers.
 
 use std::{sync::Arc, time::Duration};
@@ -33,6 +33,7 @@ pub(crate) struct Clients {
     pub work: Client,
     pub events: Client,
     pub lease: Client,
+    new_unfenced: Box<dyn Fn() -> Client + Send + Sync>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -84,7 +85,7 @@ impl Clients {
             metrics: settings.metrics,
             warnings: Default::default(),
         });
-        let client = |traffic, qps, timeout| {
+        let client = move |traffic, qps, timeout| {
             let limiter = Limiter::new(qps, settings.burst);
             let lane = Arc::new(Lane::new(server.clone(), traffic, limiter, timeout));
             let service = tower::service_fn(move |request| lane.clone().send(request));
@@ -94,6 +95,14 @@ impl Clients {
             work: client(Traffic::Work, settings.qps, settings.request_timeout),
             events: client(Traffic::Events, settings.qps, settings.request_timeout),
             lease: client(Traffic::Lease, 0.0, settings.lease_timeout),
+            new_unfenced: Box::new(move || {
+                client(Traffic::AnyReplica, settings.qps, settings.request_timeout)
+            }),
         })
+    }
+
+    /// A client that may write whether or not this process leads, with a rate limit of its own.
+    pub fn for_any_replica(&self) -> Client {
+        (self.new_unfenced)()
     }
 }

@@ -77,6 +77,8 @@ pub(super) enum Traffic {
     Events,
     /// Not fenced, paused or resent: the elector keeps its own time.
     Lease,
+    /// Not fenced: a standby too keeps the certificate, and asks for reviews.
+    AnyReplica,
 }
 
 pub(super) struct Lane {
@@ -183,7 +185,7 @@ impl Lane {
             Some(self.admission.admit().await?)
         };
 
-        let fenced = kind == Kind::Write && self.traffic != Traffic::Lease;
+        let fenced = kind == Kind::Write && matches!(self.traffic, Traffic::Work | Traffic::Events);
         if fenced && !server.fence.is_open() {
             return Err(SendError::Fenced.into());
         }

@@ -17,12 +17,9 @@ use serde_json::{Value, value::RawValue};
 use crate::{
     DecodeError, View,
     api::object::{Entry, decode},
-    api::requests::{self, Requests},
+    api::requests::{self, RECONCILED_BY, Requests},
     informer::Change,
 };
-
-/// With a controller's name after it, an annotation that names the installation which reconciles the owner.
-pub(super) const RECONCILED_BY: &str = "reconciled-by.workload-sdk/";
 
 /// Any kind that a controller can reconcile, namespaced or cluster-scoped. Implemented for all of them.
 pub trait Owner: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static {}

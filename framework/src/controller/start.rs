@@ -17,7 +17,7 @@ use super::{
     caches::Caches,
     declaration::Controller,
     error::StartError,
-    owner::{Owner, OwnerView, RECONCILED_BY, is_only_a_new_status},
+    owner::{Owner, OwnerView, is_only_a_new_status},
     quiet_writes::QuietWrites,
     run::Runnable,
     shared::Shared,
@@ -27,6 +27,7 @@ use super::{
 use crate::{
     Filter,
     api::object::{Key, is_namespaced},
+    api::requests::RECONCILED_BY,
     dependents::ManagedBy,
     manifests::Permission,
     ownership::labelled_children,

@@ -477,6 +477,7 @@ impl<W: View<Resource: Serialize>> AnyCompanions for Companions<'_, W> {
         keys: &'a BTreeMap<Name, KeyInUse>,
     ) -> BoxFuture<'a, Result<Growth, Error>> {
         async move {
+            self.writer.renew_references().await;
             let mut small = Vec::new();
             let mut work = self.work(keys, &mut small)?;
             let is_too_much = work.len() > MAX_PER_CALL;

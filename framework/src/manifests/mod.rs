@@ -18,5 +18,6 @@ mod yaml;
 pub use crd::crd;
 pub use permission::Permission;
 pub(crate) use rbac::Rbac;
-pub(crate) use versions::merged_crds_yaml;
+pub(crate) use versions::merged_crds;
 pub use yaml::ManifestError;
+pub(crate) use yaml::documents;

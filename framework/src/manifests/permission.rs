@@ -23,7 +23,7 @@ pub struct Permission {
     subresource: Option<String>,
     name: Option<String>,
     verbs: BTreeSet<String>,
-    pub(super) cluster_scoped: bool,
+    pub(crate) cluster_scoped: bool,
     /// Where it is needed, if that is not in the watched namespaces.
     pub(super) namespace: Option<String>,
 }
@@ -31,13 +31,27 @@ pub struct Permission {
 impl Permission {
     /// These verbs on every object of kind `K`.
     pub fn on<K: Resource<DynamicType = ()> + 'static>(verbs: &[&str]) -> Self {
+        Self::on_resource(
+            &K::group(&()),
+            &K::plural(&()),
+            verbs,
+            !is_namespaced::<K>(),
+        )
+    }
+
+    /// These verbs on a resource in all namespaces, whichever the manager watches.
+    pub(crate) fn everywhere(group: &str, plural: &str, verbs: &[&str]) -> Self {
+        Self::on_resource(group, plural, verbs, true)
+    }
+
+    fn on_resource(group: &str, plural: &str, verbs: &[&str], cluster_scoped: bool) -> Self {
         Self {
-            group: K::group(&()).into(),
-            plural: K::plural(&()).into(),
+            group: group.into(),
+            plural: plural.into(),
             subresource: None,
             name: None,
             verbs: verbs.iter().map(|&verb| verb.to_owned()).collect(),
-            cluster_scoped: !is_namespaced::<K>(),
+            cluster_scoped,
             namespace: None,
         }
     }

@@ -29,6 +29,8 @@ pub(crate) struct Rbac<'a> {
     pub lease_name: Option<String>,
     /// The kinds that users of the built-in roles get access to.
     pub crds: &'a [CustomResourceDefinition],
+    /// Whether there is to be a role that may scrape the metrics.
+    pub has_metrics_reader: bool,
 }
 
 impl Rbac<'_> {
@@ -76,6 +78,14 @@ impl Rbac<'_> {
         // The rest is cluster-scoped, so someone who may write only in the watched namespaces could not apply it.
         if self.watched.is_empty() || !cluster_wide.is_empty() {
             objects.extend(user_roles(self.installation, self.crds));
+        }
+        if self.has_metrics_reader {
+            objects.push(json!({
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRole",
+                "metadata": { "name": format!("{}-metrics-reader", self.installation) },
+                "rules": [{ "nonResourceURLs": ["/metrics"], "verbs": ["get"] }],
+            }));
         }
         if self.watched.is_empty() && self.lease_name.is_some() {
             objects.push(lease_flow_schema(self.account, self.install_namespace));

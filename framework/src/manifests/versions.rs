@@ -11,7 +11,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::yaml::{ManifestError, documents};
+use super::yaml::ManifestError;
 
 /// The keywords that decide whether a value written in one version can be read in another.
 /// Descriptions, defaults, bounds and validation rules may differ.
@@ -28,22 +28,27 @@ const SHAPE: [&str; 10] = [
     "x-kubernetes-map-type",
 ];
 
-/// One YAML document for each kind in `crds`, in the order of their first versions.
-pub(crate) fn merged_crds_yaml(crds: &[CustomResourceDefinition]) -> Result<String, ManifestError> {
+/// One for each kind in `crds`, in the order of their first versions. The versions of the CRDs that are named in `converted` may differ.
+pub(crate) fn merged_crds(
+    crds: &[CustomResourceDefinition],
+    converted: &BTreeSet<String>,
+) -> Result<Vec<CustomResourceDefinition>, ManifestError> {
     let mut merged: Vec<CustomResourceDefinition> = Vec::new();
     for crd in crds {
         match merged.iter_mut().find(|it| it.name_any() == crd.name_any()) {
-            Some(first) => merge(first, crd).map_err(|reason| refusal(crd, reason))?,
+            Some(first) => merge(first, crd, converted).map_err(|reason| refusal(crd, reason))?,
             None => merged.push(crd.clone()),
         }
     }
     for crd in &merged {
-        if !crd.spec.versions.iter().any(|version| version.storage) {
+        if !converted.contains(&crd.name_any())
+            && !crd.spec.versions.iter().any(|version| version.storage)
+        {
             let reason = "no version is stored; remove `#[kube(storage = false)]` from one";
             return Err(refusal(crd, reason.to_owned()));
         }
     }
-    documents(&merged)
+    Ok(merged)
 }
 
 fn refusal(crd: &CustomResourceDefinition, reason: String) -> ManifestError {
@@ -54,7 +59,9 @@ fn refusal(crd: &CustomResourceDefinition, reason: String) -> ManifestError {
 fn merge(
     crd: &mut CustomResourceDefinition,
     other: &CustomResourceDefinition,
+    converted: &BTreeSet<String>,
 ) -> Result<(), String> {
+    let is_converted = converted.contains(&crd.name_any());
     let spec = &mut crd.spec;
     let other = &other.spec;
     if (&spec.names.kind, &spec.scope) != (&other.names.kind, &other.scope) {
@@ -77,7 +84,7 @@ fn merge(
                 version.name
             ));
         }
-        if let Some(first) = spec.versions.first() {
+        if let Some(first) = spec.versions.first().filter(|_| !is_converted) {
             check_same_fields(first, &version)?;
         }
         version.storage &= !spec.versions.iter().any(|it| it.storage);
@@ -104,7 +111,7 @@ fn check_same_fields(
         None => Ok(()),
         Some(difference) => Err(format!(
             "{} and {} need a conversion, because {difference}. Give both the same fields, or \
-             merge the CRDs yourself and add a conversion webhook",
+             declare them with `Manager::converts`",
             one.name, other.name
         )),
     }

@@ -1,7 +1,10 @@
 //! Why a manager could not start, or stopped before it was told to.
 
 use super::leader::LeaseError;
-use crate::{BoxError, client::ConnectError, controller::StartError};
+use crate::{
+    BoxError, client::ConnectError, controller::StartError, manifests::ManifestError,
+    migration::DroppedVersion, serving::ListenError,
+};
 
 /// Why [`Manager::run`](super::Manager::run) failed. Its text gives the cause and the fix.
 #[derive(Debug, thiserror::Error)]
@@ -18,15 +21,14 @@ impl From<Failure> for RunError {
 pub(super) enum Failure {
     #[error("{0}")]
     Option(String),
-    #[error(
-        "cannot listen on {address:?}: {error}. Give --{server}-bind-address a free HOST:PORT or \
-         :PORT, or 0 to turn that server off"
-    )]
-    Listen {
-        server: &'static str,
-        address: String,
-        error: std::io::Error,
-    },
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error(transparent)]
+    Certificate(crate::Error),
+    #[error(transparent)]
+    Declaration(#[from] ManifestError),
+    #[error(transparent)]
+    DroppedVersion(#[from] DroppedVersion),
     #[error(
         "cannot register the framework's metrics: {0}. Rename any of your own that start with \
          workload_, workqueue_, controller_runtime_, leader_election_, rest_client_ or process_"

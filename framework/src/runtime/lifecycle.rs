@@ -1,34 +1,43 @@
 //! The order in which a manager starts and stops.
 //!
-//! Start: ports, credentials, the Lease, and only then the first list, so that a new leader sees
+//! Start: ports, credentials, the certificate, the Lease, and only then the first list, so that a new leader sees
 //! all that the last one wrote. Stop: reconciles, events, the fence, and the Lease once no write
-//! can commit. Every task is owned by a guard here, so dropping the future aborts them all.
+//! can commit. The webhooks are served throughout. Every task is owned by a guard here, so dropping the future aborts them all.
 
 use std::{
     pin::pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use bytes::Bytes;
+use futures::{
+    FutureExt,
+    future::{OptionFuture, join},
+};
 use http::{Request, Response};
 use kube::{Client, Config, client::Body};
 use tokio::{
     sync::Notify,
     task::JoinSet,
-    time::{Instant, sleep_until, timeout_at},
+    time::{Instant, sleep_until, timeout, timeout_at},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tower::Service;
 
 use super::{
     Manager, Options, RunError, error::Failure, leader::Elector, manager::LeaderTask,
-    probes::Servers,
+    servers::Servers,
 };
 use crate::{
     BoxError,
     client::{Clients, Endpoint, Fence, Settings},
     controller::{self, Environment, Installation},
+    migration::{ensure_no_stored_version_is_dropped, migrate},
+    serving::Keeper,
     telemetry::{Events, Metrics},
 };
 
@@ -84,7 +93,7 @@ impl Manager {
 }
 
 async fn run(
-    manager: Manager,
+    mut manager: Manager,
     endpoint: Endpoint,
     options: Options,
     shutdown: impl Future<Output = ()>,
@@ -99,8 +108,10 @@ async fn run(
         return Err(Failure::Option(message.into()));
     }
     let metrics = Metrics::new(&manager.registry)?.per_object(options.per_object_metrics);
-    let servers = Servers::start(&options, metrics.clone()).await?;
-    manager.bound.send_replace(Some(servers.bound));
+    let servers = Servers::start(&manager.webhooks, &options, &metrics).await?;
+    manager.bound.send_replace(Some(servers.bound()));
+    // A service in the API server's place need not know CRDs.
+    let has_crds = matches!(endpoint, Endpoint::Cluster(_)) && manager.reads_its_crds(&options);
 
     let fence = Arc::new(Fence::new(
         options.leader_elect,
@@ -117,7 +128,7 @@ async fn run(
         lease_timeout: options.renew_deadline / 2,
         fence: fence.clone(),
         metrics: metrics.clone(),
-        layers: manager.layers,
+        layers: std::mem::take(&mut manager.layers),
     };
     let clients = tokio::select! {
         biased;
@@ -125,112 +136,190 @@ async fn run(
         clients = Clients::new(endpoint, settings) => clients?,
     };
 
-    // A standby sets its controllers up too, so that their series are at zero before it takes over.
-    let events = Events::new(metrics.dropped_events());
-    let won_election = Arc::new(Notify::new());
-    let stop = CancellationToken::new();
-    let installation = options.leader_elect.then(|| {
-        let namespace = scope.lease_namespace(clients.lease.default_namespace());
-        Arc::new(Installation::new(
-            format!("{namespace}/{}", scope.lease_name(&manager.name)),
-            clients.work.clone(),
-            options.retry_period,
-            options.lease_duration,
-        ))
-    });
-    let env = Environment {
-        installation,
-        manager_name: manager.name.clone(),
-        client: clients.work.clone(),
-        metrics: metrics.clone(),
-        events: events.clone(),
-        namespaces: scope.watched().to_vec(),
-        owner_selector: scope.owner_selector.clone(),
-        workers: options.workers,
-        reconcile_timeout: options.reconcile_timeout,
-        clock: manager.clock,
-        won_election: won_election.clone(),
-    };
-    let readiness = servers.ready.clone();
-    let ready = move |ready| readiness.store(ready, Relaxed);
-    let controllers = controller::run(manager.controllers, env, ready, stop.clone());
-    let mut work = Tasks::new();
-    work.spawn(async { Ok(controllers.await?) });
-
-    let release = CancellationToken::new();
-    let mut lease = Tasks::new();
-    if options.leader_elect {
-        let name = &manager.name;
-        let mut elector = Elector::new(clients.lease, name, &options, fence.clone(), &metrics);
+    if has_crds {
         tokio::select! {
             biased;
             () = &mut shutdown => return Ok(()),
-            failure = first_failure(&mut work) => return Err(failure),
-            won = elector.acquire(&servers.ready) => won?,
+            checked = ensure_no_stored_version_is_dropped(&clients.lease, &manager.name, &manager.kinds) => checked?,
         }
-        lease.spawn(keep_lease(elector, release.clone()));
-    }
-    won_election.notify_one();
-
-    let flush = CancellationToken::new();
-    let delivery = AbortOnDropHandle::new(tokio::spawn({
-        let flush = flush.clone();
-        async move { events.deliver(clients.events, flush).await }
-    }));
-    for (name, task) in manager.leader_tasks {
-        work.spawn(lead(name, task, clients.work.clone(), stop.clone()));
+        for kind in manager.kinds_to_migrate(&options)? {
+            let metrics = metrics.clone();
+            manager =
+                manager.leader_task("migration", |client| migrate(client, kind, metrics).map(Ok));
+        }
     }
 
-    let outcome = tokio::select! {
-        biased;
-        () = shutdown => Ok(()),
-        failure = first_failure(&mut work) => Err(failure),
-        lost = first_failure(&mut lease) => return Err(lost),
+    let keeper = servers.connect(&manager, &options, &clients, &metrics)?;
+    let keeping = keeper
+        .as_ref()
+        .map(Keeper::begin)
+        .transpose()
+        .map_err(Failure::Certificate)?;
+    let (stopping, failed) = (CancellationToken::new(), CancellationToken::new());
+    let signalled = async {
+        shutdown.await;
+        stopping.cancel();
+        timeout(options.shutdown_timeout, servers.drain()).await
     };
-
-    tracing::info!("shutting down");
-    let deadline = Instant::now() + options.shutdown_timeout;
-    let handover = if options.leader_elect {
-        (options.write_timeout() + TIME_FOR_RELEASE).min(options.shutdown_timeout / 2)
-    } else {
-        Duration::ZERO
-    };
-    let events_by = deadline - handover;
-    let work_by = events_by - TIME_FOR_EVENTS.min(options.shutdown_timeout / 4);
-    let drain = async {
-        stop.cancel();
-        let finished = async { while work.join_next().await.is_some() {} };
-        if timeout_at(work_by, finished).await.is_err() {
-            tracing::warn!(
-                "cancelling the reconciles that did not finish within --shutdown-timeout"
-            );
-            work.abort_all();
-        }
-        flush.cancel();
-        if timeout_at(events_by, delivery).await.is_err() {
-            tracing::warn!("dropping the events that were not sent within --shutdown-timeout");
-        }
-    };
-    tokio::select! {
-        biased;
-        () = drain => {}
-        lost = first_failure(&mut lease) => return outcome.and(Err(lost)),
-    }
-
-    let quiet = fence.close();
-    if options.leader_elect {
-        let handed_over = async {
-            sleep_until(quiet).await;
-            release.cancel();
-            lease.join_next().await
+    let working = async {
+        let running = Running {
+            options: &options,
+            metrics,
+            fence,
+            clients,
+            has_caches: servers.has_caches.clone(),
         };
-        if quiet >= deadline || timeout_at(deadline, handed_over).await.is_err() {
-            tracing::warn!(
-                "cannot give up the lease safely within --shutdown-timeout; leaving it to expire"
-            );
+        let outcome = running.elect_and_work(manager, stopping.cancelled()).await;
+        if !stopping.is_cancelled() {
+            failed.cancel();
         }
+        outcome
+    };
+    let keeping = async {
+        OptionFuture::from(keeping).await;
+        std::future::pending().await
+    };
+    let (_, outcome) = tokio::select! {
+        biased;
+        ended = join(failed.run_until_cancelled(signalled), working) => ended,
+        never = keeping => never,
+    };
+    if let Some(keeper) = &keeper {
+        let _ = timeout(options.shutdown_timeout, keeper.end()).await;
     }
     outcome
+}
+
+/// A manager that has its servers and its connection.
+struct Running<'a> {
+    options: &'a Options,
+    metrics: Metrics,
+    fence: Arc<Fence>,
+    clients: Clients,
+    has_caches: Arc<AtomicBool>,
+}
+
+impl Running<'_> {
+    async fn elect_and_work(
+        self,
+        manager: Manager,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), Failure> {
+        let Self {
+            options,
+            metrics,
+            fence,
+            clients,
+            has_caches,
+        } = self;
+        let (scope, mut shutdown) = (&options.scope, pin!(shutdown));
+        // A standby sets its controllers up too, so that their series are at zero before it takes over.
+        let events = Events::new(metrics.dropped_events());
+        let won_election = Arc::new(Notify::new());
+        let stop = CancellationToken::new();
+        let installation = options.leader_elect.then(|| {
+            let namespace = scope.lease_namespace(clients.lease.default_namespace());
+            Arc::new(Installation::new(
+                format!("{namespace}/{}", scope.lease_name(&manager.name)),
+                clients.work.clone(),
+                options.retry_period,
+                options.lease_duration,
+            ))
+        });
+        let env = Environment {
+            installation,
+            manager_name: manager.name.clone(),
+            client: clients.work.clone(),
+            metrics: metrics.clone(),
+            events: events.clone(),
+            namespaces: scope.watched().to_vec(),
+            owner_selector: scope.owner_selector.clone(),
+            workers: options.workers,
+            reconcile_timeout: options.reconcile_timeout,
+            clock: manager.clock,
+            won_election: won_election.clone(),
+        };
+        let readiness = has_caches.clone();
+        let ready = move |ready| readiness.store(ready, Relaxed);
+        let controllers = controller::run(manager.controllers, env, ready, stop.clone());
+        let mut work = Tasks::new();
+        work.spawn(async { Ok(controllers.await?) });
+
+        let release = CancellationToken::new();
+        let mut lease = Tasks::new();
+        if options.leader_elect {
+            let name = &manager.name;
+            let mut elector = Elector::new(clients.lease, name, options, fence.clone(), &metrics);
+            tokio::select! {
+                biased;
+                () = &mut shutdown => return Ok(()),
+                failure = first_failure(&mut work) => return Err(failure),
+                won = elector.acquire(&has_caches) => won?,
+            }
+            lease.spawn(keep_lease(elector, release.clone()));
+        }
+        won_election.notify_one();
+
+        let flush = CancellationToken::new();
+        let delivery = AbortOnDropHandle::new(tokio::spawn({
+            let flush = flush.clone();
+            async move { events.deliver(clients.events, flush).await }
+        }));
+        for (name, task) in manager.leader_tasks {
+            work.spawn(lead(name, task, clients.work.clone(), stop.clone()));
+        }
+
+        let outcome = tokio::select! {
+            biased;
+            () = shutdown => Ok(()),
+            failure = first_failure(&mut work) => Err(failure),
+            lost = first_failure(&mut lease) => return Err(lost),
+        };
+
+        tracing::info!("shutting down");
+        let deadline = Instant::now() + options.shutdown_timeout;
+        let handover = if options.leader_elect {
+            (options.write_timeout() + TIME_FOR_RELEASE).min(options.shutdown_timeout / 2)
+        } else {
+            Duration::ZERO
+        };
+        let events_by = deadline - handover;
+        let work_by = events_by - TIME_FOR_EVENTS.min(options.shutdown_timeout / 4);
+        let drain = async {
+            stop.cancel();
+            let finished = async { while work.join_next().await.is_some() {} };
+            if timeout_at(work_by, finished).await.is_err() {
+                tracing::warn!(
+                    "cancelling the reconciles that did not finish within --shutdown-timeout"
+                );
+                work.abort_all();
+            }
+            flush.cancel();
+            if timeout_at(events_by, delivery).await.is_err() {
+                tracing::warn!("dropping the events that were not sent within --shutdown-timeout");
+            }
+        };
+        tokio::select! {
+            biased;
+            () = drain => {}
+            lost = first_failure(&mut lease) => return outcome.and(Err(lost)),
+        }
+
+        let quiet = fence.close();
+        if options.leader_elect {
+            let handed_over = async {
+                sleep_until(quiet).await;
+                release.cancel();
+                lease.join_next().await
+            };
+            if quiet >= deadline || timeout_at(deadline, handed_over).await.is_err() {
+                tracing::warn!(
+                    "cannot give up the lease safely within --shutdown-timeout; leaving it to expire"
+                );
+            }
+        }
+        outcome
+    }
 }
 
 /// A task of its own, so that nothing else that the manager polls can delay a renewal.

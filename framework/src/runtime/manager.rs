@@ -1,28 +1,30 @@
 //! The declaration of a program: its controllers, custom resources, leader tasks and permissions.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
 use k8s_openapi::{
-    api::core::v1::Event,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     jiff::Timestamp,
 };
-use kube::{Client, CustomResourceExt, client::Body};
+use kube::{Client, CustomResourceExt, Resource, client::Body};
 use prometheus::Registry;
 use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 use tower::{Layer, Service};
 
-use super::{Addresses, Options, probes::Bound};
+use super::{Addresses, addresses::Bound};
 use crate::{
     BoxError, Connection, Owner,
     client::ExtraLayer,
     clock::Clock,
     controller::{Controller, Runnable},
-    manifests::{self, ManifestError, Permission, Rbac},
+    manifests::{self, Permission},
+    migration::Kind,
+    webhook::{Conversion, Webhook, Webhooks},
 };
 
 pub(super) type LeaderTask =
@@ -54,8 +56,11 @@ pub struct Manager {
     pub(super) bound: watch::Sender<Option<Bound>>,
     pub(super) layers: Vec<ExtraLayer>,
     pub(super) clock: Clock,
-    crds: Vec<fn() -> CustomResourceDefinition>,
-    permissions: Vec<Permission>,
+    pub(super) crds: Vec<fn() -> CustomResourceDefinition>,
+    /// What is known of the CRDs without the cost of their schemas.
+    pub(super) kinds: Vec<Kind>,
+    pub(super) webhooks: Webhooks,
+    pub(super) permissions: Vec<Permission>,
 }
 
 impl Manager {
@@ -70,6 +75,8 @@ impl Manager {
             layers: Vec::new(),
             clock: Arc::new(Timestamp::now),
             crds: Vec::new(),
+            kinds: Vec::new(),
+            webhooks: Webhooks::default(),
             permissions: Vec::new(),
         }
     }
@@ -85,11 +92,56 @@ impl Manager {
     /// If the kind is namespaced, [`Manager::rbac_yaml`] also lets users of the built-in roles
     /// `view`, `edit` and `admin` use it, unless that manifest is otherwise all in one namespace.
     ///
-    /// Versions of one kind become one CRD, and must have the same fields, since nothing converts
-    /// them. Objects are stored in the first version added that lacks `#[kube(storage = false)]`.
+    /// Versions of one kind become one CRD, and must have the same fields unless they are [converted](Self::converts). Objects
+    /// are stored in the first version added that lacks `#[kube(storage = false)]`.
     pub fn crd<K: CustomResourceExt + JsonSchema>(mut self) -> Self {
         self.crds.push(manifests::crd::<K>);
+        let resource = K::api_resource();
+        match self.kinds.iter_mut().find(|kind| kind.crd == K::crd_name()) {
+            Some(kind) if kind.versions.contains(&resource.version) => {}
+            Some(kind) => kind.versions.push(resource.version),
+            None => self.kinds.push(Kind {
+                crd: K::crd_name().into(),
+                versions: vec![resource.version.clone()],
+                resource,
+            }),
+        }
         self
+    }
+
+    /// Adds two versions of a custom resource, as [`crd`](Self::crd) does, and converts between them with `From` or `TryFrom`.
+    /// Objects are stored as `Stored`, and the leader rewrites those that are not. Call it once for each other version.
+    ///
+    /// The functions need not copy the metadata. What a round trip would lose is kept in an annotation, and put back.
+    pub fn converts<Other, Stored>(mut self) -> Self
+    where
+        Other: CustomResourceExt
+            + JsonSchema
+            + Resource<DynamicType = ()>
+            + Serialize
+            + DeserializeOwned
+            + TryFrom<Stored, Error: Display>,
+        Stored: CustomResourceExt
+            + JsonSchema
+            + Resource<DynamicType = ()>
+            + Serialize
+            + DeserializeOwned
+            + TryFrom<Other, Error: Display>,
+    {
+        self.webhooks
+            .add_conversion(Conversion::between::<Other, Stored>());
+        self.crd::<Stored>().crd::<Other>()
+    }
+
+    /// Adds an admission webhook, which every replica serves. Mutating ones are asked in the order in which they are added.
+    pub fn webhook(mut self, webhook: Webhook) -> Self {
+        self.webhooks.add(webhook);
+        self
+    }
+
+    /// The admission and conversion webhooks, to be called without a server.
+    pub fn webhooks(&self) -> &Webhooks {
+        &self.webhooks
     }
 
     /// Runs `task` once this process leads, or at once if there is no election.
@@ -154,146 +206,26 @@ impl Manager {
         Addresses(self.bound.subscribe())
     }
 
-    /// The CustomResourceDefinitions, as YAML documents.
-    pub fn crd_yaml(&self) -> Result<String, ManifestError> {
-        manifests::merged_crds_yaml(&self.crds())
-    }
-
     pub(super) fn has_cluster_scoped_owner(&self) -> bool {
         self.controllers
             .iter()
             .any(|it| it.has_cluster_scoped_owner())
     }
-
-    pub(super) fn crds(&self) -> Vec<CustomResourceDefinition> {
-        self.crds.iter().map(|crd| crd()).collect()
-    }
-
-    /// A ServiceAccount in `install_namespace`, with the roles and bindings that it needs to run
-    /// with these [namespaces](Options::namespaces) and this [Lease name](Options::lease_name).
-    ///
-    /// The Lease is granted in [its namespace](Options::lease_namespace), whether or not
-    /// `options` turns the election on. If all namespaces are watched, a FlowSchema follows, which
-    /// gives requests for the Lease the priority that the control plane's own elections have. A manager with
-    /// no controller and no leader task gets neither.
-    ///
-    /// With an [owner selector](Options::owner_selector) or a list of namespaces, all are named as the Lease is, so that
-    /// each deployment has its own.
-    pub fn rbac_yaml(
-        &self,
-        install_namespace: &str,
-        options: &Options,
-    ) -> Result<String, ManifestError> {
-        let scope = &options.scope;
-        let mut permissions = self.permissions.clone();
-        permissions.extend(self.controllers.iter().flat_map(|it| it.permissions()));
-        let events = Permission::on::<Event>(&["create", "patch"]);
-        // The events of an object that has no namespace go there.
-        if !scope.watched().is_empty() && self.has_cluster_scoped_owner() {
-            permissions.push(events.clone().in_namespace("default"));
-        }
-        permissions.extend((!self.controllers.is_empty()).then_some(events));
-        let leads = !self.controllers.is_empty() || !self.leader_tasks.is_empty();
-        let rbac = Rbac {
-            account: &scope.account_name(&self.name),
-            install_namespace,
-            installation: &scope.installation_name(&self.name, install_namespace),
-            watched: scope.watched(),
-            permissions: &permissions,
-            lease_namespace: scope.lease_namespace(install_namespace),
-            lease_name: leads.then(|| scope.lease_name(&self.name)),
-            crds: &self.crds(),
-        };
-        rbac.yaml()
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+    use k8s_openapi::api::coordination::v1::Lease;
     use kube::Config;
-    use serde_json::{Value, json};
 
     use super::*;
+    use crate::Options;
 
     /// Nothing is sent to it.
     fn config() -> Config {
         let mut config = Config::new("https://127.0.0.1:1".parse().unwrap());
         config.root_cert = Some(Vec::new());
         config
-    }
-
-    fn leading(name: &str) -> Manager {
-        Manager::new(name).leader_task("idle", |_| async { Ok(()) })
-    }
-
-    fn rbac_objects(options: Options) -> Vec<Value> {
-        let manager = leading("pool")
-            .permit(Permission::on::<Node>(&["list"]))
-            .permit(Permission::on::<Event>(&["create"]));
-        serde_saphyr::from_multiple(&manager.rbac_yaml("system", &options).unwrap()).unwrap()
-    }
-
-    /// Each role as `namespace/name`, which its binding must have too.
-    fn roles(options: Options) -> String {
-        let objects = rbac_objects(options);
-        let mut roles = Vec::new();
-        for [role, binding] in objects.array_windows() {
-            if binding["roleRef"].is_object() {
-                assert_eq!(role["metadata"], binding["metadata"]);
-                let subject = &binding["subjects"][0];
-                assert!(subject["namespace"] == "system" || subject["kind"] == "Group");
-                let text = |field| role["metadata"][field].as_str().unwrap_or_default();
-                roles.push(format!("{}/{}", text("namespace"), text("name")));
-            }
-        }
-        roles.join(" ")
-    }
-
-    #[test]
-    fn each_scope_keeps_the_names_of_its_roles_and_the_place_of_its_lease() {
-        let all = Options::default;
-        assert_eq!(roles(all()), "/pool system/pool-leader-election");
-        assert_eq!(
-            roles(all().namespace("team")),
-            "team/pool /pool-team team/pool-leader-election team/pool-lease-reader"
-        );
-        assert_eq!(
-            roles(
-                all()
-                    .namespace("other")
-                    .namespaces(["team"])
-                    .lease_name("pool")
-            ),
-            "team/pool /pool-in-system system/pool-leader-election system/pool-lease-reader"
-        );
-        assert_eq!(
-            roles(
-                all()
-                    .namespaces(["b", "a"])
-                    .lease_namespace("a")
-                    .lease_name("pool")
-            ),
-            "a/pool b/pool /pool-in-system a/pool-leader-election a/pool-lease-reader"
-        );
-    }
-
-    #[test]
-    fn confined_account_gets_only_cluster_scoped_kinds_everywhere_and_only_its_own_lease() {
-        let objects = rbac_objects(Options::default().namespace("team"));
-        let nodes = json!([{ "apiGroups": [""], "resources": ["nodes"], "verbs": ["list"] }]);
-        assert_eq!(objects[3]["rules"], nodes);
-        assert_eq!(objects[5]["rules"][1]["resourceNames"], json!(["pool"]));
-    }
-
-    #[test]
-    fn one_namespace_needs_no_cluster_role() {
-        let manager = leading("fleet").permit(Permission::on::<Event>(&["create"]));
-        let rbac = |options| manager.rbac_yaml("system", &options).unwrap();
-        assert!(rbac(Options::default()).contains("ClusterRole"));
-        let yaml = rbac(Options::default().namespace("games"));
-        assert!(yaml.contains("leases") && yaml.contains("events") && !yaml.contains("Cluster"));
-        assert!(!yaml.contains("FlowSchema"));
     }
 
     #[tokio::test]

@@ -1,6 +1,6 @@
 //! How a manager runs: what it watches, how hard it may press the API server, and its election.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use super::scope::Scope;
 use crate::{Selector, api::object::check_dns_subdomain};
@@ -28,6 +28,10 @@ pub struct Options {
     pub(super) shutdown_timeout: Duration,
     pub(super) metrics_address: String,
     pub(super) probe_address: String,
+    pub(super) metrics_secure: bool,
+    pub(super) webhook_address: Option<String>,
+    pub(super) webhook_url: Option<String>,
+    pub(super) cert_dir: Option<PathBuf>,
     pub(super) per_object_metrics: bool,
     pub(super) leader_elect: bool,
     pub(super) lease_duration: Duration,
@@ -47,6 +51,10 @@ impl Default for Options {
             shutdown_timeout: Duration::from_secs(25),
             metrics_address: "0".into(),
             probe_address: "0".into(),
+            metrics_secure: false,
+            webhook_address: None,
+            webhook_url: None,
+            cert_dir: None,
             per_object_metrics: false,
             leader_elect: true,
             lease_duration: Duration::from_secs(15),
@@ -133,6 +141,33 @@ impl Options {
     /// Serves `/healthz` and `/readyz`, at an address written as for the metrics. Off by default.
     pub fn health_probe_bind_address(mut self, address: impl Into<String>) -> Self {
         self.probe_address = address.into();
+        self
+    }
+
+    /// Serves `/metrics` over TLS, and only to the bearer token of an account that may `get` that URL. Off by default.
+    pub fn metrics_secure(mut self, on: bool) -> Self {
+        self.metrics_secure = on;
+        self
+    }
+
+    /// Serves the webhooks at an address written as for the metrics. Without a [URL](Self::webhook_url), the process is taken
+    /// to be behind the Service of its manifests. By default the address follows from the URL, and else they are not served.
+    pub fn webhook_bind_address(mut self, address: impl Into<String>) -> Self {
+        self.webhook_address = non_empty(address);
+        self
+    }
+
+    /// Registers the webhooks at `https://HOST:PORT` until the manager stops, for a process outside the cluster. A port of 0
+    /// means any free one.
+    pub fn webhook_url(mut self, url: impl Into<String>) -> Self {
+        self.webhook_url = non_empty(url);
+        self
+    }
+
+    /// Serves the `tls.crt` and `tls.key` in this folder, in place of a certificate of the program's own, and reloads them. If
+    /// it has a `ca.crt`, that is added to the `caBundle`s.
+    pub fn cert_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cert_dir = Some(folder.into()).filter(|folder| !folder.as_os_str().is_empty());
         self
     }
 

@@ -73,6 +73,11 @@ impl Scope {
         }
     }
 
+    /// The name of the Deployment and of its Service.
+    pub fn service_name(&self, manager: &str) -> String {
+        self.account_name(manager).replace('.', "-")
+    }
+
     /// The name of the cluster-scoped roles and bindings, which installations must not overwrite for each other.
     pub fn installation_name(&self, manager: &str, runs_in: &str) -> String {
         let account = self.account_name(manager);

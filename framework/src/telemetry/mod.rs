@@ -10,5 +10,5 @@ mod subscriber;
 
 pub(crate) use events::Events;
 pub use logs::LogFormat;
-pub(crate) use metrics::{ChildMetrics, ControllerMetrics, Metrics};
+pub(crate) use metrics::{ChildMetrics, ControllerMetrics, Metrics, WebhookMetrics};
 pub use subscriber::{Telemetry, TelemetryError};

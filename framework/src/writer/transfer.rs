@@ -1,15 +1,25 @@
 //! Adopting or releasing one object: the live check of the owner, and the retry after a conflict.
 
 use kube::{Client, api::GetParams};
+use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::{handle::Writer, records::Intent, send::send_unrecorded, write::Write};
+use super::{
+    concurrency::{REQUESTS_AT_ONCE, concurrently},
+    handle::Writer,
+    records::Intent,
+    send::send_unrecorded,
+    write::Write,
+};
 use crate::{
-    Error, View,
-    api::object::{Decoder, Encoded, Entry, noun},
+    Error, Meta, View,
+    api::object::{Decoder, Edit, Encoded, Entry, noun},
     client::{ApiError, Attempt, Objects, fetch},
     ownership::{CONFLICT_RETRIES, Claimant, Decision},
 };
+
+/// Few, so that scaling does not wait long behind them.
+const RENEWALS_PER_PASS: usize = 50;
 
 /// Fails with a conflict if the API server no longer has this very owner, or is deleting it.
 pub(super) async fn confirm_owner_alive(
@@ -94,5 +104,58 @@ impl<'a, V: View> Transfers<'a, V> {
         Err(Error::conflict(format!(
             "{noun} {name} keeps changing while it is being claimed"
         )))
+    }
+}
+
+impl<V: View> Writer<V> {
+    /// Has each object that the owner controls name it by its present version. The garbage collector looks an owner up by the
+    /// version in the reference, and would never collect the object once that has been dropped. A failure holds nothing up.
+    pub async fn renew_references(&self) {
+        let (owner, version) = (&self.owner, &self.owner.reference().api_version);
+        let is_outdated = |object: &&Meta| {
+            object.controller().is_some_and(|reference| {
+                reference.uid == owner.uid() && reference.api_version != *version
+            }) && !object.is_deleting()
+        };
+        let outdated: Vec<Meta> = self.in_store(|store| {
+            store
+                .controlled_by(&owner.key)
+                .map(Entry::meta)
+                .filter(is_outdated)
+                .cloned()
+                .collect()
+        });
+        let mut due = outdated.into_iter().filter(|object| {
+            self.ensure_not_paused(&object.uid, Intent::Patch.verb())
+                .is_ok()
+        });
+        let batch = Vec::from_iter(due.by_ref().take(RENEWALS_PER_PASS));
+        if due.next().is_some() {
+            self.pass.continue_later();
+        }
+
+        let renew = |object: Meta| async move {
+            let mut references = Vec::clone(&object.owners);
+            for reference in references
+                .iter_mut()
+                .filter(|reference| reference.uid == owner.uid())
+            {
+                reference.api_version.clone_from(version);
+            }
+            let edit = Edit::metadata("ownerReferences", json!(references));
+            match self
+                .send(Write::Patch {
+                    target: &object,
+                    intent: Intent::Patch,
+                    edit,
+                })
+                .await
+            {
+                Ok(Attempt::Applied(_)) => {}
+                Ok(Attempt::Conflict(_)) => self.pass.continue_later(),
+                Err(error) => self.pass.warn(&error),
+            }
+        };
+        concurrently(REQUESTS_AT_ONCE, batch, renew).await;
     }
 }

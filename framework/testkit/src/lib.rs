@@ -32,11 +32,13 @@
 
 mod behavior;
 mod error;
+mod round_trip;
 pub mod simulation;
 mod wait;
 
 pub use behavior::PodBehavior;
 pub use error::{Error, Result};
+pub use round_trip::RoundTrip;
 pub use wait::{Eventually, eventually};
 
 // The real control plane and what serves it need Unix processes and files.

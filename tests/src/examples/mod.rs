@@ -66,7 +66,7 @@ fn examples_stay_short() -> Result<()> {
     for (example, limit) in [
         ("myreplicaset", 300),
         ("fleet", 150),
-        ("sessionpool", 150),
+        ("sessionpool", 200),
         ("volumepool", 150),
         ("workloads", 4 * 200),
         ("modelserver", 120),

@@ -53,6 +53,8 @@ async fn run_as_shipped(cluster: &Cluster) -> Result<Replica> {
     command.args(spec.containers[0].args.iter().flatten());
     // In a Pod this is the default.
     command.args(["--leader-elect-resource-namespace", SYSTEM]);
+    // The test reads the metrics without a token.
+    command.arg("--metrics-secure=false");
     granted(cluster, SYSTEM, "create", "leases").await?;
     granted(cluster, SYSTEM, "list", "pods").await?;
     let replica = Replica::spawn(&mut command)?;

@@ -31,7 +31,7 @@ pub(super) async fn cluster() -> Result<Cluster> {
     Ok(Cluster::builder().controllers(controllers).start().await?)
 }
 
-pub(super) async fn finished(command: &mut Command) -> Result<String> {
+pub async fn finished(command: &mut Command) -> Result<String> {
     let process = Process::spawn(command)?;
     ensure!(process.wait().await?.success(), "{}", process.stderr());
     Ok(process.stdout())
@@ -80,7 +80,12 @@ async fn assert_installed(cluster: &Cluster, namespace: &str) -> Result<()> {
     let pod = &deployment["spec"]["template"];
     let container = &pod["spec"]["containers"][0];
     assert_eq!(container["image"], IMAGE);
-    let always = ["run", "--leader-elect", "--log-format=json"];
+    let always = [
+        "run",
+        "--leader-elect",
+        "--log-format=json",
+        "--metrics-secure=true",
+    ];
     assert_eq!(
         container["args"],
         json!([&always[..], &FLAGS[..4], &["$$(HOME)"]].concat())

@@ -3,12 +3,12 @@
 mod collector;
 mod deployment;
 mod election;
-mod installation;
+pub mod installation;
 mod manners;
 mod metrics;
 mod overlap;
 mod probes;
-mod prometheus;
+pub mod prometheus;
 pub mod replica;
 mod traces;
 mod uninstall;

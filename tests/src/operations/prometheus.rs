@@ -4,7 +4,7 @@ use std::{fs, process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use workload_sdk_testkit::{Port, Process, Program, eventually, proxy::Verb};
+use workload_sdk_testkit::{Cluster, Port, Process, Program, eventually, proxy::Verb};
 
 use super::{
     STALE, known_scenario,
@@ -16,21 +16,23 @@ use crate::support::{Scene, set};
 const MONITORING: &str = "examples/myreplicaset/deploy/monitoring";
 const JOB: &str = "myreplicaset";
 
-struct Prometheus {
+pub struct Prometheus {
     process: Process,
     port: Port,
 }
 
 impl Prometheus {
     async fn scraping(scene: &Scene, replica: &Replica) -> Result<Self> {
-        let (folder, port) = (scene.cluster.temp_dir()?, Port::reserve()?);
+        let job = json!({ "job_name": JOB, "static_configs": [{ "targets": [replica.metrics.address()] }] });
+        Self::with_jobs(scene.cluster, json!([job])).await
+    }
+
+    pub async fn with_jobs(cluster: &Cluster, jobs: Value) -> Result<Self> {
+        let (folder, port) = (cluster.temp_dir()?, Port::reserve()?);
         let config = json!({
             "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
             "rule_files": [shipped(MONITORING).join("alerts.yaml")],
-            "scrape_configs": [{
-                "job_name": JOB,
-                "static_configs": [{ "targets": [replica.metrics.address()] }],
-            }],
+            "scrape_configs": jobs,
         });
         fs::write(folder.join("prometheus.yml"), config.to_string())?;
         let mut command = Command::new(Program::Prometheus.path().await?);
@@ -42,7 +44,7 @@ impl Prometheus {
         Ok(Self { process, port })
     }
 
-    async fn api(&self, path: &str) -> Result<Value> {
+    pub async fn api(&self, path: &str) -> Result<Value> {
         let reply = get(self.port.address(), &format!("/api/v1/{path}")).await;
         let (status, body) = reply.with_context(|| self.process.stderr())?;
         ensure!(status == 200, "{body}");
@@ -61,7 +63,7 @@ impl Prometheus {
         Ok(())
     }
 
-    async fn finds(&self, query: &str) -> Result<()> {
+    pub async fn finds(&self, query: &str) -> Result<()> {
         eventually(query, || self.values(query))
             .satisfies(|values| !values.is_empty())
             .await?;

@@ -40,6 +40,7 @@ impl Scene {
                 json!({ "spec": { "user": user, "resourceAttributes": {
                 "namespace": role["metadata"]["namespace"],
                 "group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0],
+                "name": rule["resourceNames"][0],
             } } }),
             )?;
             let is_allowed = || async {

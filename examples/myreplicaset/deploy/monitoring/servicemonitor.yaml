@@ -14,3 +14,11 @@ spec:
   endpoints:
   - port: metrics
     interval: 30s
+    scheme: https
+    bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+    tlsConfig:
+      serverName: "myreplicaset"
+      ca:
+        secret:
+          name: "myreplicaset-serving-certificate"
+          key: ca.crt

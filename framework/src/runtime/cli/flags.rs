@@ -5,12 +5,19 @@ use std::{path::PathBuf, time::Duration};
 use clap::{ArgAction, Args, Subcommand};
 use k8s_openapi::jiff::SignedDuration;
 
-use crate::{LogFormat, Options, Selector};
+use crate::{
+    LogFormat, Options, Selector,
+    api::object::{check_dns_label, check_dns_subdomain},
+    runtime::manager::Manager,
+};
+
+/// Where the manifests mount `--cert-secret`.
+pub(super) const CERT_DIR: &str = "/etc/serving-certificate";
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
     /// Print the CustomResourceDefinitions
-    Crd,
+    Crd(Place),
     /// Print a ServiceAccount, with the roles, bindings and FlowSchema that `run` needs
     Rbac(Rbac),
     /// Print the installation but for the CRDs, or write it as a kustomize folder or a Helm chart
@@ -38,8 +45,8 @@ pub(super) struct ScopeFlags {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Rbac {
-    /// Namespace that the controller runs in [default: the watched one, else `default`]
+pub(super) struct Place {
+    /// Namespace that the controller runs in [default: the watched one, else NAME-system, or `default` for `rbac`]
     #[arg(long, value_name = "NAMESPACE")]
     pub install_namespace: Option<String>,
     #[command(flatten)]
@@ -47,15 +54,24 @@ pub(super) struct Rbac {
 }
 
 #[derive(Debug, Args)]
+pub(super) struct Rbac {
+    #[command(flatten)]
+    pub place: Place,
+    /// Put the metrics behind TLS and a token [default: true, unless that alone would need a ClusterRole]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    metrics_secure: Option<bool>,
+    /// Serve the certificate in this Secret, such as cert-manager's, in place of the program's own
+    #[arg(long, value_name = "NAME")]
+    pub cert_secret: Option<String>,
+}
+
+#[derive(Debug, Args)]
 pub(super) struct Manifests {
     /// Container image whose entry point is this program
     #[arg(long)]
     pub image: String,
-    /// Namespace that the controller runs in [default: the watched one, else NAME-system]
-    #[arg(long, value_name = "NAMESPACE")]
-    pub install_namespace: Option<String>,
     #[command(flatten)]
-    pub scope: ScopeFlags,
+    pub rbac: Rbac,
     /// Add a ServiceMonitor, alerts and a Grafana dashboard, which need the Prometheus Operator
     #[arg(long)]
     pub monitoring: bool,
@@ -95,6 +111,18 @@ pub(super) struct Run {
     /// Address of /healthz and /readyz; 0 turns them off
     #[arg(long, value_name = "ADDRESS", default_value = ":8081")]
     health_probe_bind_address: String,
+    /// Serve /metrics over TLS, to accounts that may `get` that URL
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value_t, default_missing_value = "true")]
+    metrics_secure: bool,
+    /// Address of the webhooks; 0 turns them off [default: that of --webhook-url, else off]
+    #[arg(long, value_name = "ADDRESS")]
+    webhook_bind_address: Option<String>,
+    /// Outside a cluster, where its API server reaches the webhooks, such as https://192.168.1.5:9443
+    #[arg(long, value_name = "URL")]
+    webhook_url: Option<String>,
+    /// Folder with a tls.crt, a tls.key and perhaps a ca.crt [default: the program makes its own]
+    #[arg(long, value_name = "FOLDER")]
+    cert_dir: Option<PathBuf>,
     /// Export replica counts for each owner
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value_t, default_missing_value = "true")]
     per_object_metrics: bool,
@@ -265,6 +293,38 @@ impl ScopeFlags {
     }
 }
 
+impl Place {
+    /// `default` stands in if neither the flag nor the scope names one.
+    pub fn namespace(&self, options: &Options, default: &str) -> Result<String, String> {
+        let namespace = self
+            .install_namespace
+            .as_ref()
+            .or(options.scope.home.as_ref())
+            .map_or(default, String::as_str);
+        check_dns_label("install namespace", namespace).map(|()| namespace.to_owned())
+    }
+}
+
+impl Rbac {
+    /// What the installed program will run with.
+    pub fn options(&self, manager: &Manager) -> Result<Options, String> {
+        let mut options = self.place.scope.checked_options(&manager.name)?;
+        if let Some(name) = &self.cert_secret {
+            check_dns_subdomain("name of the Secret", name)?;
+            options = options.cert_dir(CERT_DIR);
+        }
+        let has_cluster_role = || {
+            options.scope.watched().is_empty()
+                || manager
+                    .all_permissions("default", &options)
+                    .iter()
+                    .any(|permission| permission.cluster_scoped)
+        };
+        let is_secure = self.metrics_secure.unwrap_or_else(has_cluster_role);
+        Ok(options.metrics_secure(is_secure))
+    }
+}
+
 impl Run {
     pub fn options(self) -> Options {
         self.scope
@@ -274,6 +334,10 @@ impl Run {
             .kube_api_burst(self.kube_api_burst)
             .metrics_bind_address(self.metrics_bind_address)
             .health_probe_bind_address(self.health_probe_bind_address)
+            .metrics_secure(self.metrics_secure)
+            .webhook_bind_address(self.webhook_bind_address.unwrap_or_default())
+            .webhook_url(self.webhook_url.unwrap_or_default())
+            .cert_dir(self.cert_dir.unwrap_or_default())
             .per_object_metrics(self.per_object_metrics)
             .request_timeout(self.request_timeout)
             .reconcile_timeout(self.reconcile_timeout)

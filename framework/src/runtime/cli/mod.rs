@@ -15,7 +15,7 @@ use clap::{Args, FromArgMatches};
 use tokio_util::sync::CancellationToken;
 
 use super::Manager;
-use crate::{BoxError, LogFormat, Telemetry, api::object::check_dns_label};
+use crate::{BoxError, LogFormat, Telemetry};
 use flags::{Command, Run};
 
 /// The framework's subcommands and flags, for a program that has flags of its own. Without any,
@@ -73,20 +73,25 @@ impl Cli {
         let printed = match self.command {
             Command::Run(flags) => return run(manager, *flags).await,
             Command::Rollout(flags) => rollout::execute(manager, *flags).await,
-            Command::Crd => print(manager.crd_yaml().map_err(Into::into)),
-            Command::Rbac(flags) => print(rbac(&manager, flags)),
+            Command::Crd(flags) => print(crd(&manager, &flags)),
+            Command::Rbac(flags) => print(rbac(&manager, &flags)),
             Command::Manifests(flags) => print(installation::generate(&manager, &flags)),
         };
         printed.map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS)
     }
 }
 
-fn rbac(manager: &Manager, flags: flags::Rbac) -> Result<String, BoxError> {
+fn crd(manager: &Manager, flags: &flags::Place) -> Result<String, BoxError> {
     let options = flags.scope.checked_options(&manager.name)?;
-    let install = flags.install_namespace.or(options.scope.home.clone());
-    let install = install.as_deref().unwrap_or("default");
-    check_dns_label("install namespace", install)?;
-    Ok(manager.rbac_yaml(install, &options)?)
+    Ok(manager.crd_yaml_for(
+        &flags.namespace(&options, &manager.own_namespace())?,
+        &options,
+    )?)
+}
+
+fn rbac(manager: &Manager, flags: &flags::Rbac) -> Result<String, BoxError> {
+    let options = flags.options(manager)?;
+    Ok(manager.rbac_yaml(&flags.place.namespace(&options, "default")?, &options)?)
 }
 
 fn print(yaml: Result<String, BoxError>) -> Result<(), BoxError> {

@@ -43,6 +43,13 @@ pub(super) struct Families {
     pub slow_renewals: IntCounterVec,
     pub requests: IntCounterVec,
 
+    pub webhook_requests: IntCounterVec,
+    pub webhook_latency: HistogramVec,
+    pub webhook_in_flight: IntGaugeVec,
+    pub webhook_panics: IntCounterVec,
+    pub certificate_expiry: IntGaugeVec,
+    pub objects_to_migrate: IntGaugeVec,
+
     pub created: IntCounterVec,
     pub deleted: IntCounterVec,
     pub evictions: IntCounterVec,
@@ -98,6 +105,13 @@ impl Families {
             leading: gauge("leader_election_master_status", &["name"], "1 while this process holds the named Lease, else 0.")?,
             slow_renewals: counter("leader_election_slowpath_total", &["name"], "Renewals that had to read the Lease first.")?,
             requests: counter("rest_client_requests_total", &["code", "method", "host"], "Requests sent to the API server.")?,
+
+            webhook_requests: counter("controller_runtime_webhook_requests_total", &["webhook", "code"], "Requests to a webhook, by HTTP status.")?,
+            webhook_latency: histogram("controller_runtime_webhook_latency_seconds", &["webhook"], prometheus::DEFAULT_BUCKETS, "Time that a webhook takes.")?,
+            webhook_in_flight: gauge("controller_runtime_webhook_requests_in_flight", &["webhook"], "Requests that a webhook is answering now.")?,
+            webhook_panics: counter("controller_runtime_webhook_panics_total", &[], "Requests in which a webhook panicked.")?,
+            certificate_expiry: gauge("workload_certificate_expiry_timestamp_seconds", &[], "When the served certificate expires.")?,
+            objects_to_migrate: gauge("workload_objects_to_migrate", &["crd"], "Objects that are yet to be rewritten in the stored version.")?,
 
             created: counter("workload_children_created_total", CHILDREN, "Children created.")?,
             deleted: counter("workload_children_deleted_total", &["controller", "kind", "rule"], "Children deleted, by the rule that chose them.")?,

@@ -8,7 +8,9 @@ mod families;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use prometheus::{Gauge, GaugeVec, Histogram, IntCounter, IntGauge, Registry, TextEncoder};
+use prometheus::{
+    Gauge, GaugeVec, Histogram, IntCounter, IntCounterVec, IntGauge, Registry, TextEncoder,
+};
 
 pub(crate) use children::ChildMetrics;
 use families::Families;
@@ -97,6 +99,30 @@ impl Metrics {
         self.families.requests.with_label_values(&labels)
     }
 
+    pub fn webhook(&self, path: &str) -> WebhookMetrics {
+        let all = &self.families;
+        for code in ["200", "500"] {
+            all.webhook_requests.with_label_values(&[path, code]);
+        }
+        WebhookMetrics {
+            in_flight: all.webhook_in_flight.with_label_values(&[path]),
+            panics: all.webhook_panics.with_label_values::<&str>(&[]),
+            latency: all.webhook_latency.with_label_values(&[path]),
+            requests: all.webhook_requests.clone(),
+            path: path.into(),
+        }
+    }
+
+    pub fn certificate_expiry(&self) -> IntGauge {
+        self.families
+            .certificate_expiry
+            .with_label_values::<&str>(&[])
+    }
+
+    pub fn objects_to_migrate(&self, crd: &str) -> IntGauge {
+        self.families.objects_to_migrate.with_label_values(&[crd])
+    }
+
     pub fn dropped_events(&self) -> IntCounter {
         self.families.dropped_events.clone()
     }
@@ -173,6 +199,21 @@ impl CacheMetrics {
             // This fails only if there is no series to remove.
             None => drop(self.stale.remove_label_values(&self.labels)),
         }
+    }
+}
+
+pub(crate) struct WebhookMetrics {
+    pub in_flight: IntGauge,
+    pub panics: IntCounter,
+    latency: Histogram,
+    requests: IntCounterVec,
+    path: String,
+}
+
+impl WebhookMetrics {
+    pub fn answered(&self, code: &str, time: Duration) {
+        self.requests.with_label_values(&[&self.path, code]).inc();
+        self.latency.observe(time.as_secs_f64());
     }
 }
 

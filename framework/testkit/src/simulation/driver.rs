@@ -151,7 +151,8 @@ impl Driver {
         let options = self.settings.options.clone().leader_elect(false);
         let mut options = options
             .metrics_bind_address("0")
-            .health_probe_bind_address("0");
+            .health_probe_bind_address("0")
+            .webhook_bind_address("0");
         if self.engine.dice.includes(Fault::CancelledReconcile) {
             options = options
                 .reconcile_timeout(Duration::from_secs(20))

@@ -8,11 +8,21 @@ use tokio::sync::mpsc;
 use workload_sdk::{Manager, Options};
 
 use super::{
-    connection::WorldHandle, fault::Fault, invariant::Invariants, manifests, referee::RolloutCheck,
-    roles::Roles, server::Kinds, step::Step, timeline::Timeline, world::World,
+    connection::WorldHandle,
+    fault::Fault,
+    invariant::Invariants,
+    manifests,
+    referee::RolloutCheck,
+    roles::Roles,
+    server::{Kinds, Webhooks},
+    step::Step,
+    timeline::Timeline,
+    world::World,
 };
 use crate::error::{Context, Result};
 
+/// The one that the webhooks spare.
+const INSTALL_NAMESPACE: &str = "controller-system";
 const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
 
 #[derive(Clone)]
@@ -35,6 +45,7 @@ pub(super) struct Setup {
     pub roles: Arc<Roles>,
     kinds: Arc<Kinds>,
     objects: Vec<Value>,
+    webhooks: Option<Arc<Webhooks>>,
 }
 
 impl Setup {
@@ -56,10 +67,21 @@ impl Setup {
             .rbac_yaml("default", &settings.options)
             .cannot("generate the manager's roles")?;
         let roles = Arc::new(Roles::of(&manifests::parse(&rbac)?));
+        let configurations = manager
+            .webhooks_yaml(INSTALL_NAMESPACE, &settings.options)
+            .cannot("generate the manager's webhook configurations")?;
+        let allowed = roles.clone();
+        let webhooks = Webhooks {
+            functions: manager.webhooks().clone(),
+            configurations: manifests::parse(&configurations)?,
+            may_read: Box::new(move |request| allowed.missing_for(request, false).is_none()),
+        };
+        let webhooks = (!manager.webhooks().is_empty()).then(|| Arc::new(webhooks));
         Ok(Self {
             roles,
             kinds,
             objects,
+            webhooks,
         })
     }
 
@@ -77,6 +99,7 @@ impl Setup {
             }))?;
         }
         world.timeline = Timeline::default();
+        world.server.webhooks.clone_from(&self.webhooks);
         for object in &self.objects {
             world.apply_object(object.clone())?;
         }

@@ -98,7 +98,10 @@ impl Installation<'_> {
             self.yaml_file("templates/monitoring.yaml", &monitoring),
         ];
         // Helm never upgrades what is in the folder `crds`. An annotation keeps it from deleting these.
-        let crds = parts.crds()?.map(|text| only_if("crds", escape(text)));
+        let crds = parts
+            .crds()?
+            .map(|text| escape(text).replace(&escape(RELEASE_NAMESPACE.into()), RELEASE_NAMESPACE));
+        let crds = crds.map(|text| only_if("crds", text));
         files.extend(crds.map(|text| self.yaml_file("templates/crd.yaml", &text)));
         let from_values = DeploymentValues {
             // `toJson` would leave characters unescaped that YAML takes for the end of a line.

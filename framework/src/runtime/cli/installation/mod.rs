@@ -5,20 +5,24 @@ mod forms;
 mod parts;
 mod text;
 
-use super::flags::Manifests;
-use crate::{BoxError, api::object::check_dns_label, runtime::manager::Manager};
+use super::flags::{CERT_DIR, Manifests};
+use crate::{BoxError, Options, runtime::manager::Manager, webhook::SERVICE_PORT};
 use forms::{Installation, RELEASE_NAMESPACE};
-use parts::{Parts, own_namespace};
+use parts::Parts;
 
 /// The roles depend on these flags, so `manifests` must be given them itself.
-const SCOPE_FLAGS: [&str; 4] = [
+const SCOPE_FLAGS: [&str; 5] = [
+    "--metrics-secure",
     "--namespace",
     "--watch-namespaces",
     "--owner-selector",
     "--leader-elect-resource-name",
 ];
 /// The Deployment, the Service and the roles rely on the values that these have.
-const FIXED_FLAGS: [&str; 5] = [
+const FIXED_FLAGS: [&str; 8] = [
+    "--webhook-bind-address",
+    "--webhook-url",
+    "--cert-dir",
     "--leader-elect",
     "--shutdown-timeout",
     "--metrics-bind-address",
@@ -28,7 +32,7 @@ const FIXED_FLAGS: [&str; 5] = [
 
 /// Returns what is to be printed, which is nothing if a folder has been written.
 pub(super) fn generate(manager: &Manager, flags: &Manifests) -> Result<String, BoxError> {
-    let options = flags.scope.checked_options(&manager.name)?;
+    let options = flags.rbac.options(manager)?;
     if flags.image.is_empty()
         || flags
             .image
@@ -40,18 +44,20 @@ pub(super) fn generate(manager: &Manager, flags: &Manifests) -> Result<String, B
     let namespace = if flags.helm.is_some() {
         RELEASE_NAMESPACE.to_owned()
     } else {
-        let given = flags
-            .install_namespace
-            .clone()
-            .or(options.scope.home.clone());
-        let namespace = given.unwrap_or_else(|| own_namespace(manager));
-        check_dns_label("install namespace", &namespace)?;
-        namespace
+        flags
+            .rbac
+            .place
+            .namespace(&options, &manager.own_namespace())?
     };
     let installation = Installation {
-        parts: Parts::new(manager, &options, &namespace)?,
+        parts: Parts::new(
+            manager,
+            &options,
+            &namespace,
+            flags.rbac.cert_secret.as_deref(),
+        )?,
         image: &flags.image,
-        arguments: arguments(flags)?,
+        arguments: arguments(flags, manager, &options)?,
         monitoring: flags.monitoring,
     };
     let generated = installation.parts.generated();
@@ -63,7 +69,11 @@ pub(super) fn generate(manager: &Manager, flags: &Manifests) -> Result<String, B
     Ok(String::new())
 }
 
-fn arguments(flags: &Manifests) -> Result<Vec<String>, String> {
+fn arguments(
+    flags: &Manifests,
+    manager: &Manager,
+    options: &Options,
+) -> Result<Vec<String>, String> {
     for argument in &flags.run_flags {
         // Helm sends these unescaped in a server-side apply, which the API server reads as YAML.
         if argument.contains(|it| matches!(it, '\u{7f}'..='\u{9f}')) {
@@ -84,5 +94,22 @@ fn arguments(flags: &Manifests) -> Result<Vec<String>, String> {
         }
     }
     let always = ["run", "--leader-elect", "--log-format=json"].map(String::from);
-    Ok([&always[..], &flags.scope.as_arguments(), &flags.run_flags].concat())
+    let serving = [
+        options
+            .metrics_secure
+            .then(|| "--metrics-secure=true".into()),
+        (!manager.webhooks.is_empty()).then(|| format!("--webhook-bind-address=:{SERVICE_PORT}")),
+        options
+            .cert_dir
+            .as_ref()
+            .map(|_| format!("--cert-dir={CERT_DIR}")),
+    ];
+    let serving = Vec::from_iter(serving.into_iter().flatten());
+    Ok([
+        &always[..],
+        &flags.rbac.place.scope.as_arguments(),
+        &serving,
+        &flags.run_flags,
+    ]
+    .concat())
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::text::{fill, inline, nested};
 use crate::{
     BoxError, Options, api::object::check_dns_label, ownership::short_hash,
-    runtime::manager::Manager,
+    runtime::cli::flags::CERT_DIR, runtime::manager::Manager, serving::secret_name,
+    webhook::SERVICE_PORT,
 };
 
 const RESOURCES: &str = include_str!("templates/resources.yaml");
@@ -62,11 +63,8 @@ pub(super) struct Parts<'a> {
     /// Of the Deployment and the Service, and so the `job` of the metrics.
     name: String,
     namespace: String,
-}
-
-/// The namespace that is the controller's alone.
-pub(super) fn own_namespace(manager: &Manager) -> String {
-    format!("{}-system", manager.name.replace('.', "-"))
+    /// The Secret of a certificate that someone else provides.
+    cert_secret: Option<&'a str>,
 }
 
 impl<'a> Parts<'a> {
@@ -74,8 +72,9 @@ impl<'a> Parts<'a> {
         manager: &'a Manager,
         options: &'a Options,
         namespace: &str,
+        cert_secret: Option<&'a str>,
     ) -> Result<Self, BoxError> {
-        let name = options.scope.account_name(&manager.name).replace('.', "-");
+        let name = options.scope.service_name(&manager.name);
         let names = [&name, &manager.name];
         if let Some(name) = names
             .into_iter()
@@ -99,6 +98,7 @@ impl<'a> Parts<'a> {
             options,
             name,
             namespace: namespace.into(),
+            cert_secret,
         })
     }
 
@@ -120,28 +120,93 @@ impl<'a> Parts<'a> {
                 self.options.scope.account_name(&self.manager.name),
             ),
         ];
-        fill(template, &[&names, more].concat())
+        fill(
+            template,
+            &[&names[..], &self.lines_for_serving(), more].concat(),
+        )
+    }
+
+    /// The further lines that webhooks, secure metrics and a mounted certificate need in the templates.
+    fn lines_for_serving(&self) -> [(&'static str, String); 4] {
+        let lines = |are_needed: bool, text: String, indent| {
+            if are_needed {
+                nested(&text, indent)
+            } else {
+                String::new()
+            }
+        };
+        let (has_webhooks, is_mounted) = (
+            !self.manager.webhooks.is_empty(),
+            self.cert_secret.is_some(),
+        );
+        // The program's own certificate has the bare name too, which an overlay's namespace does not change.
+        let (secret, host) = match self.cert_secret {
+            Some(secret) => (
+                inline(secret),
+                inline(format!("{}.{}.svc", self.name, self.namespace)),
+            ),
+            None => (inline(secret_name(&self.name)), inline(&*self.name)),
+        };
+        let scrape = fill(
+            include_str!("templates/secure-scrape.yaml"),
+            &[("SECRET", secret.clone()), ("HOST", host)],
+        );
+        [
+            (
+                "WEBHOOK_PORT",
+                lines(
+                    has_webhooks,
+                    format!("- name: webhooks\n  containerPort: {SERVICE_PORT}"),
+                    8,
+                ),
+            ),
+            (
+                "MOUNTS",
+                lines(
+                    is_mounted,
+                    format!(
+                        "volumeMounts:\n- name: certificate\n  mountPath: {CERT_DIR}\n  readOnly: true"
+                    ),
+                    8,
+                ),
+            ),
+            (
+                "VOLUMES",
+                lines(
+                    is_mounted,
+                    format!("volumes:\n- name: certificate\n  secret:\n    secretName: {secret}"),
+                    6,
+                ),
+            ),
+            (
+                "SECURE_SCRAPE",
+                lines(self.options.metrics_secure, scrape, 4),
+            ),
+        ]
     }
 
     /// `None` for a namespace that others may use, since removing the installation would remove it too.
     pub fn namespace(&self) -> Option<String> {
         let is_own =
-            self.namespace == own_namespace(self.manager) && self.options.scope.is_everything();
+            self.namespace == self.manager.own_namespace() && self.options.scope.is_everything();
         is_own.then(|| self.fill(include_str!("templates/namespace.yaml"), &[]))
     }
 
     /// `None` for a controller that brings no kind of its own.
     pub fn crds(&self) -> Result<Option<String>, BoxError> {
-        Ok(Some(self.manager.crd_yaml()?).filter(|it| !it.is_empty()))
+        Ok(
+            Some(self.manager.crd_yaml_for(&self.namespace, self.options)?)
+                .filter(|it| !it.is_empty()),
+        )
     }
 
     /// The roles and what runs the controller, each with the name of its file.
     pub fn controller(
         &self,
         values: &DeploymentValues,
-    ) -> Result<[(&'static str, String); 4], BoxError> {
+    ) -> Result<Vec<(&'static str, String)>, BoxError> {
         let filled = |template| self.fill(template, &values.values());
-        Ok([
+        let mut files = vec![
             (
                 "rbac.yaml",
                 self.manager.rbac_yaml(&self.namespace, self.options)?,
@@ -158,7 +223,13 @@ impl<'a> Parts<'a> {
                 "service.yaml",
                 filled(include_str!("templates/service.yaml")),
             ),
-        ])
+        ];
+        let webhooks = self.manager.webhooks_yaml(&self.namespace, self.options)?;
+        // They come first, so that an uninstall which is cut short has taken them away.
+        if !webhooks.is_empty() {
+            files.insert(0, ("webhooks.yaml", webhooks));
+        }
+        Ok(files)
     }
 
     /// A Prometheus rule file. The alerts are named after the controller's kind, if it has just one.

@@ -71,7 +71,7 @@ impl Server {
             if uid.is_some() {
                 return Err(Rejection::conflict(kind, name, "uid mismatch"));
             }
-            return Ok(Answer::Object(201, self.create(kind, draft)?));
+            return Ok(Answer::Object(201, self.create(request, draft)?));
         };
         if version.is_some_and(|it| it != old["metadata"]["resourceVersion"]) {
             return Err(Rejection::conflict(kind, name, STALE));

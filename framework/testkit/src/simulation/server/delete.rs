@@ -11,6 +11,7 @@ use super::{
     rejection::{Rejection, Result},
     request::Request,
     state::Server,
+    webhooks::Phase,
 };
 
 /// The finalizers through which a delete gives work to the garbage collector.
@@ -128,6 +129,9 @@ impl Server {
         let old = self.existing(&request.kind, &request.key)?;
         options.check_preconditions(&old)?;
         options.check_dropped_finalizer(&old)?;
+        for phase in [Phase::Mutating, Phase::Validating] {
+            self.admit(phase, request, Some(&old), None)?;
+        }
         let after = self.delete(&old, &options);
         Ok(if after.is_gone() && !request.kind.returns_deleted {
             Answer::success(200)

@@ -24,6 +24,7 @@ mod state;
 mod store;
 mod validation;
 mod watch;
+mod webhooks;
 mod write;
 
 pub(super) use answer::Answer;
@@ -34,6 +35,6 @@ pub use object::Object;
 pub(super) use pods::{is_valid_pod, set_condition};
 pub(super) use rejection::Rejection;
 pub(super) use request::{Request, Subresource, Verb};
-pub(super) use state::Server;
+pub(super) use state::{Server, Webhooks};
 pub(super) use store::Change;
 pub(super) use watch::Watch;

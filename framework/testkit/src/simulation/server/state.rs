@@ -4,17 +4,31 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
 
 use super::{
     kinds::{Kind, Kinds},
     object::{Key, Object},
     rejection::{Rejection, Result},
+    request::Request,
     store::Store,
 };
+
+/// A manager's webhooks.
+pub struct Webhooks {
+    pub functions: workload_sdk::webhook::Webhooks,
+    /// The output of `Manager::webhooks_yaml`.
+    pub configurations: Vec<Value>,
+    /// Whether the manager's roles allow a function's read.
+    pub may_read: Box<dyn Fn(&Request) -> bool + Send + Sync>,
+}
 
 pub struct Server {
     pub kinds: Arc<Kinds>,
     pub store: Store,
+    pub webhooks: Option<Arc<Webhooks>>,
+    /// Who a webhook is told has sent the request.
+    pub user: &'static str,
     /// For UIDs and generated names.
     pub(super) rng: Rng,
 }
@@ -22,7 +36,13 @@ pub struct Server {
 impl Server {
     pub fn new(kinds: Arc<Kinds>, now: Timestamp, rng: Rng) -> Self {
         let store = Store::new(now);
-        Self { kinds, store, rng }
+        Self {
+            kinds,
+            store,
+            webhooks: None,
+            user: "controller",
+            rng,
+        }
     }
 
     /// The object of a built-in kind with this name.

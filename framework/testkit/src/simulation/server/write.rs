@@ -14,6 +14,7 @@ use super::{
     schema,
     state::Server,
     validation,
+    webhooks::Phase,
 };
 
 pub(super) const STALE: &str =
@@ -22,7 +23,7 @@ pub(super) const STALE: &str =
 impl Server {
     pub(super) fn serve_create(&mut self, request: &Request) -> Result<Answer> {
         let draft = decode(request, (*request.body).clone())?;
-        Ok(Answer::Object(201, self.create(&request.kind, draft)?))
+        Ok(Answer::Object(201, self.create(request, draft)?))
     }
 
     pub(super) fn serve_update(&mut self, request: &Request) -> Result<Answer> {
@@ -46,7 +47,7 @@ impl Server {
         }
         if creates && old.is_err() {
             draft.metadata.resource_version = None;
-            return Ok(Answer::Object(201, self.create(kind, draft)?));
+            return Ok(Answer::Object(201, self.create(request, draft)?));
         }
         Ok(Answer::Object(200, self.update(request, &old?, draft)?))
     }
@@ -57,7 +58,9 @@ impl Server {
         self.update(request, &old, draft)
     }
 
-    pub(super) fn create(&mut self, kind: &Arc<Kind>, mut draft: Draft) -> Result<Object> {
+    pub(super) fn create(&mut self, request: &Request, mut draft: Draft) -> Result<Object> {
+        let kind = &request.kind;
+        self.admit(Phase::Mutating, request, None, Some(&mut draft))?;
         let Draft { metadata, body, .. } = &mut draft;
         if let Some(namespace) = &metadata.namespace {
             self.admit_into(namespace)?;
@@ -100,10 +103,16 @@ impl Server {
             let message = format!("{} {name:?} already exists", kind.plural);
             return Err(Rejection::new(409, "AlreadyExists", message));
         }
+        self.admit(Phase::Validating, request, None, Some(&mut draft))?;
         Ok(self.store.insert(kind, draft))
     }
 
-    pub(super) fn update(&mut self, request: &Request, old: &Object, new: Draft) -> Result<Object> {
+    pub(super) fn update(
+        &mut self,
+        request: &Request,
+        old: &Object,
+        mut new: Draft,
+    ) -> Result<Object> {
         let (kind, name) = (&request.kind, old.name());
         let invalid = |(field, why)| Rejection::invalid(kind, name, field, why);
         match &new.metadata.resource_version {
@@ -118,6 +127,7 @@ impl Server {
             }
             _ => {}
         }
+        self.admit(Phase::Mutating, request, Some(old), Some(&mut new))?;
         let mut new = match request.subresource {
             Some(Subresource::Status) => with_new_status(old, new),
             Some(Subresource::Resize) => pods::with_new_resources(old, &new.body),
@@ -135,6 +145,7 @@ impl Server {
         } else if kind.is("PodTemplate") {
             pods::check(&new.body["template"]).map_err(invalid)?;
         }
+        self.admit(Phase::Validating, request, Some(old), Some(&mut new))?;
         Ok(self.replace_or_finish_deletion(old, new))
     }
 

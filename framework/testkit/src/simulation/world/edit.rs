@@ -81,7 +81,7 @@ impl World {
         Ok(())
     }
 
-    fn request_for(&self, verb: Verb, object: Value) -> Result<Request> {
+    fn request_for(&mut self, verb: Verb, object: Value) -> Result<Request> {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
         let (api_version, kind) = text("/apiVersion")
             .zip(text("/kind"))
@@ -95,7 +95,12 @@ impl World {
         let namespace = text("/metadata/namespace").filter(|it| !it.is_empty());
         let name = text("/metadata/name").unwrap_or_default();
         let key = Key::new(kind, namespace.unwrap_or("default"), name);
-        Ok(Request::new(verb, kind, key, object))
+        let kind = kind.clone();
+        let object = self
+            .server
+            .convert(&kind, object, &kind.api_version)
+            .cannot("convert the object")?;
+        Ok(Request::new(verb, &kind, key, object))
     }
 
     fn write(&mut self, request: &Request) -> Result<Object> {
@@ -106,7 +111,9 @@ impl World {
     }
 
     fn serve(&mut self, request: &Request) -> Result<Answer, Rejection> {
+        let usual = std::mem::replace(&mut self.server.user, "test");
         let answer = self.server.serve(request);
+        self.server.user = usual;
         self.record_changes("test", "");
         answer
     }

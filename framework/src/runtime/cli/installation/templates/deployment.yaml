@@ -39,7 +39,7 @@ spec:
         - name: metrics
           containerPort: 8080
         - name: probes
-          containerPort: 8081
+          containerPort: 8081@WEBHOOK_PORT@
         livenessProbe:
           httpGet:
             path: /healthz
@@ -57,4 +57,4 @@ spec:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities:
-            drop: [ALL]
+            drop: [ALL]@MOUNTS@@VOLUMES@

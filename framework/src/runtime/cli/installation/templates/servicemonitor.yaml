@@ -12,4 +12,4 @@ spec:
       app.kubernetes.io/name: "@NAME@"
   endpoints:
   - port: metrics
-    interval: 30s
+    interval: 30s@SECURE_SCRAPE@

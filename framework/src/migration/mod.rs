@@ -1,0 +1,7 @@
+//! Moving a kind's objects to its stored version, and refusing to run without a version that is still stored.
+
+mod dropped;
+mod rewrite;
+
+pub(crate) use dropped::{DroppedVersion, ensure_no_stored_version_is_dropped};
+pub(crate) use rewrite::{Kind, migrate};
