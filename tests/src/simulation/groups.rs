@@ -192,16 +192,16 @@ fn has_enough_groups(world: &World) -> bool {
 }
 
 /// A template of the same size, whose image differs only in its tag.
-fn retag() -> Step {
-    edit("change the tag", |world| {
+fn retag(tags: i32) -> Step {
+    edit("change the tag", move |world| {
         let mut spec = release(3, PodBehavior::Ready);
         spec["template"]["spec"]["containers"][0]["image"] =
-            format!("3:{}", world.number(1..=3)).into();
+            format!("3:{}", world.number(1..=tags)).into();
         spec
     })
 }
 
-fn in_place() -> Simulation {
+fn in_place(tags: i32) -> Simulation {
     let policy =
         json!({ "strategy": { "rollingUpdate": { "podUpdatePolicy": "InPlaceIfPossible" } } });
     let server = json!({ "apiVersion": "serving.example.com/v1", "kind": KIND, "metadata": { "name": "llm" }, "spec": policy });
@@ -216,7 +216,7 @@ fn in_place() -> Simulation {
     let simulation = simulation()
         .apply(server.to_string())
         .without_faults(BEYOND_COUNTING)
-        .steps([retag()]);
+        .steps([retag(tags)]);
     simulation.always("no group serves two images", move |world| {
         groups(world).values().all(serves_unmixed)
     })
@@ -246,13 +246,15 @@ fn groups_are_never_mixed_under_every_fault() -> Result<()> {
                 .steps(releases())
                 .steps(losses())
                 .steps([scale.clone(), Step::fail_probes()]),
-            in_place()
+            // A refused update falls back to a replacement, and so does one of half a group when the template changes again.
+            in_place(1)
                 .without_faults([Fault::Refusal])
                 .always("at most one group is unavailable", has_enough_groups)
                 .when_settled("no Pod is made again", |world| {
                     world.histories("Pod").len() == 3 * REPLICAS
                 }),
-            in_place().steps(losses()).steps(releases()),
+            in_place(3).always("at most one group is unavailable", has_enough_groups),
+            in_place(3).steps(losses()).steps(releases()),
             // A Pod that admission takes out of the selector would hold its name for ever.
             simulation()
                 .without_faults([Fault::AlteredCreate])

@@ -8,7 +8,6 @@ mod rollouts;
 mod runs;
 mod schedules;
 
-use anyhow::Context;
 use workload_sdk_testkit::simulation::{Fault, Simulation};
 
 pub fn timeline_lines() -> anyhow::Result<usize> {
@@ -54,16 +53,21 @@ fn play_mixes(soak: &str, mixes: Vec<Simulation>) -> anyhow::Result<()> {
     let first = crate::support::seed()?;
     let cases = crate::support::cases(90)?;
     let count = mixes.len() as u64;
+    let mut failures = Vec::new();
     for (position, mix) in (0..).zip(mixes) {
         let seeds = (0..cases).map(|case| first.wrapping_add(case));
         let seeds = Vec::from_iter(seeds.filter(|seed| seed % count == position));
         if !seeds.is_empty() {
-            let report = mix.timeline_lines(timeline_lines()?).run(seeds);
-            let report = report.with_context(|| {
-                format!("replay with `cargo xtask soak {soak} --seed SEED --cases 1`")
-            })?;
-            println!("{report}\n");
+            match mix.timeline_lines(timeline_lines()?).run(seeds) {
+                Ok(report) => println!("{report}\n"),
+                Err(error) => failures.push(error.to_string()),
+            }
         }
     }
+    anyhow::ensure!(
+        failures.is_empty(),
+        "{}\n\nreplay with `cargo xtask soak {soak} --seed SEED --cases 1`",
+        failures.join("\n\n")
+    );
     Ok(())
 }

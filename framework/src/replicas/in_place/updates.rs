@@ -172,10 +172,11 @@ impl<'a, V: View<Resource: Serialize>> Updates<'a, V> {
         }
         self.call.members_of(entry).iter().all(|(_, member)| {
             let meta = member.meta();
-            let is_running = meta.in_place.as_ref().is_some_and(|state| state.is_running);
+            let is_sound = meta.in_place.as_ref().is_some_and(|state| {
+                state.are_containers_ready || (state.is_running && !way.is_known_to_work)
+            });
             // An unready child is better replaced, unless its revision or its last update is to blame.
-            let is_promising =
-                traits.ready || meta.is_being_updated() || (is_running && !way.is_known_to_work);
+            let is_promising = traits.ready || meta.is_being_updated() || is_sound;
             is_promising && (!way.restarts || has_gate(meta)) && !self.is_refused(meta)
         })
     }

@@ -16,6 +16,8 @@ pub(crate) struct InPlace {
     pub has_gate: bool,
     pub is_gate_closed: bool,
     pub is_running: bool,
+    /// The Pod is ready only a moment after its gate has opened.
+    pub are_containers_ready: bool,
     /// Of the last order, finished or not.
     pub serial: u64,
     /// The order that is not finished, without the images that the Pod has already.
@@ -84,6 +86,7 @@ impl InPlace {
             has_gate,
             is_gate_closed: gate.is_some_and(|gate| gate.status != "True"),
             is_running: pod.status.phase == "Running",
+            are_containers_ready: holds(pod, "ContainersReady"),
             serial: order.as_ref().map_or(0, |order| order.serial).max(finished),
             pending: order.filter(|order| order.serial > finished),
             next: (has_gate && !holds(pod, GATE)).then_some(Next::OpenGate),

@@ -83,13 +83,34 @@ impl Baseline {
     /// Whether this revision was stored, and the controller has not gone back to it since. Going
     /// back, as it also does when the server refuses a later one, begins with a write that may fail.
     pub fn is_left_behind(&self, period: &Period<'_>, revision: &str) -> bool {
-        let may_be_wanted = goes_back(period) || (self.has_gone_back && revision == self.wanted);
+        let may_be_wanted = goes_back(period)
+            || self.has_rolled_back_unrecorded(period, revision)
+            || (self.has_gone_back && revision == self.wanted);
         let Some(stored) = self.revision(revision).filter(|_| !may_be_wanted) else {
             return false;
         };
         let is_later = |other: &Object| number(other) > number(stored);
         let mut writes = period.writes().iter();
         writes.all(|write| write.name() != stored.name()) && revisions(period).iter().any(is_later)
+    }
+
+    /// A rollback to a revision that works does not wait until its shares can be stored. If the template changes again before
+    /// they are, the keys and places that it has taken still count as `revision`'s.
+    fn has_rolled_back_unrecorded(&self, period: &Period<'_>, revision: &str) -> bool {
+        let target = current(&self.revisions)
+            .filter(|current| *current != self.wanted && *current != revision);
+        let target = target
+            .and_then(|target| self.revision(target))
+            .map(Object::name);
+        let mut records = period
+            .writes()
+            .iter()
+            .filter(|write| {
+                Some(write.name()) == target
+                    && write.body()["metadata"]["annotations"][SHARES].is_string()
+            })
+            .peekable();
+        records.peek().is_some() && records.all(|write| !write.is_applied())
     }
 
     /// A pool's stored share of an outdated revision.
