@@ -1,4 +1,7 @@
 //! `cargo xtask soak`: the long runs of the seeded generators, which `cargo test` runs briefly.
+//!
+//! To narrow down a failure of `schedules`, leave faults out with
+//! `WORKLOAD_WITHOUT=Refusal,Restart`, or print more of the timeline with `WORKLOAD_TIMELINE_LINES=200`.
 
 use std::{process::Stdio, time::Instant};
 

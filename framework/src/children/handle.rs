@@ -39,6 +39,8 @@ impl<O, V: View> Children<O, V> {
     ///
     /// Only active children count. A child that only `classify` calls finished is yours to delete, unless it holds
     /// a [key](Self::keep_each). Those that are draining are asked to [retire](crate::rollout::Replicas::retire).
+    /// Without `retire`, a draining child is yours to delete, and counts in the report's `draining` until then.
+    /// `keep_each` removes it once its key is no longer wanted.
     #[must_use]
     pub fn classified_by(
         mut self,

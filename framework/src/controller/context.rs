@@ -59,6 +59,11 @@ impl<O: Owner> Context<O> {
     ///
     /// In a namespace that is no longer named, a scaling or a rollout removes all children, whatever count or
     /// keys it is given. It does so with its own `protect` and `retire`.
+    /// That namespace's revisions go with its children.
+    ///
+    /// A cluster-scoped owner's events go to the namespace `default`, which the generated roles allow. `run`
+    /// refuses `--namespace` without `--owner-selector`: only one installation reconciles an owner, so the
+    /// other namespaces would get no children.
     pub async fn claim_each<V: View>(
         &self,
         namespaces: impl IntoIterator<Item: AsRef<str>>,

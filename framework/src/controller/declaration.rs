@@ -58,6 +58,7 @@ impl<O: Owner> Controller<O> {
     /// An error is retried after 5 ms, doubling to a minute, unless it is or wraps a
     /// [terminal](crate::Error::terminal) one. Either shows as a warning event on the owner. A panic
     /// counts as an error of that owner alone.
+    /// A conflict, or an error in a terminating namespace, gives no event.
     pub fn new<F, E>(reconcile: impl Fn(Arc<O>, Context<O>) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Action, E>> + Send + 'static,
@@ -132,6 +133,7 @@ impl<O: Owner> Controller<O> {
     }
 
     /// Likewise, for children that are cluster-scoped. Their revisions are stored in `namespace`.
+    /// Use that namespace for no other rollout of the same owner.
     pub fn stores_revisions_in(self, namespace: impl Into<String>) -> Self {
         self.revisions(Some(namespace.into()))
     }

@@ -1,4 +1,5 @@
 //! Validation that the API server carries out itself, with no webhook. Needs Kubernetes 1.32.
+//! An older API server refuses the CRD with `undeclared reference to 'format'`.
 //!
 //! Each rule is a schemars transform, and each refusal names its field.
 //!
@@ -68,6 +69,10 @@ pub fn selector_and_template(selector: &str, template: &str) -> impl Transform +
 
 /// For a struct: the CEL expression `rule`, in which `self` is that struct, must hold. A refusal names
 /// `field`, such as `strategy.type`, and gives `message`.
+///
+/// Spell fields as manifests do, and test an optional one with `has(self.queue)` before reading it. The API
+/// server refuses a CRD whose rules could cost too much, so give a maximum length to each string, list or
+/// map that a rule goes through, as with `#[schemars(length(max = 63))]`.
 pub fn require(field: &str, rule: &str, message: &str) -> impl Transform + use<> {
     let rule = json!({ "rule": rule, "fieldPath": format!(".{field}"), "message": message });
     move |schema: &mut Schema| edit(schema, |object| validate(object, "", rule.clone()))

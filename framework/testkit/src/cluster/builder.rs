@@ -11,6 +11,9 @@ use crate::{Nodes, Program, eventually};
 
 /// Options for a [`Cluster`]. By default it has the garbage collector, the scheduler and three
 /// nodes, `node-1` to `node-3`.
+///
+/// The rate limits of the controller manager and the scheduler are raised to 10,000 requests a
+/// second. The pinned etcd is too old for streaming lists.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ClusterBuilder {

@@ -20,6 +20,12 @@ use crate::{Access, PodBehavior};
 /// and finish deletions. A Pod bound to any other node is left alone.
 ///
 /// They also bind each pending volume claim that an unscheduled Pod uses, to a volume made for it.
+/// A deleted claim disappears only if the cluster runs the controller `pvc-protection`.
+///
+/// A Pod is ready only while its readiness gates are. A new image restarts its container, and a resize
+/// is granted unless the Pod has the annotation [`PodBehavior::NO_ROOM_KEY`]. A Pod that has a finalizer
+/// and is not always restarted fails when it is deleted, as on a real node. If a Pod names an unknown
+/// behaviour, its `status.message` says so. Init containers and probes are not simulated.
 ///
 /// Instructions may be given before a Pod exists, and changed afterwards.
 #[derive(Debug)]

@@ -13,6 +13,8 @@ impl Program {
     /// It is in the folder that `WORKLOAD_TESTKIT_BIN` names, if that is set. Otherwise a pinned
     /// version is installed from conda-forge on first use, which needs `micromamba`, `mamba` or
     /// `conda` on `PATH`.
+    /// The package manager verifies each download against the channel's index. A program is
+    /// installed only once, even if tests run in parallel, with progress on standard error.
     pub async fn path(self) -> Result<PathBuf> {
         self.path_for(None).await
     }

@@ -106,6 +106,9 @@ impl Proxy {
 
     /// Does [`expire_watches`](Self::expire_watches), then waits until a client has listed again
     /// and opened a new watch.
+    ///
+    /// The proxy carries protobuf as well as JSON, and lets a streaming list through after a 410, which
+    /// is how client-go first tries to list again. So this also works against `kube-controller-manager`.
     pub async fn force_relist(&self, resource: &str) -> Result<()> {
         let watches = self.state.watches(resource);
         watches.expire();

@@ -39,6 +39,7 @@ pub enum Fault {
     /// commits or vanishes before the new process lists.
     Restart,
     /// After an outage, the objects and the resource version are back at an earlier point.
+    /// The outage lasts 5 to 135 s. From 45 s on, the version may instead have passed its old value.
     /// This suspends the guarantees.
     StorageRestore,
     /// The process is killed, and its writes in flight commit after the next one has listed.

@@ -52,6 +52,10 @@ impl Run {
 
     /// Runs until no request is in flight, the watches are drained, and nothing has been written
     /// for the [quiet time](super::Simulation::quiet_time). That time passes too.
+    /// Writes of Events and Leases do not restart it.
+    ///
+    /// Fails if the controller has not settled after 50,000 requests, or after one simulated hour
+    /// plus ten times the quiet time.
     pub fn settle(&mut self) -> Result<()> {
         self.drive(async |driver| driver.settle().await)
     }

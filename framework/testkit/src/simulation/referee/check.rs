@@ -17,6 +17,28 @@ type Reader<T> = Arc<dyn Fn(&Object) -> T + Send + Sync>;
 /// `minReadySeconds` of its spec. Its children are the Pods that it controls and that match its
 /// `spec.selector`, or else its `status.selector`.
 ///
+/// The owner must be among the objects given to `Simulation::apply`. A Pod counts until it finishes
+/// or is deleted, so the check does not suit a controller that drains Pods with `retire` or
+/// `classified_by`.
+///
+/// The run fails in these cases:
+///
+/// 1. A create makes more Pods than `maxSurge` allows.
+/// 2. A removal leaves fewer ready Pods than `maxUnavailable` allows, or takes a protected Pod.
+/// 3. The outdated revisions, or `currentRevision`, have lost more places than `maxUnavailable` plus
+///    one for each other Pod that has been ready. This is checked at each settling, and at each
+///    removal while the template stays the same.
+/// 4. At a settling, scaling has left those revisions less than their proportion, rounded down.
+/// 5. A write gives an outdated revision back a place that it gave up, unless the replicas change
+///    or a partition is set.
+/// 6. At a settling, Pods are missing after the controller has tried to create an invalid one.
+///
+/// The check allows for all that a controller cannot know. It goes by the loosest spec since the
+/// controller last settled, and by what the watches had shown when the controller decided on a write.
+/// The last four cases compare with how things stood at that settling, so they are sharpest while the
+/// spec stays the same. While the guarantees are [suspended](World::guarantees_suspended), only
+/// protection is checked.
+///
 /// ```
 /// use serde_json::json;
 /// use workload_sdk_testkit::simulation::RolloutCheck;
