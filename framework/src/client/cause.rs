@@ -1,4 +1,6 @@
 //! Why a connection could not be built or used, in words that are safe to log.
+//!
+//! kube's own errors can quote a credential plugin's output or the kubeconfig.
 
 use std::error::Error;
 

@@ -1,4 +1,15 @@
 //! The way to a real API server: credentials and connection pools, which can be replaced.
+//!
+//! kube loads credentials again only when they expire. Here a 401 does so too, and the request is then sent
+//! once more, so that a rotation does not cost the Lease. If they cannot be read, the old ones stay in use.
+//!
+//! | Credential | Is read again |
+//! |---|---|
+//! | `tokenFile`, or a Pod's service account | Every minute, and after a 401 |
+//! | A credential plugin's token | Shortly before it expires, and after a 401 |
+//! | A credential plugin's certificate, or the `client-certificate` and `client-key` files | After a 401 |
+//! | A token or certificate inside the kubeconfig | At a restart |
+//! | A Pod's `ca.crt` | For each new connection |
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,5 +1,8 @@
 //! kube's OpenSSL settings, and what its connector lacks: HTTP/2, an IPv6 address as the host, an
 //! authority that is no root, and an authority file that changes.
+//!
+//! As with kubectl, an X.509 v1 client certificate works, as MicroK8s issues, and so does a P-521 key. The
+//! server's own certificate may stand as the authority. Its name and dates are still checked.
 
 use std::{net::IpAddr, path::PathBuf, sync::Arc};
 

@@ -1,6 +1,8 @@
 //! The `Warning` headers of the API server, such as for a field that it drops or has deprecated.
 //!
 //! Each is logged once, and handed to the reconcile whose request drew it.
+//!
+//! The environment values and Secret data of the object that was sent are replaced by `***`.
 
 use std::{cell::RefCell, collections::BTreeSet};
 

@@ -2,6 +2,8 @@
 //!
 //! While a name has a record here, older events for it are ignored. A record ends when the watch
 //! or a list catches up with it, and never because time has passed.
+//!
+//! A deletion is remembered by UID, because a 404 has no version.
 
 use std::{collections::HashMap, sync::Arc};
 

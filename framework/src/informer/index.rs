@@ -1,4 +1,7 @@
 //! Finds an owner's children and the orphans that could match, without scanning a namespace.
+//!
+//! Orphans are indexed by label. A selector with only `NotIn` and `DoesNotExist` cannot use that, and
+//! visits every orphan in the namespace.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},

@@ -4,6 +4,10 @@
 //! straight into the [`Store`], which then ignores older watch events for that name. And after an
 //! outage all of a manager's informers list again behind one [`SyncGate`], because the cluster's
 //! storage may have been restored from a backup in the meantime.
+//!
+//! An object's identity is decoded apart from its view, so a child whose view does not decode still counts.
+//! An author's code, including the methods of a view, never runs under the lock of a store. Two views of
+//! one kind of child would each release and delete the other's, so an owner kind may have only one.
 
 mod ahead;
 mod error;

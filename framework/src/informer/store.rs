@@ -1,4 +1,8 @@
 //! One view's objects as best known, from lists, watch events and replies. No I/O.
+//!
+//! A reply can hold an object that the store's filter excludes. No watch would keep that fresh, so it is
+//! marked as *hidden* and stays out of the store. A watch reports a child that leaves the filter as
+//! deleted, so such a child is read live before its owner creates anything.
 
 use std::{
     collections::{BTreeMap, btree_map},

@@ -4,6 +4,9 @@
 //! still holds the lost ones, and a reconcile on both would create or delete far too much. So an
 //! informer that suspects a restore starts a new *round*, in which every informer lists again.
 //! Nothing is reconciled until the round is complete. The first lists are round 0.
+//!
+//! A restored server accepts a watch from a version that it has not reached, and sends no events. It may
+//! also pass our version before we reconnect, so comparing versions is not enough: any outage starts a round.
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;

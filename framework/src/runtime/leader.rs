@@ -4,6 +4,8 @@
 //! after `t`, so it cannot take over before `t + lease_duration`. The difference is the time that
 //! the leader's last writes have to commit or expire. While writes are slow, a renewal carries a
 //! longer duration: see [`Fence`].
+//!
+//! No crate for kube 5 both guards the Lease in this way and stops a leader that is cut off.
 
 use std::{
     sync::{

@@ -93,6 +93,9 @@ impl Options {
     }
 
     /// How many owners each controller reconciles at once. Default 8.
+    ///
+    /// All reconciles share one connection, on which the API server takes 100 requests at a time by default. Each
+    /// may have one in flight and all share 24 more, so requests can queue there with over 70 workers in all.
     pub fn workers(mut self, workers: usize) -> Self {
         self.workers = workers;
         self
@@ -112,7 +115,8 @@ impl Options {
     }
 
     /// How long the API server has to send a whole reply. Default 30 s. A list gets four times
-    /// as long, and the wait for the rate limit is not counted.
+    /// as long, and the wait for the rate limit is not counted. The API server gives up on a write
+    /// after 34 s, whatever this says.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.request_timeout = timeout;
         self
@@ -139,12 +143,18 @@ impl Options {
     }
 
     /// Serves `/healthz` and `/readyz`, at an address written as for the metrics. Off by default.
+    ///
+    /// This server and that of the metrics each allow a connection 10 s and a request 16 KiB. Each keeps at most
+    /// 128 connections open, and closes the oldest first.
     pub fn health_probe_bind_address(mut self, address: impl Into<String>) -> Self {
         self.probe_address = address.into();
         self
     }
 
     /// Serves `/metrics` over TLS, and only to the bearer token of an account that may `get` that URL. Off by default.
+    ///
+    /// The certificate is that of the webhooks. A good token is remembered for a minute, or for ten while the API
+    /// server cannot be asked, and a bad one for 5 s.
     pub fn metrics_secure(mut self, on: bool) -> Self {
         self.metrics_secure = on;
         self
@@ -217,7 +227,8 @@ impl Options {
 
     /// The pause between tries to take or renew the Lease. Default 2 s.
     ///
-    /// A process that finds no Lease waits one and a half of these, in case its holder puts it back.
+    /// A process that finds no Lease waits one and a half of these, in case its holder puts it back. If the
+    /// holder fails to renew in that time, both can act until its next renewal or its deadline.
     pub fn retry_period(mut self, period: Duration) -> Self {
         self.retry_period = period;
         self

@@ -15,7 +15,11 @@ use super::logs::{self, LogFormat};
 /// then carry a `trace_id`. The protocol is `http/protobuf`, over HTTP or HTTPS. The standard
 /// variables for headers, time-out, CA certificate, sampling, batching and the resource apply.
 /// gRPC, JSON, compression, client certificates and proxies are not supported. A setting that
-/// cannot be used is logged as an error, and the program runs without traces.
+/// cannot be used is logged as an error, and the program runs without traces. `OTEL_SDK_DISABLED`
+/// switches them off, and an `OTEL_EXPORTER_OTLP_TIMEOUT` of 0 means no limit.
+///
+/// Each reconcile is a trace, with spans for its claims, rankings and requests. A request outside a
+/// reconcile, such as a Lease renewal, is a trace of its own.
 ///
 /// ```no_run
 /// use workload_sdk::{LogFormat, Telemetry};

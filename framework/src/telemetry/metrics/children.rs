@@ -1,4 +1,6 @@
 //! The series of one controller's children of one kind, and the replica sums over its owners.
+//!
+//! For a cluster-scoped owner, the label `owner_namespace` is the namespace of the children.
 
 use std::{collections::HashMap, sync::Arc};
 

@@ -2,6 +2,9 @@
 //!
 //! A create that gets no answer may commit at any later time. The next create reuses its name, so
 //! that only one of the two can succeed.
+//!
+//! That retry is sent only while a child is wanted, and a reserved name never counts in status. If the
+//! create commits when it is no longer wanted, the child is a surplus and is removed.
 
 use std::{collections::VecDeque, sync::Arc};
 

@@ -2,6 +2,9 @@
 //!
 //! A write is *unconfirmed* from just before it is sent until its answer or the child's state shows
 //! what came of it. A time-out, a 429 or a 5xx shows nothing: the write may still commit.
+//!
+//! A read that finds nothing does not prove that it failed. Nor does a refused retry, since a quota answers
+//! 403 before storage could answer 409. That holds too for the client's own repeat after a 429.
 
 use std::{collections::BTreeMap, time::Duration};
 
