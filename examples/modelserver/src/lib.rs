@@ -1,4 +1,7 @@
 //! A model that is too large for one Pod: each replica is a leader with workers, which live and die together.
+//!
+//! A headless Service gives each Pod the address `POD.NAME`, even before it is ready. Each container has the variables
+//! `LEADER_ADDRESS`, `GROUP_SIZE` and `MEMBER_INDEX`. The scale subresource selects only the leaders.
 
 use std::sync::Arc;
 

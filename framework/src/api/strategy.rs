@@ -168,6 +168,10 @@ impl Strategy {
     ///
     /// A percentage rounds up for the surge, and down for the other. If both are then zero, one
     /// child may be unavailable. Keys with generated names round both up, as a DaemonSet does.
+    ///
+    /// Unready children go first: those of a revision that never completed, then those that have been unready for
+    /// 5 minutes, then the others. The ranker chooses among children of one revision that are equally available. A child
+    /// that is ready but not yet available is removed only if all but `max_unavailable` of the replicas stay ready.
     pub fn rolling_update(max_surge: Amount, max_unavailable: Amount) -> Self {
         Self {
             type_: Type::RollingUpdate,
@@ -197,18 +201,47 @@ impl Strategy {
 
     /// Has a rolling update leave this many children on the earlier revision. A percentage rounds up.
     /// With keys, they are those of the first keys.
+    ///
+    /// That revision is `status.currentRevision`, and missing children are made from it. With `roll_to`, a partition does
+    /// not hold an abandoned canary, so another template or the old one replaces that.
     pub fn partition(self, partition: Amount) -> Self {
         self.with(|rolling| rolling.partition = Some(partition))
     }
 
     /// Has a rolling update keep each Pod whose change is only of images, resources, labels or annotations. For
     /// another kind, [`update_in_place`](crate::rollout::Replicas::update_in_place) says what can be changed.
+    ///
+    /// An update counts against the limits from when it is sent until the kubelet shows the new container ready. The Pod's
+    /// annotation `workload-sdk/in-place-update` says what is left to do. If a container is to restart, the readiness gate
+    /// `workload-sdk/in-place-ready` is closed, and Services get 2 s to drop the Pod. The resources are then changed through
+    /// `resize`, and then the images. Containers that admission has added stay as they are.
+    ///
+    /// A pool with `maxUnavailable: 0` borrows its surge for stand-ins, which go at the end. With eviction, the disruption
+    /// budget is asked before each restart. A Pod stays unready if it is orphaned in mid update, or its owner's reconcile
+    /// stops short of the rollout. One that becomes protected before its restart gets its traffic back, and counts as
+    /// unavailable until it can be updated.
+    ///
+    /// A Pod is replaced after all in these cases:
+    ///
+    /// - Anything else differs, such as an input given to `Revision::with`, or `rollout restart` has been run.
+    /// - The change is to an init container that is no sidecar, to what a variable reads, or to the default `imagePullPolicy`.
+    /// - It must restart, and was made before the policy was set. It then has no gate to withdraw its traffic.
+    /// - It must restart, and the controller has `retire`, since a drained Pod cannot come back.
+    /// - Only some members of its group would restart, since members restart together.
+    /// - The API server refuses the update, as for a new QoS class, or the node has no room.
+    /// - It needs a resize, and its kubelet is older than 1.34.
+    /// - It was unready already, in a revision that works, since the trouble may be its node.
+    /// - It has a key and `maxUnavailable` is 0, since the key would have no available child.
     pub fn in_place_if_possible(self) -> Self {
         self.with(|rolling| rolling.pod_update_policy = Some(PodUpdatePolicy::InPlaceIfPossible))
     }
 
     /// Adds a step to a rolling update. It stops at this many `replicas` of the new revision, of which a percentage
     /// rounds up. It goes on `pause_seconds` after they are available or, with `None`, when someone promotes it.
+    ///
+    /// There may be 100 steps, and one that names fewer replicas than an earlier one takes none back. The position survives
+    /// a restart of the controller. The replicas of an abandoned canary go back to `currentRevision`, but a key that surges
+    /// goes straight to the new revision.
     pub fn step(self, replicas: Amount, pause_seconds: Option<u32>) -> Self {
         self.with(|rolling| {
             rolling.steps.push(CanaryStep {
@@ -219,6 +252,8 @@ impl Strategy {
     }
 
     /// Has a rolling update return to `currentRevision` if it misses its deadline or fails a step's check.
+    ///
+    /// The deadline is 600 s by default, and a replica that only turns ready again does not count as progress.
     pub fn rollback_on_failure(self) -> Self {
         self.with(|rolling| rolling.rollback_on_failure = Some(true))
     }

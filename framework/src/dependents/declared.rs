@@ -54,6 +54,8 @@ impl Dependent {
     ///
     /// Any 422 from the API server's own validation counts as that, but not an admission policy's. An object is
     /// never replaced for the declaration that it was made from, which an annotation on it records.
+    ///
+    /// The dry run fails for a Service that keeps a fixed `nodePort` or address, because the old Service still holds it.
     pub fn replace_if_immutable(mut self) -> Self {
         self.replaces = true;
         self

@@ -137,6 +137,8 @@ pub enum RankError {
 ///
 /// Returns exactly [`Request::count`] victims. Each holds the candidate's own [`Child`], whatever
 /// copy the ranker returned, so a deletion's preconditions are those of the version on offer.
+///
+/// To rank outside the SDK's runtime, make the candidates with [`Child::from_resource`] and call this.
 pub async fn choose<O, V>(
     ranker: &(impl DeletionRanker<O, V> + ?Sized),
     request: &Request<'_, O, V>,

@@ -106,6 +106,9 @@ impl<O: Sync, V: View> Children<O, V> {
     /// history, so a second, different rollout in one reconcile is a terminal error. A child whose
     /// [revision label](Replicas::revision_label) names no stored revision is given the label if it is what
     /// the template would make, and is otherwise outdated.
+    ///
+    /// That is decided by a dry run. Further labels and annotations, and a Pod's node, do not count, since others set
+    /// those too. If the revision has [inputs](Revision::with), which no child shows, all such children are outdated.
     pub fn roll_to<'a>(
         &'a mut self,
         count: impl TryInto<usize>,
@@ -120,6 +123,28 @@ impl<O: Sync, V: View> Children<O, V> {
     ///
     /// Unless the strategy has a surge, a key gets a new child only once its last one is wholly gone.
     /// A child that has failed or succeeded is removed and replaced.
+    ///
+    /// - A finished child with a generated name is the exception: if it is being deleted or is protected, its key gets a
+    ///   new child beside it.
+    /// - With a surge, up to `maxSurge` keys at a time get their new child first, and lose the old one once the new one
+    ///   is available. A lost old child comes back beside a new one that is not ready.
+    /// - A generated name follows from the key, so that a crashed process's late create collides with the next one's.
+    ///   A key's next child therefore often has the same name as its last.
+    /// - Each key backs off separately when its creates or its children fail. Once the creates of ten keys are failing,
+    ///   the keys that were waiting behind them back off too. A key that loses its child later is tried at once.
+    /// - A key that the rollout has not reached comes back in the revision that it had, even if it loses its child just
+    ///   as the template changes. If the API server keeps refusing that revision, the key gets the wanted one as the
+    ///   limits allow. A new key gets the wanted one, unless it lies between such keys and their template allows it.
+    ///
+    /// # Keys on trial
+    ///
+    /// Besides the surge, at most `maxUnavailable` keys are on trial, which means that they have given up their old child
+    /// and have no available new one. A tolerated key counts too, while its new child is unavailable. So that a key on a
+    /// lost node cannot hold up the repair of all others, an unready child is replaced regardless in these cases:
+    ///
+    /// - Its revision never completed and has no ready child. With fixed names, all later keys must also be available.
+    /// - It has a generated name and has been unready for 5 minutes, unless the wanted revision has children and none
+    ///   is ready.
     pub fn keep_each<'a>(
         &'a mut self,
         keys: Keys<V>,
@@ -133,6 +158,10 @@ impl<O: Sync, V: View> Children<O, V> {
     ///
     /// The controller must [count results](crate::Controller::counts_results_of), and must write the report's
     /// [`work_status`](Rolled::work_status), from which the next call goes on. Finished children stay until their owner goes.
+    ///
+    /// A create whose reply is lost is sent again with the same name, which the child's finalizer keeps taken until its
+    /// result is stored. A child that the call chooses to remove first gets the label `workload-sdk/draining`, so that its
+    /// end is not taken for a failure. The work is `Complete` or `Failed` only once its last child has stopped.
     pub fn run_to<'a>(
         &'a mut self,
         work: Work,
@@ -199,6 +228,10 @@ impl<'a, O: Sync, V: View, Method> Replicas<'a, O, V, Method> {
     ///
     /// Each victim gets the label `workload-sdk/draining` before the first call, so it stays one over a restart.
     /// Children that are [classified](Children::classified_by) as draining are asked too.
+    ///
+    /// In a rollout, a victim is unavailable from the first call. If one is refused when its replacement already exists,
+    /// it counts again, and the total can exceed `maxSurge`. For as long as an outdated child is refused, its replacement
+    /// stays and counts against `maxSurge`.
     pub fn retire<F, E>(
         mut self,
         retire: impl Fn(Child<V>, RemovalReason) -> F + Send + Sync + 'a,
@@ -223,6 +256,22 @@ impl<'a, O: Sync, V: View, Method> Replicas<'a, O, V, Method> {
     }
 
     /// Whether Pods are deleted, which is the default, or evicted.
+    ///
+    /// An eviction has the same preconditions as a delete, so a protected Pod is safe. Kubernetes drops them for a Pod that
+    /// has started and is not ready, so such a victim is deleted, whatever the budget's `unhealthyPodEvictionPolicy`. Only
+    /// a Pod that turns both unready and protected while its eviction is on the way is not safe. A successful eviction is
+    /// the event `SuccessfulEvict`.
+    ///
+    /// - Each Pod is read live just before its eviction, because the API server spends the budget before it checks the
+    ///   preconditions, and a failed check leaves it spent for two minutes. If the Pod changes in between and is still
+    ///   the victim, it is evicted again. Should the budget then refuse, the Pod is deleted, provided that under 30 s have
+    ///   passed and its labels and readiness are the same.
+    /// - A controller sends one eviction at a time in each namespace, and its owners there take turns. If an eviction
+    ///   fails after 2 s or more, the owner's other victims wait for its next reconcile.
+    /// - A budget that Kubernetes [cannot work out](crate::pod::disruption_budget) fails the call with `FailedEvict`, after
+    ///   at least 5 s of refusals, and the retries go on. It is recognised by the counts in those refusals, which
+    ///   Kubernetes freezes. One that was used up at that moment therefore shows only as `EvictionBlocked`, but its own
+    ///   condition `DisruptionAllowed` has the reason `SyncFailed`.
     pub fn remove_by(mut self, removal: Removal) -> Self
     where
         V: View<Resource = Pod>,
@@ -343,6 +392,10 @@ impl<'a, O: Sync, V: View> Replicas<'a, O, V, KeepEach> {
     /// unwanted keys one at a time, and only while all wanted ones are available. The longest of those keys
     /// goes first, and among equals the alphabetically last, which for ordinals is the highest.
     /// By default, keys do not wait for each other.
+    ///
+    /// A surplus child need not be ready to be removed. An unready child is replaced out of turn only if all earlier keys
+    /// are available, and its revision never completed or it has been unready for 5 minutes. A corrected template
+    /// therefore restarts a rollout that a broken one has stopped.
     pub fn ordered(mut self, ordered: bool) -> Self {
         self.call.per_key.ordered = ordered;
         self
@@ -382,7 +435,18 @@ impl<'a, O: Sync, V: View> Replicas<'a, O, V, KeepEach> {
     /// already is used, unless it was made for another owner. `policy` applies to it only if it was made for an
     /// owner of this name, or has all the labels that `make` gives it.
     ///
-    /// `make` is also called for an unwanted key that still has a child.
+    /// `make` is also called for an unwanted key that still has a child, and must return the same names as before.
+    /// An object that something else controls is never changed or deleted.
+    ///
+    /// | Label | Is on a companion that |
+    /// |---|---|
+    /// | `workload-sdk/companion-of` | Was made for an owner of this kind and name |
+    /// | `workload-sdk/delete-with-owner` | Has a controller reference for `whenDeleted: Delete`, so the garbage collector deletes it |
+    /// | `workload-sdk/delete-with-key` | Goes under `whenScaled: Delete` even if its key has no child when it is dropped |
+    /// | `workload-sdk/delete-after-scale-down` | Goes once its unwanted key's child is gone, or if the owner is deleted meanwhile |
+    ///
+    /// A key that is wanted again gets no child until the last label is off. Removing it changes the resourceVersion, so a
+    /// delete that is still in flight fails.
     pub fn companions<W: View<Resource: Serialize>>(
         mut self,
         policy: RetentionPolicy,

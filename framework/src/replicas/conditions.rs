@@ -27,6 +27,17 @@ const WAITS_FOR_OTHERS: &str = "WaitingForOthers";
 impl Rolled {
     /// The status to write. `previous` is the owner's stored one, which tells whether there has been
     /// progress and holds other writers' conditions. The owner is woken at the progress deadline.
+    ///
+    /// | Condition | Meaning |
+    /// |---|---|
+    /// | `Available` | True while at least `replicas - maxUnavailable` are available. `keep_each` also needs at least one |
+    /// | `Progressing` | True during progress and after completion, `Unknown` while paused, and false after the deadline |
+    /// | `RolledOut` | True once this generation is fully out |
+    /// | `ReplicaFailure` | Present while a create, a removal or the storing of a revision fails |
+    /// | `Reconciling` | Present until the rollout is complete or paused, so that `helm upgrade --wait` waits |
+    /// | `Stalled` | Present once the rollout has failed, so that `helm upgrade --wait` fails then |
+    ///
+    /// `Progressing` uses a Deployment's reasons.
     pub fn status(&self, previous: Option<&RolloutStatus>) -> RolloutStatus {
         let none = RolloutStatus::default();
         let previous = previous.unwrap_or(&none);

@@ -24,6 +24,23 @@ pub(super) const INCARNATION: &str = "workload-sdk/incarnation";
 pub(super) const FORMING: &str = "workload-sdk/forming";
 
 /// What becomes of a group when one of its members is deleted, ends or restarts.
+///
+/// A key's first restart is immediate. Further ones wait for 2 s, doubling to 60 s, and the old members stay for that
+/// time. A group that has lasted for ten minutes starts afresh.
+///
+/// - Each member has the label `workload-sdk/incarnation`, which differs each time that its group is made.
+/// - Members are created one by one, and the leader has the label `workload-sdk/forming` until just before the last. So
+///   after a crash, a group that was still being made is completed, and one that may have run as a whole is restarted.
+/// - A restart is stored before the first member is removed, so that it is counted once. If that write keeps failing, the
+///   group is restarted without it after 30 s. A group whose members are all deleted at once is made again too, but that
+///   is no restart.
+/// - A group is not begun while any of its names is taken, as by a member that has left the selector.
+/// - Of the groups that a quota has refused, only one stays half made and goes on, so that they cannot each hold the room
+///   that another needs.
+///
+/// When a rollout or a scale-down removes a group, the ranker and `retire` are given its first member, and the group is
+/// protected if any member is. No precondition covers several objects, so each member is first read from the API server.
+/// With eviction, one member's eviction decides for the group, and the others are then deleted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MemberLoss {

@@ -35,6 +35,8 @@ impl State {
 /// Every `k8s_openapi` type and custom resource is a view of itself. A smaller view saves
 /// memory, and with [`same_as`](Self::same_as) a change outside it wakes nobody.
 ///
+/// `PodView` and `MetadataView` are listed and watched as protobuf. `DataDigest` fetches the data but does not keep it.
+///
 /// ```
 /// use workload_sdk::{View, k8s_openapi::api::core::v1::ConfigMap};
 ///

@@ -9,6 +9,20 @@ use super::Selector;
 /// Narrows the cache of one view, by [`Controller::filter`](crate::Controller::filter). The API server
 /// does the filtering, so other objects cost neither memory nor traffic.
 ///
+/// `owns::<Secret>()` has a filter by default: the label `workload-sdk/child`, which the SDK puts on those children. A
+/// filter on children acts as a part of their selector:
+///
+/// - Children from before the filter are given the labels that it requires. To find them, each process lists an owner's
+///   children once without the filter, before its first create for that owner.
+/// - If a new child would lack a required label, its create is not sent. If it fails a field filter, or a webhook removes
+///   the label, the child is deleted again, or released if that delete fails.
+/// - A child that leaves the filter looks deleted to the watch. It is therefore read from the API server before anything
+///   is created, and released if it still exists.
+/// - Children that leave the filter within 30 s of their creation slow further creation, as failed children do.
+/// - As under a ReplicaSet, a child that is relabelled after it has finished keeps its owner.
+/// - A ranker sees only the cached Pods.
+/// - Children whose names come from their keys cannot have a field filter.
+///
 /// ```
 /// use workload_sdk::Filter;
 ///

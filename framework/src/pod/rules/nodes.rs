@@ -28,6 +28,9 @@ pub fn node_permission() -> Permission {
 ///
 /// A Pod's value is its own label of that key, or else its Node's, which needs
 /// [`node_permission`]. Pods with neither form one group.
+///
+/// Each ranking lists the metadata of all Nodes, 500 in a request, unless every scheduled Pod has the label itself. A
+/// Node that does not exist has no labels.
 pub fn spread<O: Sync, V: PodFacts>(
     client: Client,
     topology_key: impl Into<String>,
@@ -57,6 +60,8 @@ pub fn spread<O: Sync, V: PodFacts>(
 
 /// Rule `cordoned`: a Pod on a Node with `spec.unschedulable` goes first. Needs
 /// [`node_permission`].
+///
+/// Each ranking lists the metadata of the cordoned Nodes. A Node that does not exist is not cordoned.
 pub fn cordoned_first<O: Sync, V: PodFacts>(client: Client) -> Chain<O, V> {
     Chain::<O, V>::of_async("cordoned", move |request| {
         let client = client.clone();

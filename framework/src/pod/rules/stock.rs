@@ -12,6 +12,14 @@ use crate::{
 
 /// Kubernetes' order for Pods: [`unscheduled`], [`phase`], [`unready`], [`deletion_cost`],
 /// [`crowded_node`], [`recently_ready`], [`restarts`], [`recently_created`].
+///
+/// This follows Kubernetes' code, whose documentation leaves out readiness and restarts. Three things differ:
+///
+/// - [`crowded_node`] always applies, and counts again after each victim. The built-in controller counts once, and only
+///   for a ReplicaSet that has a controller, such as a Deployment.
+/// - If Pods tie on every rule, the smaller UID goes first. The built-in choice is arbitrary.
+/// - Kubernetes' comparison can put A before B, B before C and C before A, and its choice is then arbitrary. Here the same
+///   Pods always give the same choice, and a Pod that the comparison puts before all others always goes first.
 pub fn stock<O, V: PodFacts>() -> Chain<O, V> {
     stock_with(Chain::new())
 }
