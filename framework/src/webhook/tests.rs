@@ -98,7 +98,7 @@ async fn convert(object: Value, version: &str) -> Value {
         conversion(json!([object]), version).to_string().as_bytes(),
     )
     .await;
-    serde_json::from_str::<Value>(answer.body()).unwrap()["response"]["convertedObjects"][0].take()
+    serde_json::from_str::<Value>(answer.body()).unwrap()["response"]["convertedObjects"][0].clone()
 }
 
 #[tokio::test]
@@ -214,7 +214,18 @@ async fn malformed_reviews_never_panic() {
     for seed in 0..10_000 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (path, mut review) = rng.choice(&reviews).cloned().unwrap();
-        (0..rng.u8(1..4)).for_each(|_| damage(&mut review["request"], &mut rng));
+        for _ in 0..rng.u8(1..4) {
+            let place = rng.choice([
+                "",
+                "/request/object",
+                "/request/objects/0",
+                "/request/objects/0/metadata/annotations",
+                "/request/object/metadata/annotations",
+            ]);
+            if let Some(part) = review.pointer_mut(place.unwrap()) {
+                damage(part, &mut rng);
+            }
+        }
         let mut body = review.to_string().into_bytes();
         match (rng.u8(..10), rng.usize(..body.len())) {
             (0, at) => body.truncate(at),

@@ -177,7 +177,10 @@ impl Server {
         let request =
             json!({ "uid": "simulated", "desiredAPIVersion": api_version, "objects": [object] });
         let review = json!({ "apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request });
-        let converted = self.post(&webhooks, "/convert", &review)?["convertedObjects"][0].take();
+        let response = self.post(&webhooks, "/convert", &review)?;
+        let Some(converted) = response["convertedObjects"].get(0).cloned() else {
+            return Err(Rejection::bad_request(&response["result"]["message"]));
+        };
         if converted["spec"].is_null() {
             let record =
                 converted["metadata"]["annotations"]["conversion.workload-sdk/unconverted"]
