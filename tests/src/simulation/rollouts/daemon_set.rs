@@ -33,14 +33,20 @@ fn wanted_nodes(world: &World) -> Vec<String> {
 
 fn judge_end(world: &World) -> Result<()> {
     if is_finished(world)? {
-        let pods = world.pods();
+        let wanted = wanted_nodes(world);
+        let mut pods = world.pods();
+        // One that can be updated in place need not leave a node that only refuses new Pods.
+        pods.retain(|pod| {
+            let only_refuses = |node: Object| node["spec"]["taints"][0]["effect"] == "NoSchedule";
+            pod["metadata"]["annotations"]["workload-sdk/in-place-update"].is_null()
+                || !world.get("Node", node_of(pod)).is_some_and(only_refuses)
+        });
         let mut served: Vec<_> = pods
             .iter()
             .filter(|it| is_member(it))
             .map(node_of)
             .collect();
         served.sort_unstable();
-        let wanted = wanted_nodes(world);
         ensure!(
             served == wanted,
             "it has Pods on {served:?}, and not on {wanted:?}"

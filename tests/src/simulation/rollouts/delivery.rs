@@ -59,11 +59,11 @@ fn choose_delivery() -> Step {
     })
 }
 
-fn resize() -> Step {
-    spec("resize", |world| {
+fn resize(cores: &'static [u8]) -> Step {
+    spec("resize", move |world| {
         let mut containers = owner(world)["spec"]["template"]["spec"]["containers"].clone();
         containers[0]["resources"] =
-            json!({ "requests": { "cpu": world.number(1..=3).to_string() } });
+            json!({ "requests": { "cpu": world.choose(cores).map(u8::to_string) } });
         json!({ "template": { "spec": { "containers": containers } } })
     })
 }
@@ -215,7 +215,12 @@ fn updates_steps_and_rollbacks_keep_the_limits_under_every_fault() -> Result<()>
             .first_steps([schedules.choose_limits.clone(), choose_delivery()])
             .steps(schedules.steps.clone())
             .steps(troubles())
-            .steps([choose_delivery(), command(), resize(), fill_a_node()])
+            .steps([
+                choose_delivery(),
+                command(),
+                resize(&[1, 2, 3]),
+                fill_a_node(),
+            ])
             .last_steps(last_steps(schedules));
         let stuck = in_place(kind, schedules)?
             .first_steps([
@@ -227,7 +232,7 @@ fn updates_steps_and_rollbacks_keep_the_limits_under_every_fault() -> Result<()>
         let mut sized = template("v1");
         sized["spec"]["containers"][0]["resources"] = json!({ "requests": { "cpu": "1" } });
         let sized = json!({ "apiVersion": "apps.example.com/v1", "kind": kind, "metadata": { "name": "web" }, "spec": { "template": sized } });
-        // A refused update falls back to a replacement. And if the template changes while there are stand-ins, any of the Pods may be the surplus.
+        // A refused update falls back to a replacement. And if the template changes in mid rollout, any of the Pods may be the surplus.
         let keeping = |limits: &Step, steps: Vec<Step>| {
             let simulation = in_place(kind, schedules)?
                 .without_faults(BEYOND_COUNTING)
@@ -240,7 +245,11 @@ fn updates_steps_and_rollbacks_keep_the_limits_under_every_fault() -> Result<()>
                     .when_settled("the Pods are kept", keeps_the_first_pods),
             )
         };
-        let kept = keeping(&without_surge, vec![retag(&["v1", "v2", "v3"]), resize()])?;
+        let kept = keeping(&without_surge, vec![retag(&["v2"])])?;
+        let resized = keeping(&without_surge, vec![resize(&[2])])?;
+        let restless = calm()?
+            .apply(sized.to_string())
+            .steps([retag(&["v1", "v2", "v3"]), resize(&[1, 2, 3])]);
         if *kind == "MyDeployment" {
             mixes.push(keeping(&limits, vec![retag(&["v2"])])?);
         }
@@ -263,7 +272,7 @@ fn updates_steps_and_rollbacks_keep_the_limits_under_every_fault() -> Result<()>
             ])
             .quiet_time(std::time::Duration::from_secs(410))
             .when_settled("a broken release is rolled back", is_rolled_back);
-        mixes.extend([everything, stuck, kept, canary, rollback]);
+        mixes.extend([everything, stuck, kept, resized, restless, canary, rollback]);
     }
     play_mixes("delivery", mixes)
 }
