@@ -247,6 +247,20 @@ fn key_comes_back_in_its_own_revision_until_the_rollout_reaches_it() {
 }
 
 #[test]
+fn key_that_is_given_up_holds_its_place_on_trial_while_its_child_stays() {
+    let mut earlier = snapshot("O O O");
+    earlier.stored.made_for = OLD;
+    assert_eq!(first_step("", &mut earlier), "remove 2O");
+    let mut seen = snapshot("- O O O");
+    seen.stored = earlier.stored;
+    assert_eq!(first_step("", &mut seen), "remove 3O");
+    let given_up = ["0", "1", "2"]
+        .into_iter()
+        .filter(|key| seen.stored.shares.revision_of(key).is_none());
+    assert_eq!(given_up.count(), 1);
+}
+
+#[test]
 fn only_keys_that_had_no_child_yet_count_as_new_when_a_rollout_begins() {
     for (before, step) in [("N N N", "create 1o 2n"), ("N - -", "create 1n 2n")] {
         let mut earlier = snapshot(before);

@@ -273,9 +273,36 @@ fn is_failure(condition: &Condition) -> bool {
 }
 
 fn has_progressed(before: &RolloutStatus, after: &RolloutStatus) -> bool {
-    let outdated = |it: &RolloutStatus| it.replicas.saturating_sub(it.updated_replicas);
+    // An author may count more among the `replicas`, as a StatefulSet counts failed Pods, which would look like progress in every pass.
+    let outdated = |status: &RolloutStatus| {
+        let others = status
+            .revisions
+            .iter()
+            .filter(|it| it.revision != status.update_revision);
+        others.map(|it| i64::from(it.replicas)).sum::<i64>()
+    };
     after.updated_replicas > before.updated_replicas
         || after.ready_replicas > before.ready_replicas
         || after.available_replicas > before.available_replicas
         || outdated(after) < outdated(before)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_loss_of_an_outdated_replica_is_progress_and_not_an_authors_own_count() {
+        let status = |replicas: i32, outdated: i32| {
+            let revisions = json!([{ "revision": "old", "replicas": outdated }]);
+            serde_json::from_value(
+                json!({ "replicas": replicas, "updateRevision": "new", "revisions": revisions }),
+            )
+            .unwrap()
+        };
+        assert!(!has_progressed(&status(3, 2), &status(2, 2)));
+        assert!(has_progressed(&status(2, 2), &status(1, 1)));
+    }
 }

@@ -161,8 +161,8 @@ async fn defaults_are_those_of_the_built_in_kinds() -> Result<()> {
 
 #[tokio::test]
 async fn same_fields_of_a_stateful_set_are_immutable() -> Result<()> {
-    let mut larger = claim_templates();
-    larger[0]["spec"]["resources"]["requests"]["storage"] = "2Gi".into();
+    let mut smaller = claim_templates();
+    smaller[0]["spec"]["resources"]["requests"]["storage"] = "1Mi".into();
     let edited = |patch: Value| {
         let mut templates = claim_templates();
         json_patch::merge(&mut templates[0], &patch);
@@ -174,7 +174,7 @@ async fn same_fields_of_a_stateful_set_are_immutable() -> Result<()> {
         for (spec, is_allowed) in [
             (json!({ "serviceName": "other" }), false),
             (json!({ "podManagementPolicy": "Parallel" }), false),
-            (json!({ "volumeClaimTemplates": larger }), false),
+            (json!({ "volumeClaimTemplates": smaller }), false),
             (json!({ "volumeClaimTemplates": claim_templates() }), true),
             (json!({ "volumeClaimTemplates": [] }), false),
             (json!({ "podManagementPolicy": "" }), true),

@@ -76,7 +76,7 @@ async fn built_in_roles_give_the_same_access_as_to_a_replicaset() -> Result<()> 
 #[test]
 fn manifest_that_a_tenant_could_apply_gains_no_cluster_role() -> Result<()> {
     let options = Options::default().namespace("team");
-    let confined = sessionpool::manager().rbac_yaml("team", &options)?;
+    let confined = volumepool::manager().rbac_yaml("team", &options)?;
     assert!(!confined.contains("ClusterRole"), "{confined}");
     // This one needs a ClusterRole for Nodes anyway.
     let with_nodes = myreplicaset::manager().rbac_yaml("team", &options)?;

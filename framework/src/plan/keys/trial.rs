@@ -15,6 +15,9 @@ pub(super) struct Trial {
     pub on_trial: usize,
     /// The positions of the keys that could be taken, in order. The child of each is unready or missing.
     grounds: Vec<(Ground, Reverse<usize>)>,
+    /// The positions of the keys that still have their old child, but that the stored shares have given up, as before a removal
+    /// which was called off. Each would be on trial if it lost that child.
+    given_up: Vec<usize>,
 }
 
 /// Why the rollout may take a key. The keys are taken in this order.
@@ -50,31 +53,48 @@ impl<'a, V> Situation<'a, V> {
 
         let mut grounds = Vec::new();
         let mut on_trial = 0;
+        let mut given_up = Vec::new();
         for (position, place) in places.iter().enumerate() {
             let neighbours = Neighbours {
                 earlier_are_available: first_unavailable.is_none_or(|first| position <= first),
                 later_are_available: last_unavailable <= Some(position),
                 is_its_turn: last_unavailable.max(last_due) <= Some(position),
             };
+            let is_safe = |old| !self.is_at_risk(old);
+            if place.old.is_some_and(is_safe)
+                && place.stored_revision.is_none()
+                && self.is_due(place)
+                && place.new.is_none()
+            {
+                given_up.push(position);
+            }
             match self.ground_for(place, neighbours, &has_never_worked) {
                 Some(ground) => grounds.push((ground, Reverse(position))),
                 None => on_trial += usize::from(self.is_on_trial(place, neighbours)),
             }
         }
         grounds.sort_unstable();
-        Trial { on_trial, grounds }
+        Trial {
+            on_trial,
+            grounds,
+            given_up,
+        }
     }
 
     /// The positions of the keys that the rollout takes now. They use up `room`.
     pub fn take_keys(&self, trial: Trial, room: &mut usize) -> Vec<usize> {
         let mut taken = Vec::new();
+        let mut reserved = trial.given_up.len();
         for (ground, Reverse(position)) in trial.grounds {
             // A surge needs an old child to stand beside, so it would never reach a key that can get none.
             let stands_in_for_surge = ground == Ground::Refused
                 && self.rollout.limits.max_surge > 0
                 && self.seen.has_ready_child(WANTED);
-            if *room > 0 || ground == Ground::Hopeless || stands_in_for_surge {
+            let is_reserved = trial.given_up.binary_search(&position).is_ok();
+            let has_room = *room > if is_reserved { 0 } else { reserved };
+            if has_room || ground == Ground::Hopeless || stands_in_for_surge {
                 taken.push(position);
+                reserved -= usize::from(is_reserved);
                 *room = room.saturating_sub(1);
             }
         }
