@@ -20,9 +20,9 @@ mod templates;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use configuration::{
-    CONFIGURATION_KINDS, CONVERTED_BY, Destination, Reach, SERVICE_PORT,
-};
+#[cfg(feature = "cli")]
+pub(crate) use configuration::SERVICE_PORT;
+pub(crate) use configuration::{CONFIGURATION_KINDS, CONVERTED_BY, Destination, Reach};
 pub(crate) use conversion::Conversion;
 pub use declaration::Webhook;
 pub use kube::core::admission::Operation;

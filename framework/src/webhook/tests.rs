@@ -28,19 +28,19 @@ struct OldSpec {
     group = "example.com",
     version = "v2",
     kind = "Pool",
-    root = "New",
+    root = "Next",
     namespaced
 )]
-struct NewSpec {
+struct NextSpec {
     replicas: u32,
     zone: Option<String>,
 }
 
-impl From<Old> for New {
+impl From<Old> for Next {
     fn from(old: Old) -> Self {
         Self::new(
             "",
-            NewSpec {
+            NextSpec {
                 replicas: old.spec.size.into(),
                 zone: None,
             },
@@ -48,8 +48,8 @@ impl From<Old> for New {
     }
 }
 
-impl From<New> for Old {
-    fn from(new: New) -> Self {
+impl From<Next> for Old {
+    fn from(new: Next) -> Self {
         Self::new(
             "",
             OldSpec {
@@ -68,7 +68,7 @@ async fn label(mut pod: Pod, _: Review<Pod>) -> Result<Pod, Error> {
 async fn post(path: &str, body: &[u8]) -> Response<String> {
     let mut webhooks = Webhooks::default();
     webhooks.add(Webhook::mutating(label));
-    webhooks.add_conversion(Conversion::between::<Old, New>());
+    webhooks.add_conversion(Conversion::between::<Old, Next>());
     let nowhere = tower::service_fn(|_| std::future::pending::<Result<Response<Body>, Error>>());
     webhooks
         .answer(path, body, Client::new(nowhere, "default"))

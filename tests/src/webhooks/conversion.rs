@@ -31,22 +31,22 @@ pub struct OldSpec {
     group = "hooks.example.com",
     version = "v2",
     kind = "Troop",
-    root = "New",
+    root = "Next",
     namespaced
 )]
-pub struct NewSpec {
+pub struct NextSpec {
     replicas: i32,
     zone: Option<String>,
 }
 
 const UNLUCKY: i32 = 13;
 
-impl From<Old> for New {
+impl From<Old> for Next {
     fn from(old: Old) -> Self {
         assert_ne!(old.spec.size, UNLUCKY);
         Self::new(
             "",
-            NewSpec {
+            NextSpec {
                 replicas: old.spec.size,
                 zone: None,
             },
@@ -54,8 +54,8 @@ impl From<Old> for New {
     }
 }
 
-impl From<New> for Old {
-    fn from(new: New) -> Self {
+impl From<Next> for Old {
+    fn from(new: Next) -> Self {
         Self::new(
             "",
             OldSpec {
@@ -81,7 +81,7 @@ async fn no_field_is_lost_and_one_bad_object_stops_no_list() -> Result<()> {
             .satisfies(|_| true)
             .await?;
     }
-    let manager = Manager::new("troops").converts::<Old, New>();
+    let manager = Manager::new("troops").converts::<Old, Next>();
     cluster.apply(&manager.crd_yaml()?).await?;
     let laptop = Running::start(
         manager,
@@ -185,7 +185,7 @@ async fn no_field_is_lost_and_one_bad_object_stops_no_list() -> Result<()> {
 
 #[test]
 fn round_trip_names_the_field_that_changes_and_finds_a_panic() -> Result<()> {
-    let check = |trip: RoundTrip| trip.check::<Old, New>().map_err(anyhow::Error::from);
+    let check = |trip: RoundTrip| trip.check::<Old, Next>().map_err(anyhow::Error::from);
     assert_refused(
         check(RoundTrip::new()),
         "from v2 to v1 and back, spec.zone changes from",
@@ -207,8 +207,8 @@ fn round_trip_names_the_field_that_changes_and_finds_a_panic() -> Result<()> {
 #[test]
 fn versions_that_cannot_all_be_converted_are_refused() {
     let both_stored = Manager::new("troops")
-        .converts::<Old, New>()
-        .converts::<New, Old>();
+        .converts::<Old, Next>()
+        .converts::<Next, Old>();
     assert_refused(
         both_stored.crd_yaml().map_err(Into::into),
         "both v2 and v1 are to be stored",

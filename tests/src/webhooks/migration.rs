@@ -110,9 +110,14 @@ async fn objects_are_rewritten_across_a_crash_and_only_then_can_their_version_go
         .kubectl("delete validatingwebhookconfiguration sessionpool")
         .await?;
     installed.cluster.restart_api_server().await?;
-    let all =
-        "get sessionpools -o jsonpath={range.items[*]}{.spec.port}.{.metadata.generation},{end}";
-    installed.shows(all, &"80.1,".repeat(POOLS)).await?;
+    for (field, value) in [("spec.port", "80"), ("metadata.generation", "1")] {
+        installed
+            .shows(
+                &format!("get sessionpools -o jsonpath={{.items[*].{field}}}"),
+                &[value; POOLS].join(" "),
+            )
+            .await?;
+    }
     let as_v1 = SessionPool::try_from(serde_json::from_str::<v1alpha1::SessionPool>(&applied)?)
         .map_err(anyhow::Error::msg)?;
     apply(serde_json::to_string(&SessionPool::new(

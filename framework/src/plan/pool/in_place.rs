@@ -75,12 +75,12 @@ impl Updates {
     }
 
     /// The stand-ins that may go now. They are the newest replicas, since all the others have been kept.
-    pub fn spent_stand_ins<'a, V>(
+    pub fn spent_stand_ins<V>(
         self,
         wanted: Holding,
         room: Room,
-        seen: &'a Snapshot<V>,
-    ) -> Vec<&'a Replica<V>> {
+        seen: &Snapshot<V>,
+    ) -> Vec<&Replica<V>> {
         let count = wanted
             .active
             .saturating_sub(wanted.kept)
