@@ -81,11 +81,14 @@ pub fn next_step(
     seen: &mut Snapshot<PodView>,
     progress: &Progress<PodView>,
 ) -> Step<PodView> {
-    if let Step::Record(shares) = plan(goal, seen, progress) {
-        seen.stored = StoredShares {
-            shares,
-            made_for: WANTED,
-        };
+    // The first may store a key again whose removal was called off, which makes room for the second to take another.
+    for _ in 0..2 {
+        if let Step::Record(shares) = plan(goal, seen, progress) {
+            seen.stored = StoredShares {
+                shares,
+                made_for: WANTED,
+            };
+        }
     }
     let step = plan(goal, seen, progress);
     assert!(!matches!(step, Step::Record(_)), "the shares keep changing");
