@@ -113,7 +113,7 @@ async fn objects_are_rewritten_across_a_crash_and_only_then_can_their_version_go
     for (field, value) in [("spec.port", "80"), ("metadata.generation", "1")] {
         installed
             .shows(
-                &format!("get sessionpools -o jsonpath={{.items[*].{field}}}"),
+                &format!("get sessionpools.v1.apps.example.com -o jsonpath={{.items[*].{field}}}"),
                 &[value; POOLS].join(" "),
             )
             .await?;
