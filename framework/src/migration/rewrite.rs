@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, time::Duration};
 use futures::StreamExt;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, ListParams, Patch},
+    api::{ApiResource, DynamicObject, ListParams, ObjectMeta, Patch},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,8 +18,10 @@ use crate::{Error, client::Named, telemetry::Metrics, webhook::cause_of_stand_in
 
 /// On the CRD, it holds a [`Bookmark`] as JSON while a migration is under way.
 const BOOKMARK: &str = "workload-sdk/migrated-up-to";
+/// On the CRD, it says that objects have been migrated, and so may name a version that has been dropped since.
+pub(super) const HAS_MIGRATED: &str = "workload-sdk/has-migrated";
 /// 20 objects a second.
-const TIME_PER_OBJECT: Duration = Duration::from_millis(50);
+pub(super) const TIME_PER_OBJECT: Duration = Duration::from_millis(50);
 const OBJECTS_PER_BOOKMARK: usize = 100;
 /// After a CRD has changed, each API server lets the requests under way go on in the old version for 5 s.
 const TIME_FOR_THE_SERVERS: Duration = Duration::from_secs(10);
@@ -34,6 +36,38 @@ pub(crate) struct Kind {
     pub versions: Vec<String>,
     /// For a migration, its stored version.
     pub resource: ApiResource,
+}
+
+impl Kind {
+    pub(super) fn api(&self, client: &Client, namespace: &str) -> Api<DynamicObject> {
+        match namespace {
+            "" => Api::all_with(client.clone(), &self.resource),
+            namespace => Api::namespaced_with(client.clone(), namespace, &self.resource),
+        }
+    }
+
+    /// The namespace and name of each object that `is_wanted`. They are read at once, since a list expires long before a large kind is rewritten.
+    pub(super) async fn names(
+        &self,
+        client: &Client,
+        is_wanted: impl Fn(&ObjectMeta) -> bool,
+    ) -> Result<Vec<(String, String)>, Error> {
+        let (mut names, mut page) = (Vec::new(), ListParams::default().limit(500));
+        loop {
+            let list = self.api(client, "").list_metadata(&page).await?;
+            let wanted = list
+                .items
+                .iter()
+                .filter(|object| is_wanted(&object.metadata));
+            names.extend(
+                wanted.map(|object| (object.namespace().unwrap_or_default(), object.name_any())),
+            );
+            page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+            if page.continue_token.is_none() {
+                return Ok(names);
+            }
+        }
+    }
 }
 
 /// This is a stored format.
@@ -165,34 +199,19 @@ impl Migration {
             self.unchanged_crd(generation).await?;
         }
         let last = bookmark.unwrap_or_default().last;
-        // All names are read first, since a list expires long before a large kind is rewritten.
-        let api = Api::<DynamicObject>::all_with(self.client.clone(), &self.kind.resource);
-        let (mut due, mut page) = (BTreeSet::new(), ListParams::default().limit(500));
-        loop {
-            let list = api.list_metadata(&page).await?;
-            let names = list
-                .items
-                .iter()
-                .map(|object| (object.namespace().unwrap_or_default(), object.name_any()));
-            due.extend(names.filter(|object| *object > last));
-            page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-            if page.continue_token.is_none() {
-                tracing::info!(
-                    crd = self.kind.crd,
-                    version = self.kind.resource.version,
-                    objects = due.len(),
-                    "migrating to the stored version"
-                );
-                return Ok(due);
-            }
-        }
+        let due = self.kind.names(&self.client, |_| true).await?;
+        let due = BTreeSet::from_iter(due.into_iter().filter(|object| *object > last));
+        tracing::info!(
+            crd = self.kind.crd,
+            version = self.kind.resource.version,
+            objects = due.len(),
+            "migrating to the stored version"
+        );
+        Ok(due)
     }
 
     async fn rewrite(&self, (namespace, name): &(String, String)) -> Result<(), Error> {
-        let api = match &**namespace {
-            "" => Api::<DynamicObject>::all_with(self.client.clone(), &self.kind.resource),
-            namespace => Api::namespaced_with(self.client.clone(), namespace, &self.kind.resource),
-        };
+        let api = self.kind.api(&self.client, namespace);
         let Some(object) = api.get_opt(name).await? else {
             return Ok(());
         };
@@ -231,6 +250,13 @@ impl Migration {
 
     async fn trim(&self, generation: i64) -> Result<(), Error> {
         let crd = self.unchanged_crd(generation).await?;
+        let crd = self
+            .crd
+            .patch(
+                &crd,
+                json!({ "metadata": { "annotations": { HAS_MIGRATED: "true" } } }),
+            )
+            .await?;
         let version = &self.kind.resource.version;
         let patch = json!({ "metadata": { "resourceVersion": crd["metadata"]["resourceVersion"] }, "status": { "storedVersions": [version] } });
         self.crd

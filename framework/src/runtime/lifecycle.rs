@@ -36,7 +36,7 @@ use crate::{
     BoxError,
     client::{Clients, Endpoint, Fence, Settings},
     controller::{self, Environment, Installation},
-    migration::{ensure_no_stored_version_is_dropped, migrate},
+    migration::{ensure_no_stored_version_is_dropped, forget_dropped_versions, migrate},
     serving::Keeper,
     telemetry::{Events, Metrics},
 };
@@ -137,10 +137,14 @@ async fn run(
     };
 
     if has_crds {
-        tokio::select! {
-            biased;
-            () = &mut shutdown => return Ok(()),
-            checked = ensure_no_stored_version_is_dropped(&clients.lease, &manager.name, &manager.kinds) => checked?,
+        let migrated = tokio::select! {
+        biased;
+        () = &mut shutdown => return Ok(()),
+        checked = ensure_no_stored_version_is_dropped(&clients.lease, &manager.name, &manager.kinds) => checked?, };
+        for kind in migrated.into_iter().filter(|_| scope.watched().is_empty()) {
+            manager = manager.leader_task("managed fields", |client| {
+                forget_dropped_versions(client, kind).map(Ok)
+            });
         }
         for kind in manager.kinds_to_migrate(&options)? {
             let metrics = metrics.clone();

@@ -4,7 +4,7 @@ use anyhow::Result;
 use kube::{Api, CustomResourceExt, api::DynamicObject};
 use serde_json::json;
 use sessionpool::{SessionPool, v1alpha1};
-use workload_sdk::Manager;
+use workload_sdk::{Manager, Options};
 use workload_sdk_testkit::{eventually, proxy::Verb};
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     laptop::assert_refused,
 };
 
-use crate::support::{Scene, parked_pod, parked_set};
+use crate::support::{Running, Scene, parked_pod, parked_set};
 
 const POOLS: usize = 130;
 
@@ -120,10 +120,19 @@ async fn objects_are_rewritten_across_a_crash_and_only_then_can_their_version_go
     }
     let as_v1 = SessionPool::try_from(serde_json::from_str::<v1alpha1::SessionPool>(&applied)?)
         .map_err(anyhow::Error::msg)?;
-    apply(serde_json::to_string(&SessionPool::new(
-        "applied", as_v1.spec,
-    ))?)
-    .await?;
+    let as_v1 = serde_json::to_string(&SessionPool::new("applied", as_v1.spec))?;
+    assert_refused(
+        apply(as_v1.clone()).await.map_err(Into::into),
+        "invalid group/version",
+    );
+    let _last = Running::start(
+        only_v1(),
+        installed.config().await?,
+        Options::default().leader_elect(false),
+    );
+    eventually("an apply works again", || apply(as_v1.clone()))
+        .satisfies(|_| true)
+        .await?;
     Ok(())
 }
 
