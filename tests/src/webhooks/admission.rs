@@ -8,6 +8,7 @@ use kube::{Api, Resource, ResourceExt, api::ObjectMeta};
 use myreplicaset::MyReplicaSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tracing_subscriber::fmt::format::FmtSpan;
 use workload_sdk::{
     Error, Manager,
     webhook::{Operation, Review, Webhook},
@@ -188,6 +189,30 @@ async fn panic_hang_or_blocked_thread_refuses_only_its_own_request() -> Result<(
         ),
         1
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn request_has_a_span_that_names_its_webhook() -> Result<()> {
+    let log = tempfile::NamedTempFile::new()?;
+    let subscriber = tracing_subscriber::fmt()
+        .with_ansi(false)
+        .with_span_events(FmtSpan::NEW)
+        .with_writer(log.reopen()?);
+    let _on_this_thread = tracing::subscriber::set_default(subscriber.finish());
+    let (scene, _laptop) = obeying("span", Webhook::validating(obey)).await?;
+    let logged = || async {
+        // A test on another thread, which has no subscriber, may have been the first to reach the span.
+        tracing::callsite::rebuild_interest_cache();
+        scene
+            .send("create --dry-run=server", &map("a", json!({})))
+            .await?;
+        anyhow::Ok(std::fs::read_to_string(log.path())?)
+    };
+    let span = format!(r#"webhook{{otel.kind="server" webhook="{VALIDATE_MAP}"}}"#);
+    eventually("the span", logged)
+        .satisfies(|log| log.contains(&span))
+        .await?;
     Ok(())
 }
 
