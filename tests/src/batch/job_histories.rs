@@ -1,14 +1,17 @@
 //! The same random history, given to a MyJob and to a Job. After each step both must have the same Pods and status.
 
+use std::pin::pin;
+
 use anyhow::{Context, Result};
 use fastrand::Rng;
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use workload_sdk_testkit::eventually;
 
 use super::job::{Job, has_ended, index, phase, summary};
-use crate::generated::{play, remove_pods};
+use crate::generated::{outcomes, remove_pods};
 
 const STEPS: usize = 10;
 /// The exit code that the failure policies have a rule for.
@@ -207,9 +210,18 @@ async fn play_history(seed: u64) -> Result<String> {
 #[tokio::test]
 async fn random_histories_end_as_they_do_for_a_job() -> Result<()> {
     let mut endings = std::collections::BTreeMap::<_, usize>::new();
-    for reason in play("job-histories", 8, 8, play_history).await? {
-        *endings.entry(reason).or_default() += 1;
+    let mut failed = 0;
+    let mut histories = pin!(outcomes("job-histories", 8, 8, &play_history)?);
+    while let Some(outcome) = histories.next().await {
+        match outcome {
+            Ok(reason) => *endings.entry(reason).or_default() += 1,
+            Err(error) => {
+                println!("{error:?}");
+                failed += 1;
+            }
+        }
     }
     println!("{endings:?}");
+    assert_eq!(failed, 0, "histories have gone differently");
     Ok(())
 }

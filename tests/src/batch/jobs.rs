@@ -122,6 +122,22 @@ async fn pods_that_a_suspension_removes_are_no_failures() -> Result<()> {
 }
 
 #[tokio::test]
+async fn work_queue_that_has_a_success_is_completed_by_a_suspension() -> Result<()> {
+    for kind in KINDS {
+        let job = Job::started(kind, json!({ "parallelism": 2 })).await?;
+        job.end(&job.running(2).await?[0], 0).await?;
+        job.reports(json!({ "succeeded": 1, "active": 1 })).await?;
+        job.edit(&json!({ "suspend": true })).await?;
+        job.reports(json!({ "SuccessCriteriaMet": "CompletionsReached", "terminating": 1 }))
+            .await?;
+        job.kill_terminating().await?;
+        job.reports(json!({ "Complete": "CompletionsReached", "Suspended": null, "failed": 0 }))
+            .await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn backoff_runs_from_the_pods_own_end_and_outlasts_a_restart() -> Result<()> {
     let mut job = Job::started("MyJob", json!({})).await?;
     let first = job.running(1).await?.remove(0);

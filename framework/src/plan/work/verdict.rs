@@ -72,9 +72,12 @@ pub(super) fn reach(
             .conditions
             .set(SUCCESS_CRITERIA_MET, true, reason, message);
     } else if terms.is_suspended {
-        status
-            .conditions
-            .set(SUSPENDED, true, "JobSuspended", "the work is suspended");
+        // If it only waits for children that the suspension removes, it is about to succeed and cannot be resumed.
+        if success(status, terms, totals, &[]).is_none() {
+            status
+                .conditions
+                .set(SUSPENDED, true, "JobSuspended", "the work is suspended");
+        }
     } else if is_resumed {
         status
             .conditions
