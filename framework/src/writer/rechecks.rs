@@ -1,5 +1,7 @@
 //! The live reads that must come before a create, where the cache may not show the whole truth.
 
+use tokio::time::Instant;
+
 use super::{handle::Writer, transfer::confirm_owner_alive, write::FAILED_CREATE};
 use crate::{
     Error, Meta, View,
@@ -14,12 +16,25 @@ impl<V: View> Writer<V> {
 
     /// Does the same, but only if children have gone as they would after the owner's deletion.
     pub async fn recheck_owner(&self) -> Result<(), Error> {
-        if let Some(Some(recheck)) = self.tracked(|state| state.rechecks.owner_needs_recheck()) {
+        if let Some(Some(recheck)) =
+            self.tracked(|state| state.rechecks.owner_needs_recheck(Instant::now()))
+        {
             let alive = self.confirm_owner_alive(FAILED_CREATE).await;
             alive.map_err(|error| self.pass.fail(error))?;
             self.tracked(|state| state.rechecks.owner_was_alive(recheck));
         }
         Ok(())
+    }
+
+    /// Call this after creating children. Those that replace recent ones may well be lost soon too, and a
+    /// read of the owner now lets them be replaced without waiting for one. If it fails, that replacement reads.
+    pub async fn recheck_owner_ahead(&self) {
+        if let Some(Some(recheck)) =
+            self.tracked(|state| state.rechecks.take_read_ahead(Instant::now()))
+            && self.confirm_owner_alive(FAILED_CREATE).await.is_ok()
+        {
+            self.tracked(|state| state.rechecks.owner_was_alive(recheck));
+        }
     }
 
     /// The names of the children that have left the cache, and may only have left its filter.

@@ -121,6 +121,59 @@ async fn children_collected_after_an_unseen_deletion_are_not_replaced_without_en
 }
 
 #[tokio::test]
+async fn young_child_is_replaced_before_its_owner_is_read_but_only_once_after_an_unseen_deletion()
+-> Result<()> {
+    let trial = Trial::new("young").await?;
+    let controller = trial.start_with(1).await?;
+    let is_settled = |reads| {
+        let trial = &trial;
+        async move {
+            let answered = || async {
+                let requests = trial.proxy.requests();
+                anyhow::Ok(
+                    requests
+                        .iter()
+                        .filter(|it| it.is(Verb::Get, SETS) && it.status.is_some())
+                        .count(),
+                )
+            };
+            eventually("the owner has been read", answered)
+                .is(reads)
+                .await
+                .map(drop)
+        }
+    };
+    trial.proxy.clear_requests();
+    // The adopted Pod is not young. The first young one is replaced between two reads.
+    for (creates, reads) in [(1, 0), (2, 2), (3, 3)] {
+        let pod = eventually("one Pod", || trial.active("web"))
+            .satisfies(|pods| pods.len() == 1)
+            .await?;
+        trial.pods.delete(&pod[0], &Default::default()).await?;
+        trial.until_sent(creates, Verb::Create, "pods").await?;
+        is_settled(reads).await?;
+    }
+    let requests = trial.proxy.requests();
+    let order = requests
+        .iter()
+        .filter(|it| it.is(Verb::Get, SETS) || it.is(Verb::Create, "pods"));
+    let (create, read) = (Verb::Create, Verb::Get);
+    assert_eq!(
+        Vec::from_iter(order.map(|it| it.verb)),
+        [create, read, create, read, create, read]
+    );
+
+    trial.proxy.hold_watches(SETS);
+    trial.proxy.clear_requests();
+    trial.sets.delete("web", &Default::default()).await?;
+    trial.until_sent(3, Verb::Get, SETS).await?;
+    trial.proxy.release_watches(SETS);
+    controller.until("workload_cache_owners", 0).await?;
+    assert!(trial.proxy.count(Verb::Create, "pods") <= 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn children_orphaned_by_an_unseen_deletion_are_not_replaced() -> Result<()> {
     let trial = Trial::new("orphaned").await?;
     let controller = trial.start_with(2).await?;

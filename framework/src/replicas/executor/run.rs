@@ -80,6 +80,9 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
             self.observe_all();
         }
         let interruption = self.take_steps().await.err();
+        if self.progress.created_count() > 0 && interruption.is_none() {
+            writer.recheck_owner_ahead().await;
+        }
         Ok(self.finish(interruption))
     }
 

@@ -192,12 +192,12 @@ impl<V> OwnerState<V> {
         // If the owner has been deleted and its watch lags, the garbage collector removes each
         // replacement at once or, with `--cascade=orphan`, takes our reference off the children.
         // Orphans that match a selector stop creation by themselves, until they are adopted.
-        let removed_while_recent = alive.is_none()
-            && before
-                .child()
-                .is_some_and(|it| self.recent.record_removal(it, now));
+        let removed = before.child().filter(|_| alive.is_none());
+        if let Some(created_at) = removed.and_then(|it| self.recent.record_removal(it, now)) {
+            self.rechecks.recent_child_was_removed(created_at);
+        }
         let orphaned = after.is_some_and(|it| it.controller().is_none());
-        if removed_while_recent || (orphaned && claimant.selector.is_none()) {
+        if orphaned && claimant.selector.is_none() {
             self.rechecks.request_owner_recheck();
         }
     }

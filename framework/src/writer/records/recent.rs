@@ -31,17 +31,15 @@ impl<V> RecentChildren<V> {
     /// A child has gone or is being deleted. `last` is its version before that, because a Pod that
     /// is being deleted can end as Failed only through its containers being killed.
     ///
-    /// Returns whether it was recent.
-    pub fn record_removal(&mut self, last: &Child<V>, now: Instant) -> bool {
+    /// Returns when it was created, if it was recent.
+    pub fn record_removal(&mut self, last: &Child<V>, now: Instant) -> Option<Instant> {
         let created_at = self.created_at.remove(last.name());
-        let Some(created_at) = created_at.filter(|at| now - *at < RECENT) else {
-            return false;
-        };
+        let created_at = created_at.filter(|at| now - *at < RECENT)?;
         if self.gone.len() == MAX_GONE {
             self.gone.pop_front();
         }
         self.gone.push_back((last.clone(), created_at));
-        true
+        Some(created_at)
     }
 
     /// A live read has shown that a child which seemed to have gone is only outside the cache's filter.

@@ -103,7 +103,7 @@ async fn later_observation_has_only_the_changes_that_concern_the_owner() {
 #[tokio::test]
 async fn recent_child_that_vanishes_has_the_owner_read_again() {
     let it = Fixture::new();
-    let needs_recheck = || it.state(|it| it.rechecks.owner_needs_recheck());
+    let needs_recheck = || it.state(|it| it.rechecks.owner_needs_recheck(Instant::now()));
     it.event(child("adopted", 1));
     it.cache.watch_deletion(child("adopted", 2).meta());
     assert!(needs_recheck().is_none());
