@@ -24,6 +24,8 @@ pub(crate) struct Environment {
     pub installation: Option<Arc<Installation>>,
     pub workers: usize,
     pub reconcile_timeout: Duration,
-    /// Nothing is listed before this is notified.
+    /// Notified once another process is known to lead. The caches are then filled, ready for a takeover.
+    pub stands_by: Arc<Notify>,
+    /// Nothing is reconciled before this is notified.
     pub won_election: Arc<Notify>,
 }

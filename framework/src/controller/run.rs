@@ -36,14 +36,13 @@ pub(crate) async fn run(
         .into_iter()
         .map(|it| it.start(&mut caches, stop.clone()));
     let workers = workers.collect::<Result<Vec<_>, _>>()?;
-    if stop
-        .run_until_cancelled(env.won_election.notified())
-        .await
-        .is_none()
-    {
-        return Ok(());
-    }
     let gate = caches.gate().clone();
+    tokio::select! {
+        biased;
+        () = stop.cancelled() => return Ok(()),
+        () = env.won_election.notified() => {}
+        () = env.stands_by.notified() => gate.stand_by(),
+    }
     let mut reflectors = caches.start();
     let mut workers: JoinSet<()> = workers.into_iter().collect();
     let watched = Some(env.namespaces.join(",")).filter(|it| !it.is_empty());
@@ -57,6 +56,7 @@ pub(crate) async fn run(
             }
             Some(ended) = workers.join_next() => ended.map_err(|_| StartError::Crashed)?,
             () = stop.cancelled(), if workers.is_empty() => return Ok(()),
+            () = env.won_election.notified(), if gate.is_standing_by() => gate.take_over(),
             now = gate.changed_from(synced) => {
                 synced = now;
                 set_ready(synced.is_some());

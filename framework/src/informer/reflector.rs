@@ -6,6 +6,7 @@
 //! | The watch ended early | It is opened again, and the server's version is compared with ours |
 //! | That happens twice running, events were lost, or the watch is refused | A list, with back-off |
 //! | The server cannot be reached, or its version is below ours | A new round of the sync gate |
+//! | A standby has become the leader | A list, unless the watch reaches the server's version sooner |
 
 use std::{sync::Arc, time::Duration};
 
@@ -193,9 +194,24 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
         while self.needs_list() {
             let round = informer.gate().round();
             let reset = self.round != Some(round);
+            let may_catch_up = self.may_catch_up_in(round);
+            // If this list fails, nobody can tell what has happened before the next.
+            self.watch_accepted = false;
             informer.update(|store| store.list_requested(&self.namespace, reset));
-            let decode = |object: &Encoded<'_>| self.decode(object);
-            let (entries, version) = self.collection.list(decode).await?;
+            let listed = tokio::select! {
+                biased;
+                () = informer.gate().round_after(round) => continue,
+                Ok(true) = self.catch_up(), if may_catch_up => None,
+                listed = self.collection.list(|object| self.decode(object)) => Some(listed?),
+            };
+            let Some((entries, version)) = listed else {
+                informer.update(|store| store.mark_up_to_date(&self.namespace));
+                informer.gate().listed_in(round);
+                self.round = Some(round);
+                self.repair = Repair::Nothing;
+                continue;
+            };
+
             if self.excused_from == Some(round) {
                 // Only the end of a round wakes the owners that have waited for this list.
                 informer.gate().start_round();
@@ -212,6 +228,32 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
             self.repair = Repair::Nothing;
         }
         Ok(())
+    }
+
+    /// Whether `round` is a takeover, up to which this informer's watch was working.
+    fn may_catch_up_in(&self, round: Round) -> bool {
+        let follows = |before| self.informer.gate().is_takeover(before, round);
+        self.watch_accepted && self.repair != Repair::List && self.round.is_some_and(follows)
+    }
+
+    /// Watches until the store has every change that storage had when this was called. Only an event or a
+    /// bookmark shows that, so it can take minutes if no object changes. Returns whether it got there.
+    async fn catch_up(&self) -> Result<bool, ApiError> {
+        let wanted = self.collection.current_version().await?;
+        if wanted < self.watch_version() {
+            return Ok(false);
+        }
+        let mut events = self
+            .collection
+            .watch(self.watch_version(), watch_seconds())
+            .await?;
+        while self.watch_version() < wanted {
+            let Some(event) = events.next().await? else {
+                return Ok(false);
+            };
+            self.apply(&event)?;
+        }
+        Ok(true)
     }
 
     async fn watch_until_next_round(&mut self) -> Result<(), ApiError> {
@@ -233,7 +275,7 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
 
     async fn watch(&mut self) -> Result<(), ApiError> {
         let started = Instant::now();
-        let seconds = fastrand::u32(200..290);
+        let seconds = watch_seconds();
         let opened = self.collection.watch(self.watch_version(), seconds).await;
         let unanswered = opened.as_ref().is_err_and(ApiError::suggests_outage);
         if unanswered && !self.watches_unanswered {
@@ -350,4 +392,9 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
 
 fn pause(earlier_failures: u32) -> Duration {
     jittered(doubling(FIRST_PAUSE, earlier_failures).min(LONGEST_PAUSE))
+}
+
+/// After how long the server is to end a watch. It varies, so that watches do not all end together.
+fn watch_seconds() -> u32 {
+    fastrand::u32(200..290)
 }

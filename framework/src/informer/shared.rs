@@ -76,8 +76,8 @@ impl<V: View, H: Handler<V>> Informer<V, H> {
 
     /// Calls `listener`, outside the lock, for each change that the view shows.
     ///
-    /// It is not called for the lists of a [round](SyncGate), because every owner is reconciled
-    /// when a round completes.
+    /// It is not called for the lists of a [round](SyncGate), or on a standby, because every owner is
+    /// reconciled when a round completes.
     pub fn listen(&self, listener: impl Fn(&Change<V>) + Send + Sync + 'static) {
         Arc::make_mut(&mut self.listeners.lock()).push(Arc::new(listener));
     }
@@ -165,6 +165,9 @@ impl<V: View, H: Handler<V>> Informer<V, H> {
     }
 
     fn tell_listeners(&self, changes: Vec<Change<V>>) {
+        if self.gate.is_standing_by() {
+            return;
+        }
         for change in changes {
             if let (Some(before), Some(after)) = (&change.before, &change.after)
                 && after.looks_like(before)

@@ -7,6 +7,9 @@
 //!
 //! A restored server accepts a watch from a version that it has not reached, and sends no events. It may
 //! also pass our version before we reconnect, so comparing versions is not enough: any outage starts a round.
+//!
+//! A standby keeps its stores filled, but completes no round. Its takeover starts one, since it must see all that the
+//! last leader wrote. In that round alone, a watch that catches up with storage is as good as a list.
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -27,11 +30,19 @@ struct State {
     informers: usize,
     /// How many of them have listed in this round.
     listed: usize,
+    is_standing_by: bool,
+    /// The round that began when a standby became the leader.
+    takeover: Option<Round>,
 }
 
 impl State {
     fn completed(&self) -> Option<Round> {
-        (self.listed == self.informers).then_some(self.round)
+        (self.listed == self.informers && !self.is_standing_by).then_some(self.round)
+    }
+
+    fn start_round(&mut self) {
+        self.round.0 += 1;
+        self.listed = 0;
     }
 }
 
@@ -54,6 +65,27 @@ impl SyncGate {
             .await
     }
 
+    pub fn stand_by(&self) {
+        self.modify(|state| state.is_standing_by = true);
+    }
+
+    pub fn is_standing_by(&self) -> bool {
+        self.state.lock().is_standing_by
+    }
+
+    pub fn take_over(&self) {
+        self.modify(|state| {
+            state.is_standing_by = false;
+            state.start_round();
+            state.takeover = Some(state.round);
+        });
+    }
+
+    /// Whether nothing but a takeover has come between these two rounds.
+    pub(super) fn is_takeover(&self, before: Round, after: Round) -> bool {
+        self.state.lock().takeover == Some(after) && before.0 + 1 == after.0
+    }
+
     pub(super) fn add_informer(&self) {
         self.modify(|state| state.informers += 1);
     }
@@ -67,10 +99,7 @@ impl SyncGate {
     }
 
     pub(super) fn start_round(&self) {
-        self.modify(|state| {
-            state.round.0 += 1;
-            state.listed = 0;
-        });
+        self.modify(State::start_round);
     }
 
     /// One informer has taken in a list that was requested in `round`, or is excused from that.

@@ -7,13 +7,7 @@
 //!
 //! No crate for kube 5 both guards the Lease in this way and stops a leader that is cut off.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client, api::PostParams};
@@ -100,8 +94,8 @@ impl Elector {
     }
 
     /// Stands by until the Lease is ours. Fails only on what looks like a mistake in the set-up:
-    /// once the Lease has been read, an outage is ridden out.
-    pub async fn acquire(&mut self, ready: &AtomicBool) -> Result<(), LeaseError> {
+    /// once the Lease has been read, an outage is ridden out. `held_by_another` is called each time that it is found so.
+    pub async fn acquire(&mut self, held_by_another: impl Fn()) -> Result<(), LeaseError> {
         tracing::info!(lease = self.key, identity = self.identity, "standing by");
         let mut observer = Observer::new(self.retry_period * 3 / 2);
         let mut reached = false;
@@ -130,9 +124,8 @@ impl Elector {
                             },
                         }
                     } else {
-                        // Else a rolling update would wait for ever on the new replica.
                         if lease.is_some() {
-                            ready.store(true, Relaxed);
+                            held_by_another();
                         }
                         pause = pause.min(wait);
                         None
@@ -149,7 +142,7 @@ impl Elector {
             failing = failure.is_some();
             sleep(pause).await;
         }
-        ready.store(false, Relaxed);
+
         self.leading.set(1);
         tracing::info!(lease = self.key, "became the leader");
         Ok(())

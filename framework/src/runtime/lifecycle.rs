@@ -1,7 +1,7 @@
 //! The order in which a manager starts and stops.
 //!
-//! Start: ports, credentials, the certificate, the Lease, and only then the first list, so that a new leader sees
-//! all that the last one wrote. Stop: reconciles, events, the fence, and the Lease once no write
+//! Start: ports, credentials, the certificate, the Lease, and only then the lists that reconciles rest on, so that a
+//! new leader sees all that the last one wrote. Stop: reconciles, events, the fence, and the Lease once no write
 //! can commit. The webhooks are served throughout. Every task is owned by a guard here, so dropping the future aborts them all.
 
 use std::{
@@ -219,7 +219,7 @@ impl Running<'_> {
         let (scope, mut shutdown) = (&options.scope, pin!(shutdown));
         // A standby sets its controllers up too, so that their series are at zero before it takes over.
         let events = Events::new(metrics.dropped_events());
-        let won_election = Arc::new(Notify::new());
+        let (stands_by, won_election) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
         let stop = CancellationToken::new();
         let installation = options.leader_elect.then(|| {
             let namespace = scope.lease_namespace(clients.lease.default_namespace());
@@ -241,6 +241,7 @@ impl Running<'_> {
             workers: options.workers,
             reconcile_timeout: options.reconcile_timeout,
             clock: manager.clock,
+            stands_by: stands_by.clone(),
             won_election: won_election.clone(),
         };
         let readiness = has_caches.clone();
@@ -254,12 +255,18 @@ impl Running<'_> {
         if options.leader_elect {
             let name = &manager.name;
             let mut elector = Elector::new(clients.lease, name, options, fence.clone(), &metrics);
+            let stand_by = || {
+                // Else a rolling update would wait for ever on the new replica.
+                has_caches.store(true, Relaxed);
+                stands_by.notify_one();
+            };
             tokio::select! {
                 biased;
                 () = &mut shutdown => return Ok(()),
                 failure = first_failure(&mut work) => return Err(failure),
-                won = elector.acquire(&has_caches) => won?,
+                won = elector.acquire(stand_by) => won?,
             }
+            has_caches.store(false, Relaxed);
             lease.spawn(keep_lease(elector, release.clone()));
         }
         won_election.notify_one();

@@ -39,6 +39,8 @@ impl Pair {
         standby.exports(&leading(0)).await?;
         let created = r#"workload_children_created_total{controller="myreplicaset",kind="Pod"} 0"#;
         standby.exports(created).await?;
+        let watches = || async { anyhow::Ok(standbys_proxy.count(Verb::Watch, "pods")) };
+        eventually("the standby watches", watches).is(1).await?;
         Ok(Self {
             scene,
             leader,
@@ -65,8 +67,8 @@ impl Pair {
         Ok(())
     }
 
-    /// The count is exact without a delete, and the standby did nothing but read the Lease until
-    /// the leader had sent its last write.
+    /// The count is exact without a delete, and the standby did nothing but read until the leader had sent
+    /// its last write.
     async fn standby_finishes_alone(&self) -> Result<()> {
         self.scene.ready("web", REPLICAS).await?;
         self.standby.exports(&leading(1)).await?;
@@ -78,7 +80,7 @@ impl Pair {
 
         let is_work = |it: &&Request| it.verb.is_write() && it.resource != "leases";
         let last = old.iter().rfind(is_work).context("no write")?;
-        let first = new.iter().find(|it| !it.is(Verb::Get, "leases"));
+        let first = new.iter().find(|it| it.verb.is_write());
         let first = first.context("no takeover")?;
         ensure!(first.is(Verb::Update, "leases"), "{first:?}");
         ensure!(last.time < first.time, "{last:?} came after {first:?}");
@@ -150,6 +152,58 @@ async fn leader_that_cannot_renew_stops_writing_before_it_is_succeeded() -> Resu
     let (server, lease) = tokio::join!(from_the_server, from_the_lease);
     server.context("cut off from the API server")?;
     lease.context("cut off from the Lease alone")
+}
+
+/// No list of the standby's is ever answered, so only its watch can show that its cache is whole.
+#[tokio::test]
+async fn standby_takes_over_with_its_own_cache_once_its_watch_has_caught_up() -> Result<()> {
+    let pair = Pair::start("warm", &[]).await?;
+    let (scene, proxy) = (&pair.scene, &pair.standbys_proxy);
+    proxy.hold_watches("pods");
+    let is_whole = |list: &Request| list.query["limit"] != "1";
+    let lists = proxy.on(Verb::List, "pods").when(is_whole).stall();
+    scene.create_set(set("web", REPLICAS)).await?;
+    scene.ready("web", REPLICAS).await?;
+
+    pair.leader.process.signal(Signal::Terminate)?;
+    lists.fired().await?;
+    let watches = || async { anyhow::Ok(proxy.count(Verb::Watch, "pods")) };
+    eventually("the watch is to catch up", watches)
+        .is(2)
+        .await?;
+    pair.standby.answers("/readyz", 503).await?;
+    scene.kubectl("label pods --all seen=yes").await?;
+    proxy.release_watches("pods");
+
+    scene
+        .kubectl(&format!("scale mrs web --replicas={}", REPLICAS + 1))
+        .await?;
+    scene.ready("web", REPLICAS + 1).await?;
+    assert_eq!(proxy.count(Verb::Create, "pods"), 1);
+    assert_eq!(lists.count(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn standby_whose_watch_keeps_lagging_lists_before_it_acts() -> Result<()> {
+    let pair = Pair::start("lagging", &[]).await?;
+    let (scene, proxy) = (&pair.scene, &pair.standbys_proxy);
+    proxy.hold_watches("pods");
+    scene.create_set(set("web", REPLICAS)).await?;
+    scene.ready("web", REPLICAS).await?;
+    let failed_list = proxy.on(Verb::List, "pods").times(2).answer(500);
+
+    pair.leader.process.signal(Signal::Terminate)?;
+    failed_list.fired_times(2).await?;
+    scene
+        .kubectl(&format!("scale mrs web --replicas={}", REPLICAS + 1))
+        .await?;
+    let replicas = || scene.kubectl("get mrs web -o jsonpath={.status.replicas}");
+    eventually("the new Pod is counted", replicas)
+        .is((REPLICAS + 1).to_string())
+        .await?;
+    assert_eq!(proxy.count(Verb::Create, "pods"), 1);
+    Ok(())
 }
 
 #[tokio::test]
