@@ -242,7 +242,7 @@ async fn half_made_group_does_not_keep_the_others_from_completing() -> Result<()
 }
 
 /// A controller like the example's, with other options.
-fn with_options(options: for<'a> fn(Call<'a>) -> Call<'a>) -> Manager {
+pub(super) fn with_options(options: for<'a> fn(Call<'a>) -> Call<'a>) -> Manager {
     let reconcile = move |server: Arc<ModelServer>, cx: Context<ModelServer>| async move {
         let mut pods = cx.claim::<PodView>().await?;
         let call = pods.keep_each(

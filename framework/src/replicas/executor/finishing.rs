@@ -55,14 +55,24 @@ fn next_of<V>(pod: &Entry<V>) -> Option<&Next> {
     state.next.as_ref()
 }
 
+/// Whether it may still get traffic in the containers that it is to lose.
+fn is_yet_to_withdraw<V>(pod: &Entry<V>) -> bool {
+    matches!(
+        next_of(pod),
+        Some(Next::Withdraw { .. } | Next::AwaitWithdrawal)
+    )
+}
+
 /// Whether its gate is closed for a restart that has not been asked for yet.
 fn is_withdrawing<V>(pod: &Entry<V>) -> bool {
-    let is_closed = pod
-        .meta()
+    is_gate_closed(pod) && matches!(next_of(pod), Some(Next::AwaitWithdrawal | Next::Send(_)))
+}
+
+fn is_gate_closed<V>(pod: &Entry<V>) -> bool {
+    pod.meta()
         .in_place
         .as_ref()
-        .is_some_and(|state| state.is_gate_closed);
-    is_closed && matches!(next_of(pod), Some(Next::AwaitWithdrawal | Next::Send(_)))
+        .is_some_and(|state| state.is_gate_closed)
 }
 
 impl<V: View<Resource: Serialize>> Executor<'_, V> {
@@ -126,6 +136,8 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
             let restarts = state.pending.as_ref().is_some_and(|order| order.restarts);
             let task = match next {
                 Next::OpenGate => Task::OpenGate(None),
+                // After a change back to the template before, a member that had not restarted yet is done at once.
+                Next::Finish(_) if restarts && members().any(is_yet_to_withdraw) => continue,
                 Next::Finish(receipt) => Task::OpenGate(Some(*receipt)),
                 Next::Replace(cause) => {
                     self.fall_back(meta, cause);
@@ -143,7 +155,8 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
                     continue;
                 }
                 Next::Withdraw { is_ready } => {
-                    let is_group_withdrawing = members().any(is_withdrawing);
+                    // A member that waits behind its gate has spent the group's share of the budget.
+                    let is_group_withdrawing = members().any(is_gate_closed);
                     let asks_the_budget =
                         call.removal == Removal::Evict && *is_ready && !is_group_withdrawing;
                     if asks_the_budget && !std::mem::take(&mut may_ask_the_budget) {
@@ -157,16 +170,10 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
                         let since = *withdrawn
                             .entry(meta.uid.clone())
                             .or_insert(earlier.get(&meta.uid).copied().unwrap_or(now));
-                        let serves = |member| {
-                            matches!(
-                                next_of(member),
-                                Some(Next::Withdraw { .. } | Next::AwaitWithdrawal)
-                            )
-                        };
                         if now < since + TIME_TO_WITHDRAW {
                             self.ask_again_at(since + TIME_TO_WITHDRAW);
                             continue;
-                        } else if members().any(serves) {
+                        } else if members().any(is_yet_to_withdraw) {
                             continue;
                         }
                     }

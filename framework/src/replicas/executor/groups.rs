@@ -34,8 +34,10 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(600);
 /// How long a restart waits for its count to be stored, while that fails.
 const TIME_TO_COUNT: Duration = Duration::from_secs(30);
 
-/// How often an unconfirmed create may fail again, without a clear refusal, before its group is made in spite of it.
+/// How often an unconfirmed create may fail again before its group is made in spite of it.
 const MAX_RESENDS: u8 = 8;
+/// The same, if the last failure is a clear refusal. One alone may come from a webhook that is restarting.
+const MAX_REFUSED_RESENDS: u8 = 4;
 
 #[derive(Default)]
 struct FailedResends(HashMap<Name, u8>);
@@ -298,6 +300,10 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
             .reserved
             .into_iter()
             .find(|name| name.serves(&purpose));
+        // The count goes on only while this create keeps failing, however the one before it was settled.
+        let failures = self
+            .writer
+            .remember(|FailedResends(counts)| counts.remove(key));
         let Some(unconfirmed) = reserved.filter(|_| writes.unconfirmed_keys.contains(key)) else {
             return Ok(false);
         };
@@ -306,28 +312,30 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
             revision: None,
             has_its_key: &|_| true,
         };
-        let Err(error) = self
+        let resent = self
             .writer
             .create_child(&blueprint.object(unconfirmed), expected)
-            .await
-        else {
+            .await;
+
+        let Err(error) = resent else {
             return Ok(true);
         };
         // It may never be admitted again, and must not keep the key empty. If it does commit, that restarts the group.
-        let is_given_up = self.writer.remember(|FailedResends(counts)| {
-            let count = counts.entry(key.clone()).or_default();
-            *count += 1;
-            *count >= MAX_RESENDS
-        });
-        if is_given_up == Some(true)
-            || error
-                .status()
-                .is_some_and(|status| matches!(status.code, 400 | 403 | 422))
+        let failures = failures.flatten().unwrap_or(0) + 1;
+        let is_refused = error
+            .status()
+            .is_some_and(|status| matches!(status.code, 400 | 403 | 422));
+        if failures
+            >= if is_refused {
+                MAX_REFUSED_RESENDS
+            } else {
+                MAX_RESENDS
+            }
         {
-            self.writer
-                .remember(|FailedResends(counts)| counts.remove(key));
             return Ok(false);
         }
+        self.writer
+            .remember(|FailedResends(counts)| counts.insert(key.clone(), failures));
         Err(error)
     }
 
