@@ -50,13 +50,7 @@ impl Generator {
     /// What to build, the test's full name and the number of cases.
     fn long_run(self) -> (&'static [&'static str], &'static str, u64) {
         const SCENARIOS: &[&str] = &["--workspace", "--test=scenarios"];
-        // Link-time optimisation of this binary would take longer than it saves.
-        const OPTIMISED: &[&str] = &[
-            "--workspace",
-            "--test=scenarios",
-            "--release",
-            "--config=profile.release.lto=false",
-        ];
+        const OPTIMISED: &[&str] = &["--workspace", "--test=scenarios", "--profile=soak"];
         match self {
             Self::Schedules => (
                 OPTIMISED,
