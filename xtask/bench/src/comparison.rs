@@ -51,7 +51,13 @@ pub async fn run(subject: Subject) -> Result<Figures> {
     run.restart(&mut victims).await?;
     run.replace(&mut victims).await?;
     run.restart_with_a_new_set().await?;
-    run.replace_young().await?;
+    run.replace_young(
+        "Replace a Pod that is 20 ms old: median latency (ms)",
+        BETWEEN_REPLACEMENTS,
+    )
+    .await?;
+    run.replace_young("The same at 60 ms", 3 * BETWEEN_REPLACEMENTS)
+        .await?;
     run.stream_statuses().await?;
     run.relist().await?;
     Ok(run.figures)
@@ -121,7 +127,7 @@ impl Run {
             .timed(self.plane.create_sets(&self.sets, 20), &self.sets, 20)
             .await?;
         let figures = &mut self.figures;
-        figures.add_with_ratio("Fill 100 sets of 20: controller CPU (s)", cost.cpu, 0.2);
+        figures.add_with_ratio("Fill 100 sets of 20: controller CPU (s)", cost.cpu, 0.15);
         figures.add_with_ratio("Fill 100 sets of 20: wall time (s)", cost.wall, 1.0);
         let pods = ",resource=\"pods\"";
         figures.add(
@@ -148,7 +154,7 @@ impl Run {
         self.figures.add_with_ratio(
             "Submit 100 sets of 20 to a running controller: CPU until they are full (s)",
             cpu,
-            0.3,
+            0.2,
         );
         self.remove_sets(&sets).await
     }
@@ -246,7 +252,7 @@ impl Run {
         figures.add_with_ratio(
             "Restart into 10,000 Pods: resident memory (MiB)",
             resident,
-            0.075,
+            0.06,
         );
         figures.add("Requests in 3 s once settled", requests);
         Ok(())
@@ -274,7 +280,7 @@ impl Run {
             1.25,
         );
         self.figures
-            .add_with_ratio("Replace one of 10,000: controller CPU (ms)", cpu, 0.2);
+            .add_with_ratio("Replace one of 10,000: controller CPU (ms)", cpu, 0.15);
         Ok(())
     }
 
@@ -292,13 +298,13 @@ impl Run {
         self.figures.add_with_ratio(
             "Restart into 10,000 Pods: until a new set has its Pod and status (s)",
             started.elapsed().as_secs_f64(),
-            0.9,
+            0.8,
         );
         self.plane.quiet().await.map(drop)
     }
 
     /// Each victim is the replacement of the one before.
-    async fn replace_young(&mut self) -> Result<()> {
+    async fn replace_young(&mut self, work: &'static str, life: Duration) -> Result<()> {
         let mut events = self.plane.watch_pods("app=new-0").await?;
         let mut victim = self.plane.pod_names("app=new-0").await?.concat();
         let mut latencies = Vec::new();
@@ -306,13 +312,9 @@ impl Run {
             let latency;
             (victim, latency) = self.plane.replace_pod(&victim, &mut events).await?;
             latencies.push(latency.as_secs_f64() * 1e3);
-            sleep(BETWEEN_REPLACEMENTS).await;
+            sleep(life).await;
         }
-        self.figures.add_with_ratio(
-            "Replace a Pod younger than 30 s: median latency (ms)",
-            median(latencies),
-            1.1,
-        );
+        self.figures.add_with_ratio(work, median(latencies), 1.1);
         Ok(())
     }
 

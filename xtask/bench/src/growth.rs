@@ -1,6 +1,8 @@
 //! How our memory and one small set's reconcile change as the namespace around it fills up. Half
 //! of the other Pods are in sets of 100, and half have no owner.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 use serde_json::json;
 
@@ -14,17 +16,29 @@ use crate::{
 
 const TOUCHES: usize = 200;
 
-pub async fn run() -> Result<[Figures; 2]> {
+/// Returns a column of figures for each size and build, with its title.
+pub async fn run(other_build: Option<&Path>) -> Result<Vec<(String, Figures)>> {
     let plane = Plane::start(Subject::Ours, Kind::ReplicaSet).await?;
-    let small = set_names("small", 1);
+    let (small, kubeconfig) = (set_names("small", 1), plane.cluster.kubeconfig());
     plane.create_sets(&small, 5).await?;
-    Ok([
-        step(&plane, &small, 0..5_000).await?,
-        step(&plane, &small, 5_000..50_000).await?,
-    ])
+    let mut columns = Vec::new();
+    for (title, pods) in [("5,000 Pods", 0..5_000), ("50,000 Pods", 5_000..50_000)] {
+        let sets = fill(&plane, pods).await?;
+        let ours = Subject::Ours.start(Kind::ReplicaSet, kubeconfig).await?;
+        columns.push((title.into(), measure(&plane, ours, &small, &sets).await?));
+        if let Some(program) = other_build {
+            let other = Controller::of_build(program, kubeconfig)?;
+            columns.push((
+                format!("{title}, the other build"),
+                measure(&plane, other, &small, &sets).await?,
+            ));
+        }
+    }
+    Ok(columns)
 }
 
-async fn step(plane: &Plane, small: &[String], pods: std::ops::Range<usize>) -> Result<Figures> {
+/// Returns the names of the new sets.
+async fn fill(plane: &Plane, pods: std::ops::Range<usize>) -> Result<Vec<String>> {
     eprintln!("growth: filling the namespace to {} Pods", pods.end);
     let sets = set_names(&format!("from-{}", pods.start), pods.len() / 200);
     let filler = Subject::Ours
@@ -41,9 +55,15 @@ async fn step(plane: &Plane, small: &[String], pods: std::ops::Range<usize>) -> 
         )
         .await?;
 
-    let controller = Subject::Ours
-        .start(Kind::ReplicaSet, plane.cluster.kubeconfig())
-        .await?;
+    Ok(sets)
+}
+
+async fn measure(
+    plane: &Plane,
+    controller: Controller,
+    small: &[String],
+    sets: &[String],
+) -> Result<Figures> {
     let mut figures = Figures::default();
     barrier(plane, small).await?;
     figures.add(
@@ -51,7 +71,8 @@ async fn step(plane: &Plane, small: &[String], pods: std::ops::Range<usize>) -> 
         controller.resident_mib()?,
     );
 
-    let before = reconciles(&controller).await?;
+    controller.until_idle().await?;
+    let (before, cpu) = (reconciles(&controller).await?, controller.cpu()?);
     for n in 0..TOUCHES {
         plane
             .patch_sets(
@@ -61,18 +82,23 @@ async fn step(plane: &Plane, small: &[String], pods: std::ops::Range<usize>) -> 
             .await?;
     }
     plane.quiet().await?;
+    let cpu = controller.cpu()? - cpu;
     let touched = reconciles(&controller).await?;
     ensure!(touched.0 > before.0, "a change to the set woke nobody");
     figures.add(
         "One reconcile of a set of 5 (µs)",
         (touched.1 - before.1) / (touched.0 - before.0) * 1e6,
     );
+    figures.add(
+        "All the CPU time for one change to that set (µs)",
+        cpu / TOUCHES as f64 * 1e6,
+    );
 
     let pods = plane
         .pod_names(&format!("app in ({})", sets[..2].join(",")))
         .await?;
     plane
-        .patch_pods(&pods, json!({ "status": { "message": "not in the view" } }))
+        .patch_pods(&pods, json!({ "status": { "message": format!("not in the view of {}", controller.process.pid()) } }))
         .await?;
     plane.quiet().await?;
     figures.add(

@@ -6,6 +6,7 @@ mod extremes;
 mod fairness;
 mod growth;
 mod jobs;
+mod keyed;
 mod manifests;
 mod plane;
 mod ranking;
@@ -14,6 +15,7 @@ mod report;
 mod rollout;
 mod secrets;
 mod subject;
+mod takeover;
 mod watch;
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Instant};
@@ -37,12 +39,15 @@ struct Options {
         long,
         value_enum,
         value_delimiter = ',',
-        default_value = "compare,fairness,readiness,rollout,jobs,extremes,maximum,growth,secrets,ranking"
+        default_value = "compare,fairness,readiness,rollout,keyed,jobs,takeover,extremes,maximum,growth,secrets,ranking"
     )]
     parts: Vec<Part>,
     /// Leave the built-in out, as for tuning.
     #[arg(long)]
     only_ours: bool,
+    /// Another build of myreplicaset, such as an earlier release, for the part `growth` to measure beside this one.
+    #[arg(long, value_name = "PROGRAM")]
+    beside: Option<PathBuf>,
     /// Also write the JSON, which has every sample, to this file.
     #[arg(long)]
     json: Option<PathBuf>,
@@ -65,6 +70,10 @@ enum Part {
     Maximum,
     /// A MyDeployment and a Deployment, each rolling 2,000 Pods.
     Rollout,
+    /// Both kinds of StatefulSet and of DaemonSet, each starting and rolling 200 and 2,000 Pods.
+    Keyed,
+    /// A standby takes over from a leader that has crashed, among 50,000 Pods.
+    Takeover,
     /// A MyJob and a Job, each running 2,000 indexes, and the MyJob 20,000.
     Jobs,
     /// myreplicaset alone, at 5,000 and 50,000 Pods.
@@ -109,6 +118,8 @@ async fn main() -> Result<()> {
             Part::Fairness => ("fairness", in_turn(runs, both, fairness::run).await?),
             Part::Readiness => ("readiness", in_turn(runs, both, readiness::run).await?),
             Part::Rollout => ("rollout", in_turn(runs, both, rollout::run).await?),
+            Part::Keyed => ("keyed", in_turn(runs, both, keyed::run).await?),
+            Part::Takeover => ("takeover", in_turn(runs, both, takeover::run).await?),
             Part::Jobs => ("jobs", in_turn(runs, both, jobs::run).await?),
             Part::Extremes => ("extremes", in_turn(1, ours, extremes::run).await?),
             Part::Maximum => ("maximum", in_turn(1, ours, extremes::most_pods).await?),
@@ -118,12 +129,14 @@ async fn main() -> Result<()> {
         results[name] = comparison.json();
     }
     if options.parts.contains(&Part::Growth) {
-        let [small, large] = growth::run().await?;
-        tables.push(report::columns(&[
-            ("5,000 Pods", &small),
-            ("50,000 Pods", &large),
-        ]));
-        results["growth"] = json!({ "5000": small.json(), "50000": large.json() });
+        let columns = growth::run(options.beside.as_deref()).await?;
+        tables.push(report::columns(&Vec::from_iter(
+            columns.iter().map(|(title, figures)| (&**title, figures)),
+        )));
+        results["growth"] = columns
+            .iter()
+            .map(|(title, figures)| (title, figures.json()))
+            .collect();
     }
     if options.parts.contains(&Part::Secrets) {
         let figures = secrets::run().await?;

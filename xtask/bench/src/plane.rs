@@ -19,7 +19,7 @@ use workload_sdk_testkit::Cluster;
 
 use crate::{
     manifests,
-    subject::{Kind, Subject},
+    subject::{FEATURE_GATES, Kind, Subject},
     watch,
 };
 
@@ -85,9 +85,12 @@ impl PodEvents {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
+    #[serde(alias = "currentNumberScheduled")]
     pub replicas: usize,
     pub ready_replicas: usize,
+    #[serde(alias = "updatedNumberScheduled")]
     pub updated_replicas: usize,
+    #[serde(alias = "numberAvailable")]
     pub available_replicas: usize,
     pub completion_time: Option<String>,
     observed_generation: u64,
@@ -128,7 +131,8 @@ impl Plane {
     pub async fn start(subject: Subject, kind: Kind) -> Result<Self> {
         let cluster = Cluster::builder()
             .controllers([])
-            .scheduler(false)
+            .api_server_arg(FEATURE_GATES)
+            .scheduler(kind == Kind::DaemonSet)
             .nodes(0)
             .start()
             .await?;
@@ -374,6 +378,10 @@ impl Plane {
             "myreplicasets",
             "deployments",
             "mydeployments",
+            "statefulsets",
+            "mystatefulsets",
+            "daemonsets",
+            "mydaemonsets",
             "jobs",
             "myjobs",
             "events",
