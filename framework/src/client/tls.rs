@@ -36,7 +36,9 @@ pub(super) struct Tls {
 impl Tls {
     /// Blocks while a credential plugin is asked for a certificate.
     pub fn new(config: &Config) -> Result<Self, BoxError> {
-        let settings = config.openssl_ssl_connector_builder()?;
+        let mut settings = config.openssl_ssl_connector_builder()?;
+        // Otherwise each record takes two system calls, and the API server sends many small ones.
+        settings.set_read_ahead(true);
         // OpenSSL takes a key of another type than its certificate, and then sends neither.
         let user = &config.auth_info;
         let has_key = user.client_key.is_some() || user.client_key_data.is_some();

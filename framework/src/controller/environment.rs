@@ -26,6 +26,8 @@ pub(crate) struct Environment {
     pub reconcile_timeout: Duration,
     /// Notified once another process is known to lead. The caches are then filled, ready for a takeover.
     pub stands_by: Arc<Notify>,
+    /// Notified when the Lease cannot be read. A standby's watches may be silent through the same outage.
+    pub lease_is_unreachable: Arc<Notify>,
     /// Nothing is reconciled before this is notified.
     pub won_election: Arc<Notify>,
 }

@@ -56,6 +56,7 @@ pub(crate) async fn run(
             }
             Some(ended) = workers.join_next() => ended.map_err(|_| StartError::Crashed)?,
             () = stop.cancelled(), if workers.is_empty() => return Ok(()),
+            () = env.lease_is_unreachable.notified() => gate.start_round(),
             () = env.won_election.notified(), if gate.is_standing_by() => gate.take_over(),
             now = gate.changed_from(synced) => {
                 synced = now;

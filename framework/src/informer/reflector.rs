@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 use kube::Resource;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     error::FirstListError,
@@ -118,10 +118,13 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
             if self.needs_list() && !self.relist().await {
                 // Until the next try, a watch may still keep the cache moving.
                 self.failures = self.failures.max(1);
-                if timeout(pause(self.failures - 1), self.watch())
-                    .await
-                    .is_err()
-                {
+                let next_try = self.pause(self.failures - 1);
+                let is_time_to_list = tokio::select! {
+                    biased;
+                    _ = self.watch() => false,
+                    () = next_try => true,
+                };
+                if is_time_to_list {
                     self.failures = self.failures.saturating_add(1);
                     continue;
                 }
@@ -130,7 +133,7 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
             }
             // The first retry is immediate, so that a watch's routine end costs no time.
             if self.failures > 0 {
-                sleep(pause(self.failures - 1)).await;
+                self.pause(self.failures - 1).await;
                 // Nothing was listening during the pause, so it could have hidden an outage and a restore.
                 self.repair = Repair::List;
                 self.informer
@@ -149,10 +152,16 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
                 }
                 tracing::warn!(resource = self.resource, %error, "cannot list; retrying");
             }
-            sleep(pause(failures)).await;
+            self.pause(failures).await;
             failures = failures.saturating_add(1);
         }
         Ok(())
+    }
+
+    fn pause(&self, earlier_failures: u32) -> impl Future<Output = ()> + use<V, H> {
+        let gate = self.informer.gate().clone();
+        let longest = jittered(doubling(FIRST_PAUSE, earlier_failures).min(LONGEST_PAUSE));
+        async move { gate.pause(longest).await }
     }
 
     fn needs_list(&self) -> bool {
@@ -194,10 +203,15 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
         while self.needs_list() {
             let round = informer.gate().round();
             let reset = self.round != Some(round);
-            let may_catch_up = self.may_catch_up_in(round);
-            // If this list fails, nobody can tell what has happened before the next.
-            self.watch_accepted = false;
-            informer.update(|store| store.list_requested(&self.namespace, reset));
+            let is_takeover = self
+                .round
+                .is_some_and(|before| informer.gate().is_takeover(before, round));
+            let may_catch_up = is_takeover && self.watch_accepted && self.repair != Repair::List;
+            // If this try fails, nobody can tell what has happened before the next.
+            self.repair = Repair::List;
+            let known_version = self.watch_version();
+            // A takeover casts no doubt on the versions, so its list needs no second copy of each object.
+            informer.update(|store| store.list_requested(&self.namespace, reset && !may_catch_up));
             let listed = tokio::select! {
                 biased;
                 () = informer.gate().round_after(round) => continue,
@@ -205,7 +219,6 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
                 listed = self.collection.list(|object| self.decode(object)) => Some(listed?),
             };
             let Some((entries, version)) = listed else {
-                informer.update(|store| store.mark_up_to_date(&self.namespace));
                 informer.gate().listed_in(round);
                 self.round = Some(round);
                 self.repair = Repair::Nothing;
@@ -215,25 +228,19 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
             if self.excused_from == Some(round) {
                 // Only the end of a round wakes the owners that have waited for this list.
                 informer.gate().start_round();
+            } else if version < known_version && (is_takeover || !reset) {
+                informer.storage_went_back();
             } else if reset {
                 informer.reset(&self.namespace, entries, version);
                 informer.gate().listed_in(round);
                 self.round = Some(round);
                 self.lists_failed_alone = 0;
-            } else if version < self.watch_version() {
-                informer.storage_went_back();
             } else {
                 informer.update(|store| store.listed(&self.namespace, entries, version));
             }
             self.repair = Repair::Nothing;
         }
         Ok(())
-    }
-
-    /// Whether `round` is a takeover, up to which this informer's watch was working.
-    fn may_catch_up_in(&self, round: Round) -> bool {
-        let follows = |before| self.informer.gate().is_takeover(before, round);
-        self.watch_accepted && self.repair != Repair::List && self.round.is_some_and(follows)
     }
 
     /// Watches until the store has every change that storage had when this was called. Only an event or a
@@ -388,10 +395,6 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
             tracing::info!(resource = self.resource, %error, "a watch or list ended; retrying");
         }
     }
-}
-
-fn pause(earlier_failures: u32) -> Duration {
-    jittered(doubling(FIRST_PAUSE, earlier_failures).min(LONGEST_PAUSE))
 }
 
 /// After how long the server is to end a watch. It varies, so that watches do not all end together.

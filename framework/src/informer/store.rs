@@ -302,11 +302,6 @@ impl<V> Store<V> {
         for entry in entries {
             self.put(entry, Source::Other);
         }
-        self.mark_up_to_date(namespace);
-    }
-
-    /// Ends what [`list_requested`](Self::list_requested) began.
-    pub(super) fn mark_up_to_date(&mut self, namespace: &str) {
         let feed = self.feeds.of_mut(namespace);
         feed.doubts_versions = false;
         feed.resets += u64::from(std::mem::take(&mut feed.resetting));

@@ -11,8 +11,13 @@
 //! A standby keeps its stores filled, but completes no round. Its takeover starts one, since it must see all that the
 //! last leader wrote. In that round alone, a watch that catches up with storage is as good as a list.
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
 use crate::Error;
 
@@ -98,7 +103,7 @@ impl SyncGate {
         self.state.lock().listed > 0
     }
 
-    pub(super) fn start_round(&self) {
+    pub fn start_round(&self) {
         self.modify(State::start_round);
     }
 
@@ -110,6 +115,15 @@ impl SyncGate {
     /// Waits until a round after this one has begun.
     pub(super) async fn round_after(&self, round: Round) {
         self.wait_for(|it| (it.round != round).then_some(())).await;
+    }
+
+    /// Waits before a retry. A takeover ends the wait, since it shows that the server is back.
+    pub(super) async fn pause(&self, longest: Duration) {
+        if !self.is_standing_by() {
+            return sleep(longest).await;
+        }
+        let takeover = self.wait_for(|it| (!it.is_standing_by).then_some(()));
+        let _ = timeout(longest, takeover).await;
     }
 
     fn modify(&self, change: impl FnOnce(&mut State)) {

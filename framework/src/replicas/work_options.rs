@@ -27,6 +27,7 @@ impl<'a, O, V: View> Replicas<'a, O, V, RunTo> {
     }
 
     /// While the work is suspended it has no children. Those that are removed for that do not count as failed.
+    /// A work queue that has had a success is therefore completed by it, as a Job is.
     pub fn suspended(mut self, suspended: bool) -> Self {
         self.call.terms.is_suspended = suspended;
         self

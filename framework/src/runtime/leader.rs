@@ -94,8 +94,13 @@ impl Elector {
     }
 
     /// Stands by until the Lease is ours. Fails only on what looks like a mistake in the set-up:
-    /// once the Lease has been read, an outage is ridden out. `held_by_another` is called each time that it is found so.
-    pub async fn acquire(&mut self, held_by_another: impl Fn()) -> Result<(), LeaseError> {
+    /// once the Lease has been read, an outage is ridden out. It tells of each read that finds the Lease
+    /// `held_by_another`, and of the start of each `outage`.
+    pub async fn acquire(
+        &mut self,
+        held_by_another: impl Fn(),
+        outage: impl Fn(),
+    ) -> Result<(), LeaseError> {
         tracing::info!(lease = self.key, identity = self.identity, "standing by");
         let mut observer = Observer::new(self.retry_period * 3 / 2);
         let mut reached = false;
@@ -138,6 +143,9 @@ impl Elector {
                     error = error.in_full(),
                     "cannot try for the lease"
                 );
+                if error.suggests_outage() {
+                    outage();
+                }
             }
             failing = failure.is_some();
             sleep(pause).await;

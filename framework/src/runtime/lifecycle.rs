@@ -219,7 +219,8 @@ impl Running<'_> {
         let (scope, mut shutdown) = (&options.scope, pin!(shutdown));
         // A standby sets its controllers up too, so that their series are at zero before it takes over.
         let events = Events::new(metrics.dropped_events());
-        let (stands_by, won_election) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
+        let [stands_by, lease_is_unreachable, won_election] =
+            [(); 3].map(|()| Arc::new(Notify::new()));
         let stop = CancellationToken::new();
         let installation = options.leader_elect.then(|| {
             let namespace = scope.lease_namespace(clients.lease.default_namespace());
@@ -242,6 +243,7 @@ impl Running<'_> {
             reconcile_timeout: options.reconcile_timeout,
             clock: manager.clock,
             stands_by: stands_by.clone(),
+            lease_is_unreachable: lease_is_unreachable.clone(),
             won_election: won_election.clone(),
         };
         let readiness = has_caches.clone();
@@ -264,7 +266,7 @@ impl Running<'_> {
                 biased;
                 () = &mut shutdown => return Ok(()),
                 failure = first_failure(&mut work) => return Err(failure),
-                won = elector.acquire(stand_by) => won?,
+                won = elector.acquire(stand_by, || lease_is_unreachable.notify_one()) => won?,
             }
             has_caches.store(false, Relaxed);
             lease.spawn(keep_lease(elector, release.clone()));

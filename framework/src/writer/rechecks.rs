@@ -1,12 +1,17 @@
 //! The live reads that must come before a create, where the cache may not show the whole truth.
 
-use tokio::time::Instant;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
 
 use super::{handle::Writer, transfer::confirm_owner_alive, write::FAILED_CREATE};
 use crate::{
     Error, Meta, View,
     api::object::{Entry, Name, noun},
 };
+
+/// A read that only saves time later must not hold up the status for long.
+const LONGEST_READ_AHEAD: Duration = Duration::from_secs(1);
 
 impl<V: View> Writer<V> {
     /// Fails with a conflict if the API server no longer has this very owner, or is deleting it.
@@ -31,7 +36,8 @@ impl<V: View> Writer<V> {
     pub async fn recheck_owner_ahead(&self) {
         if let Some(Some(recheck)) =
             self.tracked(|state| state.rechecks.take_read_ahead(Instant::now()))
-            && self.confirm_owner_alive(FAILED_CREATE).await.is_ok()
+            && let Ok(Ok(())) =
+                timeout(LONGEST_READ_AHEAD, self.confirm_owner_alive(FAILED_CREATE)).await
         {
             self.tracked(|state| state.rechecks.owner_was_alive(recheck));
         }

@@ -206,6 +206,32 @@ async fn standby_whose_watch_keeps_lagging_lists_before_it_acts() -> Result<()> 
     Ok(())
 }
 
+/// The round goes on without a kind that cannot be listed, so its watch must not count for it as well.
+#[tokio::test]
+async fn new_leader_recovers_from_lists_that_keep_failing_while_its_watch_works() -> Result<()> {
+    let pair = Pair::start("failing-lists", &[]).await?;
+    let (scene, proxy) = (&pair.scene, &pair.standbys_proxy);
+    scene.create_set(set("web", 1)).await?;
+    scene.ready("web", 1).await?;
+    let is_whole = |list: &Request| list.query["limit"] != "1";
+    let failing = proxy
+        .on(Verb::List, "pods")
+        .when(is_whole)
+        .times(3)
+        .answer(500);
+    let slow = proxy.on(Verb::List, "pods").when(is_whole).stall();
+
+    pair.leader.process.signal(Signal::Terminate)?;
+    failing.fired_times(3).await?;
+    slow.fired().await?;
+    scene.kubectl("label pods --all seen=yes").await?;
+    slow.release().await?;
+    scene.kubectl("scale mrs web --replicas=2").await?;
+    scene.ready("web", 2).await?;
+    assert_eq!(proxy.count(Verb::Create, "pods"), 1);
+    Ok(())
+}
+
 #[tokio::test]
 async fn sigterm_finishes_the_writes_under_way_and_hands_over() -> Result<()> {
     let pair = Pair::start("sigterm", &[]).await?;

@@ -61,7 +61,7 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: The controller has no working watch of {{ $labels.kind }} objects.
-        description: It sees changes late or not at all. Its log has the cause, such as a missing watch permission.
+        description: The leader or a standby sees changes late or not at all. Its log has the cause, such as a missing watch permission.
     - alert: MyReplicaSetReplicasMissing
       expr: |
         sum by (controller, kind) (workload_replicas_current{job="myreplicaset", namespace="myreplicaset-system"})

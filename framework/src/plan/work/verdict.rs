@@ -72,7 +72,7 @@ pub(super) fn reach(
             .conditions
             .set(SUCCESS_CRITERIA_MET, true, reason, message);
     } else if terms.is_suspended {
-        // If it only waits for children that the suspension removes, it is about to succeed and cannot be resumed.
+        // If it only waits for children that the suspension removes, it is about to succeed.
         if success(status, terms, totals, &[]).is_none() {
             status
                 .conditions
