@@ -71,6 +71,23 @@ fn is_finished(world: &World) -> Result<bool> {
         return Ok(false);
     }
     let mut members = pods.iter().filter(|it| is_member(it));
+    // A lost Pod comes back in the revision that last worked. If that no longer does, it stays for five minutes.
+    let edit = world
+        .history(&owner)
+        .iter()
+        .find(|it| is_last(&it["spec"]["template"]["spec"]));
+    let edited_at = edit.context("no edit")?.stored_at();
+    let is_in_its_grace = |pod: &Object| {
+        let born_at = world.history(pod)[0].stored_at();
+        !is_last(&pod["spec"])
+            && !pod.is_ready()
+            && owner["status"]["currentRevision"].as_str() == pod.label("controller-revision-hash")
+            && born_at > edited_at
+            && world.now().duration_since(born_at).as_secs() < 300
+    };
+    if members.clone().any(is_in_its_grace) {
+        return Ok(false);
+    }
     ensure!(
         members.all(|it| is_last(&it["spec"])),
         "some Pods are outdated"
