@@ -107,6 +107,9 @@ impl StoredRevision {
 pub(super) struct SharesRecord {
     /// Of an owner's records, only the one with the highest number counts.
     pub serial: u64,
+    /// The number that its revision had at the time. Going back to that revision gives it another.
+    #[serde(default)]
+    pub number: i64,
     #[serde(flatten)]
     pub shares: Shares,
 }

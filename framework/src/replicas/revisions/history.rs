@@ -313,6 +313,7 @@ impl History {
         let latest = self.latest_record().map_or(0, |(_, record)| record.serial);
         let record = SharesRecord {
             serial: latest.saturating_add(1),
+            number: self.with_id(wanted).map_or(0, |revision| revision.number),
             shares: shares.clone(),
         };
         let record = serde_json::to_string(&record).map_err(Error::other)?;
@@ -320,14 +321,14 @@ impl History {
     }
 
     /// Two records have the same serial if a write to one revision commits after the template has moved on.
-    /// The newer revision's is then the one that was acted on.
+    /// The one whose revision was then the newer is the one that was acted on.
     fn latest_record(&self) -> Option<(String, SharesRecord)> {
         let all = self.newest_first();
         let records = all
             .iter()
             .rev()
             .filter_map(|it| Some((id_of(it), it.shares()?)));
-        let (id, record) = records.max_by_key(|(_, record)| record.serial)?;
+        let (id, record) = records.max_by_key(|(_, record)| (record.serial, record.number))?;
         Some((id.to_owned(), record))
     }
 

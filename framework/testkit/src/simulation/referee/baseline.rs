@@ -16,6 +16,8 @@ pub struct Baseline {
     pub children: Vec<Object>,
     /// The ID of the wanted revision.
     pub wanted: String,
+    /// The revision that the shares were stored for. It is another if the server refuses the wanted one.
+    pub in_force: Option<String>,
     /// Whether that is an earlier one than the spec's, after an undo or a rollback.
     has_gone_back: bool,
     revisions: Vec<Object>,
@@ -34,17 +36,20 @@ impl Baseline {
         let course = course
             .filter(|course| course["number"].as_i64() == number(newest))
             .unwrap_or_default();
-        let records = revisions
-            .iter()
-            .filter_map(|revision| annotation(revision, SHARES));
-        let records = records.filter_map(|text| serde_json::from_str::<Value>(text).ok());
-        let record = records.max_by_key(|record| record["serial"].as_u64());
+        let records = revisions.iter().filter_map(|revision| {
+            let record = serde_json::from_str::<Value>(annotation(revision, SHARES)?).ok()?;
+            Some((Some(id(revision).to_owned()), record))
+        });
+        let latest = records
+            .max_by_key(|(_, record)| (record["serial"].as_u64(), record["number"].as_i64()));
+        let (in_force, record) = latest.unwrap_or_default();
         Some(Self {
             owner: period.owner.clone(),
             children: period.active_children().cloned().collect(),
             wanted: course["backTo"].as_str().unwrap_or(id(newest)).into(),
             has_gone_back: course["backTo"].is_string(),
-            record: record.unwrap_or_default(),
+            record,
+            in_force,
             revisions,
         })
     }
@@ -95,22 +100,18 @@ impl Baseline {
     }
 
     /// A rollback to a revision that works does not wait until its shares can be stored. If the template changes again before
-    /// they are, the keys and places that it has taken still count as `revision`'s.
+    /// they are, or that revision's ready Pods are lost, the keys and places that it has taken still count as `revision`'s.
     fn has_rolled_back_unrecorded(&self, period: &Period<'_>, revision: &str) -> bool {
         let target = current(&self.revisions)
             .filter(|current| *current != self.wanted && *current != revision);
         let target = target
             .and_then(|target| self.revision(target))
             .map(Object::name);
-        let mut records = period
-            .writes()
-            .iter()
-            .filter(|write| {
-                Some(write.name()) == target
-                    && write.body()["metadata"]["annotations"][SHARES].is_string()
-            })
-            .peekable();
-        records.peek().is_some() && records.all(|write| !write.is_applied())
+        let mut records = period.writes().iter().filter(|write| {
+            Some(write.name()) == target
+                && write.body()["metadata"]["annotations"][SHARES].is_string()
+        });
+        records.next().is_some_and(|first| !first.is_applied())
     }
 
     /// A pool's stored share of an outdated revision.

@@ -119,6 +119,7 @@ pub fn judge_return(
     }
     let revision = period.check.revision_of(pod);
     let had_it = revision == baseline.wanted
+        || baseline.in_force.as_deref() == Some(revision)
         || baseline.leaves_key_to(&key, revision) == Some(true)
         || baseline
             .children
