@@ -37,15 +37,26 @@ impl Write {
         (self.applied, self.before, self.after) = (true, before, after);
     }
 
-    /// Whether both have the same body, or remove the same version of an object.
+    /// Whether both have the same body, or take the same version of an object out of service.
     pub(super) fn repeats(&self, earlier: &Self) -> bool {
         if self.request.key != earlier.request.key {
             return false;
         }
+        if let Some(updated) = earlier.version_updated_in_place() {
+            let removed = self.preconditions().map(|own| &own["resourceVersion"]);
+            return removed.or(self.version_updated_in_place()) == Some(updated);
+        }
         match (self.preconditions(), earlier.preconditions()) {
             (None, None) => self.verb() == earlier.verb() && self.body() == earlier.body(),
+
             (own, other) => own == other,
         }
+    }
+
+    fn version_updated_in_place(&self) -> Option<&Value> {
+        let metadata = &self.body()["metadata"];
+        metadata["annotations"].get("workload-sdk/in-place-update")?;
+        metadata.get("resourceVersion")
     }
 
     fn preconditions(&self) -> Option<&Value> {
