@@ -125,7 +125,7 @@ async fn young_child_is_replaced_before_its_owner_is_read_but_only_once_after_an
 -> Result<()> {
     let trial = Trial::new("young").await?;
     let controller = trial.start_with(1).await?;
-    let is_settled = |reads| {
+    let until_answered = |reads| {
         let trial = &trial;
         async move {
             let answered = || async {
@@ -151,7 +151,7 @@ async fn young_child_is_replaced_before_its_owner_is_read_but_only_once_after_an
             .await?;
         trial.pods.delete(&pod[0], &Default::default()).await?;
         trial.until_sent(creates, Verb::Create, "pods").await?;
-        is_settled(reads).await?;
+        until_answered(reads).await?;
     }
     let requests = trial.proxy.requests();
     let order = requests

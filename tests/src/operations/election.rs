@@ -90,6 +90,11 @@ impl Pair {
     }
 }
 
+/// False for the list of one object by which an informer asks for the storage's version.
+fn is_whole(list: &Request) -> bool {
+    list.query["limit"] != "1"
+}
+
 fn leading(value: u8) -> String {
     format!(r#"leader_election_master_status{{name="{LEASE}"}} {value}"#)
 }
@@ -160,7 +165,6 @@ async fn standby_takes_over_with_its_own_cache_once_its_watch_has_caught_up() ->
     let pair = Pair::start("warm", &[]).await?;
     let (scene, proxy) = (&pair.scene, &pair.standbys_proxy);
     proxy.hold_watches("pods");
-    let is_whole = |list: &Request| list.query["limit"] != "1";
     let lists = proxy.on(Verb::List, "pods").when(is_whole).stall();
     scene.create_set(set("web", REPLICAS)).await?;
     scene.ready("web", REPLICAS).await?;
@@ -213,7 +217,6 @@ async fn new_leader_recovers_from_lists_that_keep_failing_while_its_watch_works(
     let (scene, proxy) = (&pair.scene, &pair.standbys_proxy);
     scene.create_set(set("web", 1)).await?;
     scene.ready("web", 1).await?;
-    let is_whole = |list: &Request| list.query["limit"] != "1";
     let failing = proxy
         .on(Verb::List, "pods")
         .when(is_whole)

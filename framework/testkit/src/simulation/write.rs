@@ -48,7 +48,6 @@ impl Write {
         }
         match (self.preconditions(), earlier.preconditions()) {
             (None, None) => self.verb() == earlier.verb() && self.body() == earlier.body(),
-
             (own, other) => own == other,
         }
     }
