@@ -124,7 +124,7 @@ impl Session {
         }
         let pools = Arc::new(Pools::new(&config)?);
         let sender = pools.clone();
-        let send = service_fn(move |request| sender.send(request));
+        let send = service_fn(move |request| sender.clone().send(request));
         let layers = (config.base_uri_layer(), config.extra_headers_layer()?);
         Ok(Self {
             transport: authorization.wrap(Transport::new(layers.layer(send))),

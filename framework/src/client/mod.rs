@@ -19,6 +19,7 @@ mod limiter;
 mod named;
 mod objects;
 mod out_of_time;
+mod pacing;
 mod pool;
 mod secrets;
 mod tls;

@@ -3,7 +3,7 @@
 //! This is not kube's `ClientBuilder`, which speaks only HTTP/1.1. That has no ping, so it cannot find a
 //! connection that has gone silent behind a load balancer, which still answers TCP keepalives.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{Request, header::UPGRADE};
 use hyper_util::{
@@ -17,16 +17,17 @@ use hyper_util::{
         },
         proxy::matcher::{Intercept, Matcher},
     },
-    rt::{TokioExecutor, TokioTimer},
+    rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use kube::{Config, client::Body};
 use parking_lot::Mutex;
-use tower::{ServiceExt, util::Oneshot};
+use tower::ServiceExt;
 
 use super::{
     call::Call,
+    pacing::Pace,
     tls::{HTTP1, HTTP2_OR_HTTP1, Protocols, Tls},
-    transport::{Transport, boxed},
+    transport::{Reply, Transport, boxed},
 };
 use crate::BoxError;
 
@@ -44,41 +45,44 @@ pub(super) struct ForLease;
 
 pub(super) struct Pools {
     connector: Connector,
+    /// For the shared connection and the watches.
+    pace: Pace,
     shared: Mutex<Transport>,
     lease: Mutex<Transport>,
 }
 
 impl Pools {
     pub fn new(config: &Config) -> Result<Self, BoxError> {
-        let connector = Connector::new(config)?;
+        let (connector, pace) = (Connector::new(config)?, Pace::default());
         Ok(Self {
-            shared: Mutex::new(connector.pool(HTTP2_OR_HTTP1)),
-            lease: Mutex::new(connector.pool(HTTP2_OR_HTTP1)),
+            shared: Mutex::new(connector.pool(HTTP2_OR_HTTP1, pace.clone())),
+            lease: Mutex::new(connector.pool(HTTP2_OR_HTTP1, Pace::default())),
             connector,
+            pace,
         })
     }
 
     /// Makes later requests open new connections. Those under way keep theirs.
     pub fn reconnect(&self) {
-        for pool in [&self.shared, &self.lease] {
-            *pool.lock() = self.connector.pool(HTTP2_OR_HTTP1);
-        }
+        *self.shared.lock() = self.connector.pool(HTTP2_OR_HTTP1, self.pace.clone());
+        *self.lease.lock() = self.connector.pool(HTTP2_OR_HTTP1, Pace::default());
     }
 
     /// A pool has one HTTP/2 connection, and queues the requests beyond the server's limit of streams, which
     /// is 100 by default. So the Lease, and each request that has no end, gets a connection of its own.
-    pub fn send(&self, request: Request<Body>) -> Oneshot<Transport, Request<Body>> {
+    pub async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Reply, BoxError> {
         let (head, body) = request.into_parts();
         let pool = if head.headers.contains_key(UPGRADE) {
-            self.connector.pool(HTTP1)
+            self.connector.pool(HTTP1, Pace::default())
         } else if Call::of(&head).kind.is_endless() {
-            self.connector.pool(HTTP2_OR_HTTP1)
+            self.connector.pool(HTTP2_OR_HTTP1, self.pace.clone())
         } else if head.extensions.get::<ForLease>().is_some() {
             self.lease.lock().clone()
         } else {
             self.shared.lock().clone()
         };
-        pool.oneshot(Request::from_parts(head, body))
+        let _waiting = self.pace.waiting();
+        pool.oneshot(Request::from_parts(head, body)).await
     }
 }
 
@@ -105,8 +109,10 @@ impl Connector {
     }
 
     /// A new, empty pool.
-    fn pool(&self, protocols: Protocols) -> Transport {
-        let tcp = self.tcp.clone();
+    fn pool(&self, protocols: Protocols, pace: Pace) -> Transport {
+        let tcp = self.tcp.clone().map_result(move |stream| {
+            Ok::<_, BoxError>(TokioIo::new(pace.apply_to(stream?.into_inner())?))
+        });
         let Some(proxy) = &self.proxy else {
             return pool_over(self.tls.over(tcp, protocols));
         };

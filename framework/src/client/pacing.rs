@@ -1,0 +1,230 @@
+//! Reads the connections some milliseconds apart while many requests are waiting for a slow server.
+//!
+//! The API server sends each reply and each watch event in several small pieces, and waking up for a piece costs
+//! more than handling it. A lone request is never delayed, and neither is the Lease.
+
+use std::{
+    io::{self, ErrorKind::WouldBlock, Read, Write},
+    net::Shutdown,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    time::{Instant, Sleep, sleep_until},
+};
+
+/// With fewer requests than this under way, the server might run out of work during a pause.
+const FEWEST_WAITING: u32 = 6;
+/// A pause is this many times shorter than the wait for the latest reply, so a quick server is not held back.
+const PAUSES_IN_A_WAIT: u32 = 3;
+/// The resolution of tokio's timers.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(40);
+
+/// Connections that share one of these end their pauses together.
+#[derive(Clone, Default)]
+pub(super) struct Pace(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    waiting: u32,
+    latest_wait: Duration,
+    pause_ends: Option<Instant>,
+}
+
+/// A request counts as waiting until this is dropped.
+pub(super) struct Waiting {
+    pace: Pace,
+    since: Instant,
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        let mut state = self.pace.0.lock();
+        state.waiting -= 1;
+        state.latest_wait = self.since.elapsed();
+    }
+}
+
+impl Pace {
+    pub fn waiting(&self) -> Waiting {
+        self.0.lock().waiting += 1;
+        Waiting {
+            pace: self.clone(),
+            since: Instant::now(),
+        }
+    }
+
+    pub fn apply_to(&self, stream: TcpStream) -> io::Result<Paced> {
+        Ok(Paced {
+            socket: stream.into_std()?,
+            registered: None,
+            pace: self.clone(),
+            pause: None,
+        })
+    }
+
+    /// When a connection that has just been emptied is to be read again. `None` for as soon as it has data.
+    fn next_read(&self) -> Option<Instant> {
+        let mut state = self.0.lock();
+        let pause = (state.latest_wait / PAUSES_IN_A_WAIT).min(LONGEST_PAUSE);
+        if state.waiting < FEWEST_WAITING || pause < SHORTEST_PAUSE {
+            return None;
+        }
+        let now = Instant::now();
+        state.pause_ends.take_if(|end| *end <= now);
+        Some(*state.pause_ends.get_or_insert(now + pause))
+    }
+}
+
+/// One task must do both the reading and the writing, unless the pace never pauses.
+pub(super) struct Paced {
+    /// It never blocks.
+    socket: std::net::TcpStream,
+    /// A second handle to it, for as long as we wait for it. Whatever arrives for a socket that is registered with
+    /// tokio wakes the thread, even if no task is listening.
+    registered: Option<TcpStream>,
+    pace: Pace,
+    pause: Option<Pin<Box<Sleep>>>,
+}
+
+impl Paced {
+    /// Registers the socket, and returns `None`, if `operation` would have to wait.
+    fn unless_registered<T>(
+        &mut self,
+        operation: impl FnOnce(&std::net::TcpStream) -> io::Result<T>,
+    ) -> io::Result<Option<T>> {
+        if self.registered.is_none() {
+            match operation(&self.socket) {
+                Err(error) if error.kind() == WouldBlock => {
+                    self.registered = Some(TcpStream::from_std(self.socket.try_clone()?)?)
+                }
+                done => return done.map(Some),
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl AsyncRead for Paced {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if let Some(pause) = &mut self.pause {
+            ready!(pause.as_mut().poll(cx));
+            self.pause = None;
+        }
+        if let Some(length) =
+            self.unless_registered(|mut socket| socket.read(buffer.initialize_unfilled()))?
+        {
+            buffer.advance(length);
+        } else if let Some(registered) = &mut self.registered {
+            ready!(Pin::new(registered).poll_read(cx, buffer))?;
+        }
+        let is_emptied = buffer.remaining() > 0;
+        if is_emptied && let Some(time) = self.pace.next_read() {
+            self.pause = Some(Box::pin(sleep_until(time)));
+            if self.registered.take().is_some() {
+                // A write may have been waiting on that registration.
+                cx.waker().wake_by_ref();
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Paced {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = self.unless_registered(|mut socket| socket.write(data))?;
+        match &mut self.registered {
+            Some(registered) => Pin::new(registered).poll_write(cx, data),
+            None => Poll::Ready(Ok(written.unwrap_or_default())),
+        }
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.socket.shutdown(Shutdown::Write))
+    }
+}
+
+impl Connection for Paced {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt, copy, split},
+        net::TcpListener,
+        time::sleep,
+    };
+
+    use super::*;
+
+    async fn answer_after(pace: &Pace, millis: u64) {
+        let _waiting = pace.waiting();
+        sleep(Duration::from_millis(millis)).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn pause_follows_the_servers_speed_and_needs_many_waiting_requests() {
+        let pace = Pace::default();
+        let mut waiting = Vec::from_iter((0..FEWEST_WAITING).map(|_| pace.waiting()));
+        for (wait, pause) in [
+            (2, None),
+            (12, Some(4)),
+            (9000, Some(LONGEST_PAUSE.as_millis())),
+        ] {
+            answer_after(&pace, wait).await;
+            assert_eq!(
+                pace.next_read()
+                    .map(|time| (time - Instant::now()).as_millis()),
+                pause
+            );
+        }
+        waiting.pop();
+        assert_eq!(pace.next_read(), None);
+    }
+
+    #[tokio::test]
+    async fn more_than_the_buffers_hold_passes_both_ways_across_pauses() -> io::Result<()> {
+        let pace = Pace::default();
+        let _waiting = Vec::from_iter((0..FEWEST_WAITING).map(|_| pace.waiting()));
+        answer_after(&pace, 5).await;
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let client = pace.apply_to(TcpStream::connect(listener.local_addr()?).await?)?;
+        let (mut server, _) = listener.accept().await?;
+        let echo = async move {
+            let (mut reader, mut writer) = server.split();
+            copy(&mut reader, &mut writer).await
+        };
+        let (sent, mut received) = (b"0123456789a".repeat(2 << 20), Vec::new());
+        let (mut reader, mut writer) = split(client);
+        let send = async {
+            writer.write_all(&sent).await?;
+            writer.shutdown().await
+        };
+        tokio::try_join!(send, echo, reader.read_to_end(&mut received))?;
+        assert!(sent == received && pace.0.lock().pause_ends.is_some());
+        Ok(())
+    }
+}
