@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, api::ObjectMeta};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{
     Claimant, MANAGED_BY,
@@ -124,14 +124,13 @@ impl Draft {
                 .get_or_insert_default()
                 .insert(SELECTED_BY.into(), selector.to_string());
         }
-        let fields = serde_json::to_value(object).map_err(Error::other)?;
-        let fields = fields
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, _)| *key != "metadata");
+        let whole = serde_json::to_string(object).map_err(Error::other)?;
+        let mut fields: BTreeMap<String, &RawValue> =
+            serde_json::from_str(&whole).map_err(Error::other)?;
+        fields.remove("metadata");
         let rest: String = fields
-            .map(|(key, value)| format!(",{}:{value}", Value::from(&**key)))
+            .into_iter()
+            .map(|(key, value)| format!(",{}:{value}", Value::from(key)))
             .collect();
         let rest = json_as_go_writes_it(&rest);
         Ok(Self { metadata, rest })

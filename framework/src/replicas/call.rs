@@ -178,11 +178,19 @@ impl<'a, V: View> Call<'a, V> {
 
     /// Whether this child is one of the replicas that the call is about, or stands for one.
     pub fn covers(&self, entry: &Entry<V>) -> bool {
-        self.group.matches(entry.meta().labels())
+        !self.is_counted_result(entry)
+            && self.group.matches(entry.meta().labels())
             && (self.naming.is_none() || self.key_of(entry).is_some())
             && self
                 .group_of(entry.meta())
                 .is_none_or(|group| group.speaker.meta().uid == entry.meta().uid)
+    }
+
+    /// Whether this is a child of `run_to` that has ended and been counted. Most of a large job's children are.
+    pub fn is_counted_result(&self, entry: &Entry<V>) -> bool {
+        self.over.is_some()
+            && self.claim.state(entry).has_ended()
+            && !self.claim.writer.owner.awaits_result_of(entry.meta())
     }
 
     /// Sorts the children into groups again. Call this whenever the claim has been refreshed.
@@ -277,9 +285,8 @@ impl<'a, V: View> Call<'a, V> {
 
     pub fn is_labelled_as_draining(&self, child: &Meta) -> bool {
         child
-            .labels()
-            .get(DRAINING)
-            .is_some_and(|value| *value == self.draining_value())
+            .sdk_label(DRAINING)
+            .is_some_and(|value| value == self.draining_value())
     }
 
     /// A child that only the author's `classified_by` calls finished may hold data, and is not dead.

@@ -234,7 +234,11 @@ impl<'a, V: View> Judge<'a, V> {
         let listing = call.claim.listing();
         let mut sets: [HashSet<&str>; 5] = Default::default();
         let [filled, outdated, ready, available, unwanted] = &mut sets;
-        for entry in listing.children.values() {
+        for entry in listing
+            .children
+            .values()
+            .filter(|entry| !call.is_counted_result(entry))
+        {
             let Some(key) = call.key_of(entry) else {
                 continue;
             };

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     api::{
         error::Error,
-        object::{Entry, Meta, State, Uid, View},
+        object::{State, Uid, View},
         work::{COMPLETE, INDEX, OnFailure, WorkStatus},
     },
     children::Template,
@@ -99,19 +99,15 @@ pub(super) async fn run<V: View<Resource: Serialize>>(
     claim.refresh();
     let report = report(&call, effort);
     let listing = claim.listing();
-    let with_finalizer = listing
-        .children
-        .values()
-        .map(Entry::meta)
-        .filter(|child| child.has_finalizer(finalizer));
-    let running = listing
-        .children
-        .values()
-        .filter(|child| !claim.state(child).has_ended())
-        .count();
+    let (mut with_finalizer, mut running) = (HashSet::new(), 0);
+    for child in listing.children.values() {
+        let meta = child.meta();
+        with_finalizer.extend(meta.has_finalizer(finalizer).then(|| meta.uid()));
+        running += usize::from(!claim.state(child).has_ended());
+    }
     // A child that is hidden from the cache for the moment must not pass for one that has lost its finalizer.
     let status = match claim.ensure_count_is_whole() {
-        Ok(()) => ledger.close(&with_finalizer.map(Meta::uid).collect(), running),
+        Ok(()) => ledger.close(&with_finalizer, running),
         Err(_) => stored,
     };
     with_status(report, status)

@@ -21,14 +21,15 @@ pub(crate) fn json_as_go_writes_it(json: &str) -> String {
 }
 
 /// The characters must be ones that JSON has only inside strings.
-fn escape(json: &str, needs_escape: fn(char) -> bool) -> String {
+fn escape(json: &str, needs_escape: impl Fn(char) -> bool) -> String {
     let mut escaped = String::with_capacity(json.len());
-    for letter in json.chars() {
-        if needs_escape(letter) {
-            escaped += &format!("\\u{:04x}", u32::from(letter));
-        } else {
-            escaped.push(letter);
-        }
+    let mut rest = json;
+    while let Some((at, letter)) = rest
+        .char_indices()
+        .find(|(_, letter)| needs_escape(*letter))
+    {
+        escaped += &format!("{}\\u{:04x}", &rest[..at], u32::from(letter));
+        rest = &rest[at + letter.len_utf8()..];
     }
-    escaped
+    escaped + rest
 }

@@ -126,6 +126,16 @@ impl Meta {
             .is_some_and(|state| state.pending.is_some())
     }
 
+    /// One of the labels that begin with `workload-sdk/`. Every pass asks this of every child. These keys sort
+    /// last, so a search from the end touches far less memory than `get` does.
+    pub(crate) fn sdk_label(&self, key: &str) -> Option<&str> {
+        let (found, value) = self
+            .labels
+            .iter()
+            .rfind(|(found, _)| found.as_str() <= key)?;
+        (found == key).then_some(value)
+    }
+
     pub(crate) fn has_finalizer(&self, name: &str) -> bool {
         self.finalizers().iter().any(|finalizer| finalizer == name)
     }

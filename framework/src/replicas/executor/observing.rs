@@ -130,8 +130,7 @@ impl<V: View> Executor<'_, V> {
             .as_ref()
             .filter(|_| is_deleting || state.has_ended())
         {
-            let is_counted = state.has_ended() && !self.writer.owner.awaits_result_of(entry.meta());
-            if is_counted || over.contains(entry.meta().uid()) {
+            if over.contains(entry.meta().uid()) {
                 return None;
             }
             // It may have ended since the ledger was made, so it keeps its place until the next one.
