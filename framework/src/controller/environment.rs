@@ -24,10 +24,16 @@ pub(crate) struct Environment {
     pub installation: Option<Arc<Installation>>,
     pub workers: usize,
     pub reconcile_timeout: Duration,
+    pub election: Arc<Election>,
+}
+
+/// What the manager tells its controllers of the election.
+#[derive(Default)]
+pub(crate) struct Election {
     /// Notified once another process is known to lead. The caches are then filled, ready for a takeover.
-    pub stands_by: Arc<Notify>,
+    pub stands_by: Notify,
     /// Notified when the Lease cannot be read. A standby's watches may be silent through the same outage.
-    pub lease_is_unreachable: Arc<Notify>,
+    pub lease_is_unreachable: Notify,
     /// Nothing is reconciled before this is notified.
-    pub won_election: Arc<Notify>,
+    pub won: Notify,
 }

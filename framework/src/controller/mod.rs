@@ -27,7 +27,7 @@ mod worker;
 pub use action::Action;
 pub use context::Context;
 pub use declaration::Controller;
-pub(crate) use environment::Environment;
+pub(crate) use environment::{Election, Environment};
 pub(crate) use error::StartError;
 pub(crate) use installation::Installation;
 pub use owner::{ChildScope, Owner};

@@ -40,8 +40,8 @@ pub(crate) async fn run(
     tokio::select! {
         biased;
         () = stop.cancelled() => return Ok(()),
-        () = env.won_election.notified() => {}
-        () = env.stands_by.notified() => gate.stand_by(),
+        () = env.election.won.notified() => {}
+        () = env.election.stands_by.notified() => gate.stand_by(),
     }
     let mut reflectors = caches.start();
     let mut workers: JoinSet<()> = workers.into_iter().collect();
@@ -56,8 +56,8 @@ pub(crate) async fn run(
             }
             Some(ended) = workers.join_next() => ended.map_err(|_| StartError::Crashed)?,
             () = stop.cancelled(), if workers.is_empty() => return Ok(()),
-            () = env.lease_is_unreachable.notified() => gate.start_round(),
-            () = env.won_election.notified(), if gate.is_standing_by() => gate.take_over(),
+            () = env.election.lease_is_unreachable.notified() => gate.start_round(),
+            () = env.election.won.notified(), if gate.is_standing_by() => gate.take_over(),
             now = gate.changed_from(synced) => {
                 synced = now;
                 set_ready(synced.is_some());

@@ -202,45 +202,59 @@ impl<V: View, H: Handler<V>> Reflector<V, H> {
         let informer = self.informer.clone();
         while self.needs_list() {
             let round = informer.gate().round();
-            let reset = self.round != Some(round);
-            let is_takeover = self
-                .round
-                .is_some_and(|before| informer.gate().is_takeover(before, round));
-            let may_catch_up = is_takeover && self.watch_accepted && self.repair != Repair::List;
+            let may_catch_up =
+                self.is_takeover(round) && self.watch_accepted && self.repair != Repair::List;
+            // A takeover casts no doubt on the versions, so its list needs no second copy of each object.
+            let doubts_versions = self.round != Some(round) && !may_catch_up;
             // If this try fails, nobody can tell what has happened before the next.
             self.repair = Repair::List;
             let known_version = self.watch_version();
-            // A takeover casts no doubt on the versions, so its list needs no second copy of each object.
-            informer.update(|store| store.list_requested(&self.namespace, reset && !may_catch_up));
-            let listed = tokio::select! {
+            informer.update(|store| store.list_requested(&self.namespace, doubts_versions));
+            tokio::select! {
                 biased;
                 () = informer.gate().round_after(round) => continue,
-                Ok(true) = self.catch_up(), if may_catch_up => None,
-                listed = self.collection.list(|object| self.decode(object)) => Some(listed?),
-            };
-            let Some((entries, version)) = listed else {
-                informer.gate().listed_in(round);
-                self.round = Some(round);
-                self.repair = Repair::Nothing;
-                continue;
-            };
-
-            if self.excused_from == Some(round) {
-                // Only the end of a round wakes the owners that have waited for this list.
-                informer.gate().start_round();
-            } else if version < known_version && (is_takeover || !reset) {
-                informer.storage_went_back();
-            } else if reset {
-                informer.reset(&self.namespace, entries, version);
-                informer.gate().listed_in(round);
-                self.round = Some(round);
-                self.lists_failed_alone = 0;
-            } else {
-                informer.update(|store| store.listed(&self.namespace, entries, version));
+                Ok(true) = self.catch_up(), if may_catch_up => self.mark_listed_in(round),
+                listed = self.collection.list(|object| self.decode(object)) => {
+                    self.take_in(listed?, round, known_version);
+                }
             }
             self.repair = Repair::Nothing;
         }
         Ok(())
+    }
+
+    /// Takes in a list that was requested in `round`, when the watch was at `known_version`.
+    fn take_in(
+        &mut self,
+        (entries, version): (Vec<Entry<V>>, u64),
+        round: Round,
+        known_version: u64,
+    ) {
+        let informer = &self.informer;
+        let is_first_of_round = self.round != Some(round);
+        if self.excused_from == Some(round) {
+            // Only the end of a round wakes the owners that have waited for this list.
+            informer.gate().start_round();
+        } else if version < known_version && (self.is_takeover(round) || !is_first_of_round) {
+            informer.storage_went_back();
+        } else if is_first_of_round {
+            informer.reset(&self.namespace, entries, version);
+            self.mark_listed_in(round);
+        } else {
+            informer.update(|store| store.listed(&self.namespace, entries, version));
+        }
+    }
+
+    fn mark_listed_in(&mut self, round: Round) {
+        self.informer.gate().listed_in(round);
+        self.round = Some(round);
+        self.lists_failed_alone = 0;
+    }
+
+    /// Whether nothing but a takeover has come between this informer's last list and `round`.
+    fn is_takeover(&self, round: Round) -> bool {
+        self.round
+            .is_some_and(|before| self.informer.gate().is_takeover(before, round))
     }
 
     /// Watches until the store has every change that storage had when this was called. Only an event or a

@@ -21,7 +21,6 @@ use futures::{
 use http::{Request, Response};
 use kube::{Client, Config, client::Body};
 use tokio::{
-    sync::Notify,
     task::JoinSet,
     time::{Instant, sleep_until, timeout, timeout_at},
 };
@@ -219,8 +218,7 @@ impl Running<'_> {
         let (scope, mut shutdown) = (&options.scope, pin!(shutdown));
         // A standby sets its controllers up too, so that their series are at zero before it takes over.
         let events = Events::new(metrics.dropped_events());
-        let [stands_by, lease_is_unreachable, won_election] =
-            [(); 3].map(|()| Arc::new(Notify::new()));
+        let election = Arc::new(controller::Election::default());
         let stop = CancellationToken::new();
         let installation = options.leader_elect.then(|| {
             let namespace = scope.lease_namespace(clients.lease.default_namespace());
@@ -242,9 +240,7 @@ impl Running<'_> {
             workers: options.workers,
             reconcile_timeout: options.reconcile_timeout,
             clock: manager.clock,
-            stands_by: stands_by.clone(),
-            lease_is_unreachable: lease_is_unreachable.clone(),
-            won_election: won_election.clone(),
+            election: election.clone(),
         };
         let readiness = has_caches.clone();
         let ready = move |ready| readiness.store(ready, Relaxed);
@@ -260,18 +256,18 @@ impl Running<'_> {
             let stand_by = || {
                 // Else a rolling update would wait for ever on the new replica.
                 has_caches.store(true, Relaxed);
-                stands_by.notify_one();
+                election.stands_by.notify_one();
             };
             tokio::select! {
                 biased;
                 () = &mut shutdown => return Ok(()),
                 failure = first_failure(&mut work) => return Err(failure),
-                won = elector.acquire(stand_by, || lease_is_unreachable.notify_one()) => won?,
+                won = elector.acquire(stand_by, || election.lease_is_unreachable.notify_one()) => won?,
             }
             has_caches.store(false, Relaxed);
             lease.spawn(keep_lease(elector, release.clone()));
         }
-        won_election.notify_one();
+        election.won.notify_one();
 
         let flush = CancellationToken::new();
         let delivery = AbortOnDropHandle::new(tokio::spawn({

@@ -7,6 +7,9 @@ use serde_json::Value;
 
 use super::server::{Object, Request};
 
+/// The annotation that the first write of an update in place sets.
+pub(super) const IN_PLACE_UPDATE: &str = "workload-sdk/in-place-update";
+
 /// A write that the controller sent, and what storage has made of it so far.
 ///
 /// Writes of Events and Leases are not recorded. Read those objects from the world instead.
@@ -54,7 +57,7 @@ impl Write {
 
     fn version_updated_in_place(&self) -> Option<&Value> {
         let metadata = &self.body()["metadata"];
-        metadata["annotations"].get("workload-sdk/in-place-update")?;
+        metadata["annotations"].get(IN_PLACE_UPDATE)?;
         metadata.get("resourceVersion")
     }
 

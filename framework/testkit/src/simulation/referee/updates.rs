@@ -3,14 +3,11 @@
 
 use serde_json::Value;
 
-use crate::simulation::{Object, Write};
+use crate::simulation::{Object, Write, write::IN_PLACE_UPDATE};
 
 /// How many updates of this Pod have begun.
 pub fn updates_begun(pod: &Object) -> u64 {
-    number_in(
-        &pod["metadata"]["annotations"]["workload-sdk/in-place-update"],
-        "serial",
-    )
+    number_in(&pod["metadata"]["annotations"][IN_PLACE_UPDATE], "serial")
 }
 
 fn number_in(json: &Value, field: &str) -> u64 {
