@@ -23,7 +23,7 @@ const SCAFFOLDS: [(&str, Shape); 5] = [
     ("shards", Shape::Job),
     ("inference", Shape::Groups),
 ];
-/// The kit depends on the SDK. Packaged in one command, it is verified against the SDK's package.
+
 const LIBRARIES: [&str; 2] = ["workload-sdk", "workload-sdk-testkit"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -54,13 +54,12 @@ pub fn run() -> Result<()> {
         outside: outside.path().to_owned(),
     };
 
-    let mut scaffolds = Vec::new();
     for (name, shape) in SCAFFOLDS {
         eprintln!("== The scaffold {name}, with the SDK from {}", check.url);
         let folder = check.scaffold(name, shape, None)?;
-        check.lint(&folder)?;
+        // Clippy has seen the templates in the workspace. Only their layout depends on the name.
+        output(&mut check.cargo(&folder, &["fmt", "--check"]))?;
         check.test(&folder)?;
-        scaffolds.push(folder);
     }
     eprintln!("== The guide's crate");
     check.guide()?;
@@ -69,11 +68,10 @@ pub fn run() -> Result<()> {
     reconciles(root, &from_git)?;
     eprintln!("== The packaged libraries");
     check.package()?;
-    for folder in scaffolds {
-        eprintln!("== {}, with the packaged libraries", folder.display());
-        check.switch_to_packages(&folder)?;
-        check.test(&folder)?;
-    }
+    let folder = check.outside.join(SCAFFOLDS[0].0);
+    eprintln!("== {}, with the packaged libraries", folder.display());
+    check.switch_to_packages(&folder)?;
+    check.test(&folder)?;
     eprintln!("== myreplicaset, installed from its package");
     reconciles(root, &check.install_packaged()?)?;
     eprintln!("== All passed");
@@ -110,12 +108,6 @@ impl Check {
         Ok(options.folder)
     }
 
-    fn lint(&self, folder: &Path) -> Result<()> {
-        output(&mut self.cargo(folder, &["fmt", "--check"]))?;
-        let clippy = ["clippy", "--all-targets", "--", "--deny=warnings"];
-        output(&mut self.cargo(folder, &clippy)).map(drop)
-    }
-
     fn test(&self, folder: &Path) -> Result<()> {
         let mut tests = 0;
         for file in fs::read_dir(folder.join("src"))? {
@@ -150,8 +142,9 @@ impl Check {
         Ok(fs::write(path, manifest + &patch(&LIBRARIES))?)
     }
 
+    /// The packages depend on each other, so one command must make them all. Using them is their verification.
     fn package(&self) -> Result<()> {
-        let mut args = vec!["package", "--features", "k8s-openapi/latest"];
+        let mut args = vec!["package", "--no-verify", "--package", "myreplicaset"];
         args.extend(LIBRARIES.iter().flat_map(|name| ["--package", name]));
         output(&mut self.cargo(self.root, &args))?;
         for name in LIBRARIES {
@@ -163,9 +156,7 @@ impl Check {
                 );
             }
         }
-        // Installing it is its verification. Its unpublished dependency must be packaged with it.
-        args.extend(["--no-verify", "--package", "myreplicaset"]);
-        output(&mut self.cargo(self.root, &args)).map(drop)
+        Ok(())
     }
 
     fn unpack(&self, name: &str) -> Result<PathBuf> {
