@@ -394,8 +394,8 @@ impl<'a, O: Sync, V: View> Replicas<'a, O, V, KeepEach> {
     /// By default, keys do not wait for each other.
     ///
     /// A surplus child need not be ready to be removed. An unready child is replaced out of turn only if all earlier keys
-    /// are available, and its revision never completed or it has been unready for 5 minutes. A corrected template
-    /// therefore restarts a rollout that a broken one has stopped.
+    /// are available, and it has been unready for 5 minutes or its revision is not known to have worked on its key.
+    /// A corrected template therefore restarts a rollout that a broken one has stopped.
     pub fn ordered(mut self, ordered: bool) -> Self {
         self.call.per_key.ordered = ordered;
         self

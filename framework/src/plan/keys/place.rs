@@ -113,11 +113,16 @@ impl<'a, V> Situation<'a, V> {
             && old.is_some_and(|old| {
                 old.traits.revision > UNKNOWN && !rollout.is_known_to_work(old.traits.revision)
             });
-        let is_surge = rollout.limits.max_surge > 0 && stored.made_for == WANTED;
+        // A surge gives nothing up, so it may have begun before its shares could be stored.
+        let may_have_surged_from = |revision: &RevisionIndex| {
+            stored.made_for == WANTED || rollout.current == Some(*revision)
+        };
         let revision = match (old, new) {
             (Some(old), _) => Some(old.traits.revision),
             // Its old child was lost during a surge, and the new one has yet to show that it works.
-            (None, Some(new)) if is_surge && !new.traits.ready => restored,
+            (None, Some(new)) if rollout.limits.max_surge > 0 && !new.traits.ready => {
+                restored.filter(may_have_surged_from)
+            }
             (None, Some(_)) => None,
             (None, None) if is_partitioned || self.is_recreation_paused() => {
                 rollout.partitions_revision().or(restored)

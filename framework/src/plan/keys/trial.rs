@@ -39,6 +39,7 @@ enum Ground {
 struct Neighbours {
     earlier_are_available: bool,
     later_are_available: bool,
+    any_later_is_available: bool,
     /// Whether no later key is waiting to be replaced either.
     is_its_turn: bool,
 }
@@ -47,6 +48,7 @@ impl<'a, V> Situation<'a, V> {
     pub fn trial(&self, places: &[Place<'a, V>]) -> Trial {
         let first_unavailable = places.iter().position(|place| !place.is_available);
         let last_unavailable = places.iter().rposition(|place| !place.is_available);
+        let last_available = places.iter().rposition(|place| place.is_available);
         let last_due = places.iter().rposition(|place| self.is_due(place));
         let revisions = 0..self.rollout.revisions.len();
         let has_never_worked: Vec<_> = revisions.map(|it| self.has_never_worked(it)).collect();
@@ -58,6 +60,7 @@ impl<'a, V> Situation<'a, V> {
             let neighbours = Neighbours {
                 earlier_are_available: first_unavailable.is_none_or(|first| position <= first),
                 later_are_available: last_unavailable <= Some(position),
+                any_later_is_available: last_available > Some(position),
                 is_its_turn: last_unavailable.max(last_due) <= Some(position),
             };
             let is_safe = |old| !self.is_at_risk(old);
@@ -167,13 +170,17 @@ impl<'a, V> Situation<'a, V> {
         } else {
             has_never_worked[revision] || (is_long_unready && !self.is_stuck())
         };
+        // A first revision that has got past this key has worked on it, even if it never reached the last.
+        let has_worked_here = self.keyed.ordered
+            && self.rollout.current == Some(revision)
+            && neighbours.any_later_is_available;
         if is_hopeless {
             Some(Ground::Hopeless)
         } else if place.new.is_some() {
             None
         } else if place.old.is_none() && self.seen.keys.refused.contains(place.key) {
             Some(Ground::Refused)
-        } else if !self.rollout.revisions[revision].has_completed {
+        } else if !self.rollout.revisions[revision].has_completed && !has_worked_here {
             Some(Ground::NeverCompleted)
         } else {
             let may_go_now = !self.keyed.ordered || neighbours.is_its_turn || is_long_unready;

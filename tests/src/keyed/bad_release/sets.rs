@@ -121,6 +121,30 @@ async fn make_unready_since(release: &Release, pod: &Pod, seconds: i64) -> Resul
     release.patch_pod(&name, label).await.map(drop)
 }
 
+test_on!(ordinal_that_a_first_revision_got_past_keeps_its_pod_while_it_fails_its_probe: my_ordered_set);
+async fn ordinal_that_a_first_revision_got_past_keeps_its_pod_while_it_fails_its_probe(
+    case: Case,
+) -> Result<()> {
+    let mut release = Release::prepare(case).await?;
+    let creates = release.proxy.on(Verb::Create, "pods");
+    let refusing = creates
+        .when(|request| request.json()["metadata"]["name"] == "web-3")
+        .answer(403);
+    release.start_controller();
+    release.create(release.case.spec.clone()).await?;
+    refusing.fired().await?;
+    let first = release.pod_of(0).await?;
+    make_unready_since(&release, &first, 10).await?;
+    release.reports(|status| release.ready(status) == 2).await?;
+    drop(refusing);
+
+    release.set_image("broken").await?;
+    release.another_pass().await?;
+    release.has("0:v1? 1:v1 2:v1").await?;
+    release.set_behavior(&first, PodBehavior::Ready).await?;
+    release.gets_stuck().await
+}
+
 test_on!(unready_ordinal_goes_out_of_turn_only_after_five_minutes: my_ordered_set);
 async fn unready_ordinal_goes_out_of_turn_only_after_five_minutes(case: Case) -> Result<()> {
     let release = Release::start(case).await?;

@@ -1,6 +1,6 @@
 //! Each revision's share is stored, so it outlasts the controller, and no Pod goes before it is.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kube::ResourceExt;
 use serde_json::json;
 use workload_sdk::pod::PodFacts;
@@ -12,7 +12,11 @@ use workload_sdk_testkit::{
 use super::{
     assert_no_pod_came_or_went, cases::Case, fewest_ready, lose, most_of, release::Release, uids,
 };
-use crate::{keyed::workload::condition, rollouts::template, support::History};
+use crate::{
+    keyed::{key, workload::condition},
+    rollouts::template,
+    support::History,
+};
 
 fn writes_of_shares(release: &Release) -> RuleBuilder {
     let patches = release.proxy.on(Verb::Patch, "controllerrevisions");
@@ -105,6 +109,22 @@ async fn lost_pod_is_replaced_while_the_shares_cannot_be_stored(case: Case) -> R
         .satisfies(|pods| pods.iter().filter(|pod| pod.is_ready()).count() == 4)
         .await?;
     Ok(())
+}
+
+test_on!(old_pod_that_is_lost_beside_a_surge_comes_back_while_the_shares_cannot_be_stored: my_surging_daemon_set);
+async fn old_pod_that_is_lost_beside_a_surge_comes_back_while_the_shares_cannot_be_stored(
+    case: Case,
+) -> Result<()> {
+    let release = Release::start(case).await?;
+    let _failing = writes_of_shares(&release).answer(500);
+    release.set_image("broken").await?;
+    release.gets_stuck().await?;
+    let node = key(&release.first_of("broken").await?);
+    let old = release.pods_of("v1").await?;
+    let beside = old.iter().find(|pod| key(pod) == node);
+    release
+        .heals(beside.context("no old Pod on the node")?)
+        .await
 }
 
 test_on!(share_is_lowered_only_once_when_the_replies_are_lost:
