@@ -5,7 +5,12 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::SignedDuration;
 
 use super::{
-    baseline::Baseline, check::Shape, holders::Holders, period::Period, spec::Spec, updates::works,
+    baseline::{Baseline, SHARES},
+    check::Shape,
+    holders::Holders,
+    period::Period,
+    spec::Spec,
+    updates::works,
 };
 use crate::simulation::{server::Object, write::Write};
 
@@ -71,7 +76,21 @@ pub fn judge_places(holders: &Holders<'_>, moment: Moment) -> Result<usize, Stri
         .filter(|key| !is_vacant(key) && !is_unstarted(key))
         .collect();
     // A rollback in between gives them keys that were on trial, and a later rollout may take others.
-    let is_regained = |key: &&&String| kept.contains(**key) && !held.contains(**key);
+    let latest = Baseline::take(period);
+    let awaits_them = |key: &str| {
+        let is_left_to = |id: &&str| {
+            latest
+                .as_ref()
+                .and_then(|latest| latest.leaves_key_to(key, id))
+                == Some(true)
+        };
+        holders.revisions.iter().any(is_left_to)
+            && period
+                .active_children()
+                .all(|pod| key_of(pod).as_deref() != Some(key))
+    };
+    let is_regained =
+        |key: &&&String| !held.contains(**key) && (kept.contains(**key) || awaits_them(key));
     let regained = keys.iter().filter(is_regained).count();
     // A key whose own successor has been ready is rightly lost, however many others are on trial.
     let has_ready_successor = |key: &&String| {
@@ -129,6 +148,7 @@ pub fn judge_return(
         is_twin(period, pod, other)
             && removal.sent_at() < write.sent_at()
             && !was_duplicate(period, other, removal)
+            && !is_overtaken_by_shares(period, removal)
     });
     if !had_it || gave_it_up {
         return Err(format!(
@@ -136,6 +156,17 @@ pub fn judge_return(
         ));
     }
     Ok(())
+}
+
+/// Whether shares that were sent before `removal` committed after it. They may give its key back to the old revision.
+fn is_overtaken_by_shares(period: &Period<'_>, removal: &Write) -> bool {
+    period.writes().iter().any(|write| {
+        write.body()["metadata"]["annotations"][SHARES].is_string()
+            && write.sent_at() < removal.sent_at()
+            && write
+                .after()
+                .is_some_and(|stored| stored.stored_at() > removal.sent_at())
+    })
 }
 
 /// Whether the two have the same key and revision.
