@@ -87,6 +87,7 @@ pub fn next_step(
             seen.stored = StoredShares {
                 shares,
                 made_for: WANTED,
+                is_in_doubt: false,
             };
         }
     }

@@ -27,10 +27,15 @@ pub(crate) fn plan<V: View>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress
     let mut victims = needs.victims();
     victims.splice(..0, unfinishable_updates(seen));
     let remove = remove_victims(victims, seen, removal);
+    // Storing them again changes the revision's version, and so keeps the earlier write from committing.
+    let relies_on_shares_in_doubt =
+        seen.stored.is_in_doubt && matches!(remove, Some(Step::Remove(_)));
     if goal.rollout.has_history()
         && !removal.storing_failed
         && let Some(shares) = needs.shares_before(remove.as_ref())
-        && (shares != seen.stored.shares || seen.stored.made_for != WANTED)
+        && (shares != seen.stored.shares
+            || seen.stored.made_for != WANTED
+            || relies_on_shares_in_doubt)
     {
         return Step::Record(shares);
     }

@@ -66,6 +66,8 @@ pub(crate) struct StoredShares {
     pub shares: Shares,
     /// The revision that was wanted when they were stored.
     pub made_for: RevisionIndex,
+    /// Whether a write of other shares got no answer. It may yet commit, and undo what these have given up.
+    pub is_in_doubt: bool,
 }
 
 fn is_zero(count: &u64) -> bool {

@@ -205,11 +205,11 @@ impl<'a, V> Situation<'a, V> {
             || (holders.has_leaving && leaving_blocks)
     }
 
-    /// Whether the rollout must leave this key alone, because the stored shares still give it to an
+    /// Whether the rollout must leave this key alone, because the stored shares give it, or may yet give it, to an
     /// outdated revision and cannot be changed now.
     pub fn is_pinned(&self, place: &Place<'a, V>) -> bool {
         self.progress.storing_failed
-            && place.stored_revision.is_some()
+            && (place.stored_revision.is_some() || self.seen.stored.is_in_doubt)
             && !self.seen.is_wanted_proven(self.rollout)
     }
 

@@ -143,11 +143,13 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
                 .await
         {
             self.progress.record_failed_storing();
+            self.seen.stored.is_in_doubt = history.are_shares_in_doubt();
             return self.removal_errors.push(error);
         }
         self.seen.stored = StoredShares {
             shares,
             made_for: WANTED,
+            is_in_doubt: false,
         };
     }
 

@@ -264,6 +264,7 @@ impl History {
         StoredShares {
             shares,
             made_for: made_for.unwrap_or(WANTED),
+            is_in_doubt: self.are_shares_in_doubt(),
         }
     }
 
@@ -309,6 +310,10 @@ impl History {
         self.latest_record().map(|(id, record)| (id, record.shares))
     }
 
+    pub fn are_shares_in_doubt(&self) -> bool {
+        self.remembered(|memory| memory.are_shares_in_doubt)
+    }
+
     pub async fn store_shares(&self, wanted: &str, shares: &Shares) -> Result<(), Error> {
         let latest = self.latest_record().map_or(0, |(_, record)| record.serial);
         let record = SharesRecord {
@@ -317,7 +322,15 @@ impl History {
             shares: shares.clone(),
         };
         let record = serde_json::to_string(&record).map_err(Error::other)?;
-        self.annotate(wanted, SHARES, record).await
+        let were_in_doubt =
+            self.remembered(|memory| std::mem::replace(&mut memory.are_shares_in_doubt, true));
+        let stored = self.annotate(wanted, SHARES, record).await;
+        let may_commit = |error: &Error| !error.is_refusal() && !error.is_conflict();
+        let are_in_doubt = stored
+            .as_ref()
+            .is_err_and(|error| were_in_doubt || may_commit(error));
+        self.remembered(|memory| memory.are_shares_in_doubt = are_in_doubt);
+        stored
     }
 
     /// Two records have the same serial if a write to one revision commits after the template has moved on.

@@ -127,6 +127,34 @@ async fn old_pod_that_is_lost_beside_a_surge_comes_back_while_the_shares_cannot_
         .await
 }
 
+test_on!(no_old_pod_goes_while_shares_that_give_its_key_back_may_still_commit: my_parallel_set, my_daemon_set);
+async fn no_old_pod_goes_while_shares_that_give_its_key_back_may_still_commit(
+    case: Case,
+) -> Result<()> {
+    let release = Release::start(case).await?;
+    let old = release.own_pods().await?;
+    let refusing = release.proxy.on(Verb::Delete, "pods").answer(403);
+    release.set_image("v2").await?;
+    refusing.fired().await?;
+
+    // The removal is called off while another Pod is unready, so its key is stored for the old revision again.
+    let unanswered = writes_of_shares(&release).answer(504);
+    release.set_behavior(&old[0], PodBehavior::Unready).await?;
+    unanswered.fired().await?;
+    drop(refusing);
+    release.set_behavior(&old[0], PodBehavior::Ready).await?;
+    let pods = || release.own_pods();
+    eventually("all are ready", pods)
+        .satisfies(|pods| pods.iter().all(|pod| pod.is_ready()))
+        .await?;
+    release.reports(|status| release.ready(status) == 4).await?;
+    release.another_pass().await?;
+    assert_eq!(uids(&release.pods_of("v1").await?), uids(&old));
+
+    drop(unanswered);
+    release.rolls_out("v2").await.map(drop)
+}
+
 test_on!(share_is_lowered_only_once_when_the_replies_are_lost:
     my_deployment, my_ordered_set, my_parallel_set, my_daemon_set);
 async fn share_is_lowered_only_once_when_the_replies_are_lost(case: Case) -> Result<()> {

@@ -8,7 +8,7 @@ use crate::simulation::server::Object;
 
 const ROLLED_OUT: &str = "workload-sdk/rolled-out";
 const COURSE: &str = "workload-sdk/course";
-pub const SHARES: &str = "workload-sdk/shares";
+const SHARES: &str = "workload-sdk/shares";
 
 pub struct Baseline {
     pub owner: Object,

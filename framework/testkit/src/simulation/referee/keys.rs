@@ -5,12 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::SignedDuration;
 
 use super::{
-    baseline::{Baseline, SHARES},
-    check::Shape,
-    holders::Holders,
-    period::Period,
-    spec::Spec,
-    updates::works,
+    baseline::Baseline, check::Shape, holders::Holders, period::Period, spec::Spec, updates::works,
 };
 use crate::simulation::{server::Object, write::Write};
 
@@ -148,7 +143,6 @@ pub fn judge_return(
         is_twin(period, pod, other)
             && removal.sent_at() < write.sent_at()
             && !was_duplicate(period, other, removal)
-            && !is_overtaken_by_shares(period, removal)
     });
     if !had_it || gave_it_up {
         return Err(format!(
@@ -156,17 +150,6 @@ pub fn judge_return(
         ));
     }
     Ok(())
-}
-
-/// Whether shares that were sent before `removal` committed after it. They may give its key back to the old revision.
-fn is_overtaken_by_shares(period: &Period<'_>, removal: &Write) -> bool {
-    period.writes().iter().any(|write| {
-        write.body()["metadata"]["annotations"][SHARES].is_string()
-            && write.sent_at() < removal.sent_at()
-            && write
-                .after()
-                .is_some_and(|stored| stored.stored_at() > removal.sent_at())
-    })
 }
 
 /// Whether the two have the same key and revision.
