@@ -310,8 +310,14 @@ impl History {
         self.latest_record().map(|(id, record)| (id, record.shares))
     }
 
+    /// Whether shares that got no answer can still commit, which they cannot once their revision has changed.
     pub fn are_shares_in_doubt(&self) -> bool {
-        self.remembered(|memory| memory.are_shares_in_doubt)
+        let target = self.remembered(|memory| memory.target_of_shares.clone());
+        target.is_some_and(|target| {
+            self.newest_first()
+                .iter()
+                .any(|revision| revision.identity().is_same_version(&target))
+        })
     }
 
     pub async fn store_shares(&self, wanted: &str, shares: &Shares) -> Result<(), Error> {
@@ -322,14 +328,15 @@ impl History {
             shares: shares.clone(),
         };
         let record = serde_json::to_string(&record).map_err(Error::other)?;
-        let were_in_doubt =
-            self.remembered(|memory| std::mem::replace(&mut memory.are_shares_in_doubt, true));
+        let target = self
+            .with_id(wanted)
+            .map(|revision| revision.identity().clone());
+        let earlier =
+            self.remembered(|memory| std::mem::replace(&mut memory.target_of_shares, target));
         let stored = self.annotate(wanted, SHARES, record).await;
-        let may_commit = |error: &Error| !error.is_refusal() && !error.is_conflict();
-        let are_in_doubt = stored
-            .as_ref()
-            .is_err_and(|error| were_in_doubt || may_commit(error));
-        self.remembered(|memory| memory.are_shares_in_doubt = are_in_doubt);
+        if stored.as_ref().is_err_and(Error::is_refusal) {
+            self.remembered(|memory| memory.target_of_shares = earlier);
+        }
         stored
     }
 

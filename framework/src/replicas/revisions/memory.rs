@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::{
-    api::object::{Digest, Uid},
+    api::object::{Digest, Meta, Uid},
     informer::Round,
     replicas::stopwatch::Stopwatch,
     writer::Memory,
@@ -31,8 +31,8 @@ pub(crate) struct RolloutMemory {
     pub respelling: Option<(Digest, Option<String>)>,
     /// A revision's ID, and the children of no stored revision that are not what it would make.
     pub unlike: (String, HashSet<Uid>),
-    /// Whether shares were sent and got no answer, and none have been stored since.
-    pub are_shares_in_doubt: bool,
+    /// The revision, at the version that the latest shares were sent to, unless the server refused them.
+    pub target_of_shares: Option<Meta>,
     /// For outdated children whose view does not say since when they are unready.
     pub first_seen_unready: HashMap<Uid, Timestamp>,
     /// The course that the last pass was on, and whether its status has found that the deadline is missed.
