@@ -1,6 +1,9 @@
 //! One owner's children of one view, after adopting and releasing until the cache shows exactly those.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
@@ -9,11 +12,21 @@ use tracing::Instrument;
 use super::listing::{Listing, Relation};
 use crate::{
     Child, Error, Selector, State, View,
+    api::object::is_pod,
     api::object::{Entry, Name, noun},
+    ownership::Claimant,
+    writer::Memory,
     writer::{Observed, REQUESTS_AT_ONCE, Transfers, Writer, concurrently},
 };
 
 type Ask<V, T> = Box<dyn Fn(&Child<V>) -> T + Send + Sync>;
+
+/// The listing that the last pass has left for this one, and the owner as it was then.
+#[derive(educe::Educe)]
+#[educe(Default(bound(false)))]
+struct CarriedOver<V>(Option<(Arc<Listing<V>>, Claimant)>);
+
+impl<V: View> Memory for CarriedOver<V> {}
 
 pub(crate) struct Claim<V> {
     pub writer: Writer<V>,
@@ -23,6 +36,8 @@ pub(crate) struct Claim<V> {
     pub failures: Vec<Error>,
     /// Set for a namespace that the owner no longer names, where every scaling removes all children.
     pub is_unwanted: bool,
+    /// Whether `classify` is the author's.
+    pub(super) is_reclassified: bool,
     /// These three are the view's own answers, unless the author has given others.
     pub classify: Ask<V, State>,
     pub is_ready: Ask<V, bool>,
@@ -34,9 +49,18 @@ pub(crate) struct Claim<V> {
 impl<V: View> Claim<V> {
     pub async fn new(writer: Writer<V>) -> Self {
         writer.renew_references().await;
+        let carried = writer
+            .owner
+            .result_finalizer
+            .as_ref()
+            .and_then(|_| writer.remember(|CarriedOver(carried)| carried.take())?);
+        let carried = carried
+            .filter(|(_, owner)| *owner == writer.owner)
+            .map(|(listing, _)| listing);
         let mut claim = Self {
             writer,
-            listing: Mutex::default(),
+            listing: Mutex::new(carried.unwrap_or_default()),
+            is_reclassified: false,
             failures: Vec::new(),
             is_unwanted: false,
             classify: Box::new(Child::state),
@@ -55,11 +79,12 @@ impl<V: View> Claim<V> {
         };
         claim.failures = settle.instrument(span).await;
         // A new child has no status yet. Its siblings show whether it is going to get one.
-        let expects_a_report = claim
-            .listing()
-            .children
-            .values()
-            .any(|it| it.meta().reported_ready.is_some());
+        let expects_a_report = !is_pod::<V>()
+            && claim
+                .listing()
+                .children
+                .values()
+                .any(|it| it.meta().reported_ready.is_some());
         claim.is_ready = Box::new(move |child| {
             V::counts_as_ready(child)
                 && child.identity().reported_ready.unwrap_or(!expects_a_report)
@@ -164,6 +189,33 @@ impl<V: View> Claim<V> {
         wanted.cloned().collect()
     }
 
+    /// The children in `listing`, without most of those whose result has been counted. Only for `run_to`.
+    pub fn uncounted<'l>(&self, listing: &'l Listing<V>) -> &'l BTreeMap<Name, Entry<V>> {
+        if self.is_reclassified {
+            &listing.children
+        } else {
+            &listing.uncounted
+        }
+    }
+
+    /// Spares the next pass of unfinished work from sorting all the counted children again, which would cost
+    /// the square of their number in the end.
+    pub fn carry_listing_over(&self) {
+        let carried = self.edit_listing(|listing| {
+            let is_settled = listing.unsettled.is_empty() && listing.predecessors.is_empty();
+            let is_under_way = (1..listing.children.len()).contains(&listing.uncounted.len());
+            let cursor = listing
+                .writes
+                .cursor
+                .filter(|_| is_settled && is_under_way)?;
+            listing.writes.cursor = Some(self.writer.carry_over(cursor)?);
+            Some(self.writer.owner.clone())
+        });
+        let carried = carried.map(|owner| (self.listing(), owner));
+        self.writer
+            .remember(|memory| *memory = CarriedOver(carried));
+    }
+
     pub fn get(&self, name: &str) -> Option<Child<V>> {
         self.listing().children.get(name)?.child().cloned()
     }
@@ -195,6 +247,13 @@ impl<V: View> Claim<V> {
                 let names = objects.keys().cloned().collect();
                 for (name, entry) in objects {
                     self.set_listed(name, entry);
+                }
+                if observation
+                    .total
+                    .is_some_and(|total| total != self.listing().children.len())
+                {
+                    *self.listing.lock() = Arc::default();
+                    return self.refresh();
                 }
                 Some(names)
             }

@@ -47,6 +47,7 @@ impl<O, V: View> Children<O, V> {
         classify: impl Fn(&Child<V>) -> State + Send + Sync + 'static,
     ) -> Self {
         self.claim.classify = Box::new(classify);
+        self.claim.is_reclassified = true;
         self
     }
 

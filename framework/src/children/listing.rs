@@ -12,6 +12,8 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Relation {
     Child,
+    /// A child whose result the controller has yet to count, or that has none yet.
+    UncountedChild,
     /// It has yet to be adopted or released.
     Unsettled,
     /// It is active, matches, and belongs to an earlier owner of the same name and kind.
@@ -24,6 +26,11 @@ impl Relation {
         let meta = entry.meta();
         let state = entry.state();
         match owner.decide_on(meta, state) {
+            Decision::Keep
+                if owner.result_finalizer.is_some() && !owner.has_counted(meta, state) =>
+            {
+                Some(Self::UncountedChild)
+            }
             Decision::Keep => Some(Self::Child),
             Decision::Adopt | Decision::Release => Some(Self::Unsettled),
             Decision::Ignore => {
@@ -37,6 +44,8 @@ impl Relation {
 #[educe(Clone(bound(false)), Default(bound(false)))]
 pub(crate) struct Listing<V> {
     pub children: BTreeMap<Name, Entry<V>>,
+    /// Some of the `children` once more: those that are a [`Relation::UncountedChild`].
+    pub(super) uncounted: BTreeMap<Name, Entry<V>>,
     pub unsettled: BTreeMap<Name, Entry<V>>,
     pub predecessors: BTreeMap<Name, Entry<V>>,
     /// As of the instant at which the objects were read.
@@ -51,6 +60,10 @@ impl<V: View> Listing<V> {
             let name = entry.meta().key.name.clone();
             match Relation::of(&entry, owner) {
                 Some(Relation::Child) => children.push((name, entry)),
+                Some(Relation::UncountedChild) => {
+                    listing.uncounted.insert(name.clone(), entry.clone());
+                    children.push((name, entry));
+                }
                 relation => listing.set(name, relation.zip(Some(entry))),
             }
         }
@@ -62,10 +75,15 @@ impl<V: View> Listing<V> {
     /// Replaces the object of this name, or with `None` removes it.
     pub(super) fn set(&mut self, name: Name, object: Option<(Relation, Entry<V>)>) {
         self.children.remove(&name);
+        self.uncounted.remove(&name);
         self.unsettled.remove(&name);
         self.predecessors.remove(&name);
         match object {
             Some((Relation::Child, entry)) => self.children.insert(name, entry),
+            Some((Relation::UncountedChild, entry)) => {
+                self.uncounted.insert(name.clone(), entry.clone());
+                self.children.insert(name, entry)
+            }
             Some((Relation::Unsettled, entry)) => self.unsettled.insert(name, entry),
             Some((Relation::Predecessors, entry)) => self.predecessors.insert(name, entry),
             None => None,

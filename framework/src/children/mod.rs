@@ -16,6 +16,7 @@ mod template;
 pub(crate) use claim::Claim;
 pub use edit::{Patch, Release};
 pub use handle::Children;
+pub(crate) use listing::Listing;
 pub(crate) use prerequisites::making;
 pub use removal::{Removal, RemovalReason, Retire};
 pub(crate) use template::Recipe;

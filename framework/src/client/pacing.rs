@@ -54,6 +54,11 @@ impl Drop for Waiting {
 }
 
 impl Pace {
+    /// For connections that are always read at once. No request is ever counted as waiting on it.
+    pub fn never_pausing() -> Self {
+        Self::default()
+    }
+
     pub fn waiting(&self) -> Waiting {
         self.0.lock().waiting += 1;
         Waiting {

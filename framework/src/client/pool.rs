@@ -56,7 +56,7 @@ impl Pools {
         let (connector, pace) = (Connector::new(config)?, Pace::default());
         Ok(Self {
             shared: Mutex::new(connector.pool(HTTP2_OR_HTTP1, pace.clone())),
-            lease: Mutex::new(connector.pool(HTTP2_OR_HTTP1, Pace::default())),
+            lease: Mutex::new(connector.pool(HTTP2_OR_HTTP1, Pace::never_pausing())),
             connector,
             pace,
         })
@@ -65,23 +65,24 @@ impl Pools {
     /// Makes later requests open new connections. Those under way keep theirs.
     pub fn reconnect(&self) {
         *self.shared.lock() = self.connector.pool(HTTP2_OR_HTTP1, self.pace.clone());
-        *self.lease.lock() = self.connector.pool(HTTP2_OR_HTTP1, Pace::default());
+        *self.lease.lock() = self.connector.pool(HTTP2_OR_HTTP1, Pace::never_pausing());
     }
 
     /// A pool has one HTTP/2 connection, and queues the requests beyond the server's limit of streams, which
     /// is 100 by default. So the Lease, and each request that has no end, gets a connection of its own.
     pub async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Reply, BoxError> {
         let (head, body) = request.into_parts();
+        let is_for_lease = head.extensions.get::<ForLease>().is_some();
         let pool = if head.headers.contains_key(UPGRADE) {
-            self.connector.pool(HTTP1, Pace::default())
+            self.connector.pool(HTTP1, Pace::never_pausing())
         } else if Call::of(&head).kind.is_endless() {
             self.connector.pool(HTTP2_OR_HTTP1, self.pace.clone())
-        } else if head.extensions.get::<ForLease>().is_some() {
+        } else if is_for_lease {
             self.lease.lock().clone()
         } else {
             self.shared.lock().clone()
         };
-        let _waiting = self.pace.waiting();
+        let _waiting = (!is_for_lease).then(|| self.pace.waiting());
         pool.oneshot(Request::from_parts(head, body)).await
     }
 }

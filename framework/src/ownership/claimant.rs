@@ -53,7 +53,7 @@ pub enum Decision {
 ///     Ok(claimant.claim(client, pods).await.into_result()?.len())
 /// }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Claimant {
     /// The owner's name, in the namespace of the children. That differs from the owner's own only
     /// for a cluster-scoped owner, which has one claimant for each namespace.
@@ -174,6 +174,11 @@ impl Claimant {
         self.result_finalizer
             .as_ref()
             .is_some_and(|name| child.has_finalizer(name))
+    }
+
+    /// Whether this child of `run_to` has ended and been counted. Most of a large job's children have.
+    pub(crate) fn has_counted(&self, child: &Meta, state: State) -> bool {
+        state.has_ended() && !self.awaits_result_of(child)
     }
 
     pub(crate) fn keeps(&self, meta: &Meta) -> bool {

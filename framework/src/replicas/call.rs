@@ -27,7 +27,7 @@ use crate::{
         object::Entry,
         strategy::{BuiltIn, Resolved, Strategy},
     },
-    children::{Claim, Removal, RemovalReason, Retire},
+    children::{Claim, Listing, Removal, RemovalReason, Retire},
     ownership::short_hash,
     plan::{Keyed, Shape},
     plan::{Shares, work::Terms},
@@ -186,11 +186,35 @@ impl<'a, V: View> Call<'a, V> {
                 .is_none_or(|group| group.speaker.meta().uid == entry.meta().uid)
     }
 
-    /// Whether this is a child of `run_to` that has ended and been counted. Most of a large job's children are.
+    /// Whether this is a child of `run_to` that has ended and been counted.
     pub fn is_counted_result(&self, entry: &Entry<V>) -> bool {
         self.over.is_some()
-            && self.claim.state(entry).has_ended()
-            && !self.claim.writer.owner.awaits_result_of(entry.meta())
+            && self
+                .claim
+                .writer
+                .owner
+                .has_counted(entry.meta(), self.claim.state(entry))
+    }
+
+    /// The children that can matter to this call. It takes no time for those that `run_to` has counted.
+    pub fn children_in<'l>(&self, listing: &'l Listing<V>) -> impl Iterator<Item = &'l Entry<V>> {
+        let children = if self.over.is_some() {
+            self.claim.uncounted(listing)
+        } else {
+            &listing.children
+        };
+        children
+            .values()
+            .filter(|entry| !self.is_counted_result(entry))
+    }
+
+    /// Those of them that `is_wanted` accepts.
+    pub fn entries(&self, is_wanted: impl Fn(&Entry<V>) -> bool) -> Vec<Entry<V>> {
+        let listing = self.claim.listing();
+        self.children_in(&listing)
+            .filter(|entry| is_wanted(entry))
+            .cloned()
+            .collect()
     }
 
     /// Sorts the children into groups again. Call this whenever the claim has been refreshed.

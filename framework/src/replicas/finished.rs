@@ -4,10 +4,11 @@ use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{call::Call, revisions::is_pod};
+use super::call::Call;
 use crate::{
     Error, View,
     api::object::Uid,
+    api::object::is_pod,
     plan::MAX_PER_CALL,
     writer::{Intent, Memory, REQUESTS_AT_ONCE, concurrently},
 };

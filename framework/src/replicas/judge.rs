@@ -170,7 +170,11 @@ impl<'a, V: View> Judge<'a, V> {
     pub fn count(&self, now: Timestamp, is_counted: impl Fn(&Entry<V>) -> bool) -> Counts {
         let mut counts = Counts::default();
         let listing = self.call.claim.listing();
-        for entry in listing.children.values().filter(|entry| is_counted(entry)) {
+        for entry in self
+            .call
+            .children_in(&listing)
+            .filter(|entry| is_counted(entry))
+        {
             match self.call.state(entry) {
                 State::Active => self.count_active(entry, now, &mut counts),
                 State::Draining if entry.meta().is_deleting() => counts.terminating += 1,
@@ -234,11 +238,7 @@ impl<'a, V: View> Judge<'a, V> {
         let listing = call.claim.listing();
         let mut sets: [HashSet<&str>; 5] = Default::default();
         let [filled, outdated, ready, available, unwanted] = &mut sets;
-        for entry in listing
-            .children
-            .values()
-            .filter(|entry| !call.is_counted_result(entry))
-        {
+        for entry in call.children_in(&listing) {
             let Some(key) = call.key_of(entry) else {
                 continue;
             };

@@ -100,7 +100,7 @@ pub(super) async fn run<V: View<Resource: Serialize>>(
     let report = report(&call, effort);
     let listing = claim.listing();
     let (mut with_finalizer, mut running) = (HashSet::new(), 0);
-    for child in listing.children.values() {
+    for child in claim.uncounted(&listing).values() {
         let meta = child.meta();
         with_finalizer.extend(meta.has_finalizer(finalizer).then(|| meta.uid()));
         running += usize::from(!claim.state(child).has_ended());
@@ -110,6 +110,8 @@ pub(super) async fn run<V: View<Resource: Serialize>>(
         Ok(()) => ledger.close(&with_finalizer, running),
         Err(_) => stored,
     };
+    drop(listing);
+    claim.carry_listing_over();
     with_status(report, status)
 }
 
@@ -144,10 +146,10 @@ fn runs<V: View>(call: &Call<'_, V>, now: Timestamp) -> Vec<Run> {
         .unwrap_or_default();
     let mut still_over = HashMap::new();
     let mut runs = Vec::new();
-    for entry in claim.listing().children.values() {
+    let listing = claim.listing();
+    for entry in claim.uncounted(&listing).values() {
         let (meta, state) = (entry.meta(), claim.state(entry));
-        let has_finalizer = claim.writer.owner.awaits_result_of(meta);
-        if state.has_ended() && !has_finalizer {
+        if claim.writer.owner.has_counted(meta, state) {
             continue;
         }
         let child = entry.child();
@@ -175,7 +177,7 @@ fn runs<V: View>(call: &Call<'_, V>, now: Timestamp) -> Vec<Run> {
             index: number(INDEX),
             state,
             is_deleting: meta.is_deleting(),
-            has_finalizer,
+            has_finalizer: claim.writer.owner.awaits_result_of(meta),
             is_withdrawn: call.is_labelled_as_draining(meta),
             restarts: child.map_or(0, |child| V::restart_count(child)),
             earlier_failures: Failures {
@@ -244,9 +246,7 @@ async fn release<V: View>(
     if uids.is_empty() {
         return Ok(());
     }
-    let mut children = call
-        .claim
-        .entries(|child| uids.contains(child.meta().uid()));
+    let mut children = call.entries(|child| uids.contains(child.meta().uid()));
     if children.len() > MAX_PER_CALL {
         children.truncate(MAX_PER_CALL);
         writer.pass.continue_later();

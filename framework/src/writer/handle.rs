@@ -110,6 +110,11 @@ impl<V: View> Writer<V> {
         observation
     }
 
+    /// Returns a cursor at the same place that the owner's next pass can use.
+    pub fn carry_over(&self, cursor: Cursor) -> Option<Cursor> {
+        self.tracked(|state| state.change_log.carry_over(cursor))?
+    }
+
     /// Lends `action` what a higher layer keeps for this owner between reconciles. It runs under the cache's
     /// lock. `None` once the owner has been forgotten.
     pub fn remember<M: Memory + Default, T>(&self, action: impl FnOnce(&mut M) -> T) -> Option<T> {

@@ -173,6 +173,35 @@ async fn manual_selector_adopts_a_pod_and_counts_it() -> Result<()> {
     Ok(())
 }
 
+/// A job that has counted results keeps its list of Pods from one reconcile to the next.
+#[tokio::test]
+async fn job_under_way_notices_an_orphan_and_the_loss_of_a_counted_pod() -> Result<()> {
+    for kind in KINDS {
+        let labels = json!({ "app": "mine" });
+        let spec = json!({ "completions": 3, "manualSelector": true, "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels } } });
+        let job = Job::started(kind, spec).await?;
+        let first = job.running(1).await?.remove(0);
+        job.end(&first, 0).await?;
+        job.reports(json!({ "succeeded": 1, "active": 1 })).await?;
+
+        // The one goes as the other comes, so that the number of Pods stays the same.
+        job.pods
+            .delete(&first.name_any(), &Default::default())
+            .await?;
+        let mut orphan = crate::support::pod("orphan", "mine");
+        orphan["spec"]["nodeName"] = "unattended".into();
+        job.create_pod(orphan).await?;
+        job.shows(
+            "get pod orphan -o jsonpath={..ownerReferences[0].name}",
+            "work",
+        )
+        .await?;
+        job.reports(json!({ "succeeded": 1, "active": 1, "terminating": 1 }))
+            .await?;
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn job_of_another_controller_is_left_alone() -> Result<()> {
     let mut job = Job::new("MyJob").await?;

@@ -1,7 +1,6 @@
 //! JSON or protobuf to identity and view. Siblings share one copy of their namespace, labels and owners.
 
 use std::{
-    any::TypeId,
     borrow::Cow,
     collections::{BTreeMap, HashMap},
     panic::{AssertUnwindSafe, catch_unwind},
@@ -10,9 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use http::{HeaderMap, header::CONTENT_TYPE};
-use k8s_openapi::{
-    api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp,
-};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
 use prost::Message;
 use serde::{
     Deserialize, Serialize,
@@ -221,7 +218,7 @@ impl<V: View> Child<V> {
 
 impl<V: View> Entry<V> {
     pub fn new(mut meta: Meta, object: &Encoded<'_>) -> Self {
-        let is_pod = TypeId::of::<V::Resource>() == TypeId::of::<Pod>();
+        let is_pod = super::is_pod::<V>();
         if let Encoded::Json(json) = object
             && V::MAY_REPORT_READINESS
             && !is_pod

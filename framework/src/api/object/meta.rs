@@ -126,8 +126,8 @@ impl Meta {
             .is_some_and(|state| state.pending.is_some())
     }
 
-    /// One of the labels that begin with `workload-sdk/`. Every pass asks this of every child. These keys sort
-    /// last, so a search from the end touches far less memory than `get` does.
+    /// One of the labels that begin with `workload-sdk/`. Every pass asks this of every child. Such keys usually
+    /// sort last, and then a search from the end touches far less memory than `get` does.
     pub(crate) fn sdk_label(&self, key: &str) -> Option<&str> {
         let (found, value) = self
             .labels

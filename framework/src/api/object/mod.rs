@@ -29,5 +29,5 @@ pub use meta::Meta;
 pub(crate) use meta::{Key, Name, Uid};
 pub use metadata::MetadataView;
 pub(crate) use name::{check_dns_label, check_dns_subdomain};
-pub(crate) use view::{FromProtobuf, is_configuration, is_namespaced, noun};
+pub(crate) use view::{FromProtobuf, is_configuration, is_namespaced, is_pod, noun};
 pub use view::{State, View};

@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 
-use k8s_openapi::{ClusterResourceScope, jiff::Timestamp};
+use k8s_openapi::{ClusterResourceScope, api::core::v1::Pod, jiff::Timestamp};
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
@@ -109,6 +109,10 @@ pub trait View: DeserializeOwned + Send + Sync + 'static {
 
 pub(crate) fn is_namespaced<K: Resource + 'static>() -> bool {
     TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>()
+}
+
+pub(crate) fn is_pod<V: View>() -> bool {
+    TypeId::of::<V::Resource>() == TypeId::of::<Pod>()
 }
 
 /// Whether `K` is a Secret or a ConfigMap.

@@ -79,7 +79,7 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
     /// Returns whether there was any Pod to look at.
     pub(super) async fn continue_updates(&mut self) -> bool {
         let call = self.call;
-        let busy = call.claim.entries(|pod| {
+        let busy = call.entries(|pod| {
             next_of(pod).is_some()
                 && !pod.state().has_ended()
                 && call.group.matches(pod.meta().labels())

@@ -59,9 +59,9 @@ impl<V: View> Executor<'_, V> {
     fn observe_every_child(&mut self) {
         self.call.regroup(&self.seen.stored.shares);
         let listing = self.call.claim.listing();
-        let replicas = listing
-            .children
-            .values()
+        let replicas = self
+            .call
+            .children_in(&listing)
             .filter_map(|entry| self.replica(entry));
         let replicas: Vec<_> = replicas.collect();
         self.seen.set_all(replicas.into_iter());

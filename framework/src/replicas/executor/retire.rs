@@ -127,7 +127,7 @@ impl<V: View> Executor<'_, V> {
     /// A child that has become protected is no victim any more, even once that ends.
     pub(super) async fn unlabel_spared_children(&self) -> Result<(), Error> {
         let call = self.call;
-        let spared = call.claim.entries(|entry| {
+        let spared = call.entries(|entry| {
             let is_labelled = entry.child().is_some_and(|child| {
                 !child.is_deleting() && call.is_labelled_as_draining(child.identity())
             });

@@ -9,14 +9,10 @@ use tokio::time::Instant;
 use super::{change::Change, pod_difference};
 use crate::{
     Meta, State, View,
+    api::object::is_pod,
     api::object::{Edit, Entry, Name},
     plan::{RevisionIndex, Rollout, Traits, WANTED},
-    replicas::{
-        blueprint::Blueprint,
-        call::Call,
-        group::MemberLoss,
-        revisions::{History, is_pod},
-    },
+    replicas::{blueprint::Blueprint, call::Call, group::MemberLoss, revisions::History},
     writer::Memory,
 };
 

@@ -1,14 +1,13 @@
 //! Asks the API server whether two children that are written differently are the same.
 
-use std::any::TypeId;
-
-use k8s_openapi::api::core::v1::{Pod, PodTemplate};
+use k8s_openapi::api::core::v1::PodTemplate;
 use kube::Resource;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
     Error, View,
+    api::object::is_pod,
     api::object::{
         Name,
         comparable::{add_missing_volumes, body_of},
@@ -93,10 +92,6 @@ fn likeness<V: View>(answers: (Answer, Answer)) -> Result<Likeness, Error> {
         }
         _ => Ok(Likeness::Unknown),
     }
-}
-
-pub(in crate::replicas) fn is_pod<V: View>() -> bool {
-    TypeId::of::<V::Resource>() == TypeId::of::<Pod>()
 }
 
 /// A new child as the API server would store it, under a name that no child has.

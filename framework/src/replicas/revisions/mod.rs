@@ -19,6 +19,6 @@ pub(crate) use format::{Data, id_of, selector_for_name};
 pub(crate) use format::{StoredRevision, selector_for};
 pub(super) use history::{Chosen, History};
 pub(crate) use key::key_permission;
-pub(super) use likeness::{as_stored, as_template, is_pod};
+pub(super) use likeness::{as_stored, as_template};
 pub(super) use lookup::Lookup;
 pub use revision::Revision;

@@ -10,6 +10,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     Child, Error, State, View,
+    api::object::is_pod,
     api::object::{
         Entry, Uid,
         comparable::{as_when_new, body_of, without_pod_defaults},
@@ -22,7 +23,7 @@ use crate::{
         blueprint::Blueprint,
         call::Call,
         judge::Judge,
-        revisions::{History, as_stored, as_template, is_pod},
+        revisions::{History, as_stored, as_template},
     },
     writer::{REQUESTS_AT_ONCE, concurrently},
 };

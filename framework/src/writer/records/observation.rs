@@ -12,6 +12,9 @@ use crate::{
 pub(crate) struct Observation<V> {
     pub objects: Observed<V>,
     pub writes: Writes,
+    /// After a cursor from an earlier pass: how many objects [`Observed::All`] would hold. The changes are
+    /// whole only if all of those are the owner's children.
+    pub total: Option<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -39,17 +42,26 @@ pub(in crate::writer) fn observe<V: View>(
     since: Option<Cursor>,
 ) -> Observation<V> {
     cache.with(|store, owners| {
+        let orphans = || {
+            owner
+                .selector
+                .iter()
+                .flat_map(|selector| store.orphans(&owner.key.namespace, selector))
+        };
         let all = || {
-            let mut all: Vec<_> = store.controlled_by(&owner.key).cloned().collect();
-            if let Some(selector) = &owner.selector {
-                all.extend(store.orphans(&owner.key.namespace, selector).cloned());
-            }
-            Observed::All(all)
+            Observed::All(
+                store
+                    .controlled_by(&owner.key)
+                    .chain(orphans())
+                    .cloned()
+                    .collect(),
+            )
         };
         let Some(state) = owners.get_mut(owner) else {
             return Observation {
                 objects: all(),
                 writes: Writes::default(),
+                total: None,
             };
         };
         state.end_outdated_records(store);
@@ -68,6 +80,9 @@ pub(in crate::writer) fn observe<V: View>(
                 unconfirmed_keys: state.keys_with_unconfirmed_create(),
                 cursor: Some(state.change_log.end()),
             },
+            total: since
+                .filter(|cursor| cursor.is_carried_over)
+                .map(|_| store.count_controlled_by(&owner.key) + orphans().count()),
         }
     })
 }

@@ -54,7 +54,7 @@ pub(in crate::writer) struct OwnerState<V> {
     /// The companions that the owner would create again if they were deleted. It controls none of them
     /// by default, so nothing else would wake it.
     pub(super) companions: BTreeSet<Name>,
-    pub(super) change_log: ChangeLog,
+    pub change_log: ChangeLog,
     memories: Vec<Box<dyn Memory>>,
 }
 
@@ -95,7 +95,7 @@ impl<V> OwnerState<V> {
         self.write_pauses.begin_pass(now);
         self.create_backoff.forget_old(now);
         self.recent.forget_old(now);
-        self.change_log.restart();
+        self.change_log.begin_pass();
     }
 
     pub fn memory<M: Memory + Default, T>(&mut self, action: impl FnOnce(&mut M) -> T) -> T {

@@ -134,7 +134,7 @@ impl<V> Owners<V> {
     /// Returns whether the pass had used this state.
     pub(in crate::writer) fn end_pass(&mut self, namespace: &Name, uid: &Uid) -> bool {
         if let Some(state) = self.get_in(namespace, uid) {
-            state.change_log.stop();
+            state.change_log.end_pass();
         }
         self.in_pass.remove(&(namespace.clone(), uid.clone()))
     }
@@ -236,6 +236,9 @@ impl<V: View> Handler<V> for Owners<V> {
             && let Some(state) = self.owner_state_of(before.meta())
         {
             state.child_changed(before, after.filter(|_| is_same_object), now);
+            state
+                .change_log
+                .push_between_passes(&before.meta().key.name);
             if may_be_hidden && state.registration.claimant.must_follow(before.meta()) {
                 state.maybe_hidden.insert(before.meta().key.name.clone());
             }
@@ -244,6 +247,7 @@ impl<V: View> Handler<V> for Owners<V> {
             && let Some(state) = self.owner_state_of(after)
         {
             state.child_appeared(after, change.source, now);
+            state.change_log.push_between_passes(&after.key.name);
         }
 
         let Some(Meta { key, .. }) = after.or(before) else {
