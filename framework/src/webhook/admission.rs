@@ -16,9 +16,15 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
-    cleanup::is_only_cleanup, conversion::Conversions, declaration::Webhook, leftovers,
-    outcome::Panics, read_only::read_only, review::Call, stand_in::cause_of_stand_in,
-    templates::changed_by_the_webhook_alone,
+    cleanup::is_only_cleanup,
+    conversion::Conversions,
+    declaration::Webhook,
+    leftovers,
+    outcome::Panics,
+    read_only::read_only,
+    review::Call,
+    stand_in::cause_of_stand_in,
+    templates::{changed_by_the_webhook_alone, put_back},
 };
 use crate::api::error::describe;
 
@@ -51,21 +57,15 @@ pub(super) async fn admit(
         let Some((mut changed, old)) = changed.clone().zip(old.as_ref()) else {
             return Ok(changed);
         };
-        let templates = changed_by_the_webhook_alone(old, &new, &changed);
-        if !templates.is_empty() {
-            let old_changed = ask(webhook, old, Some(old), new_call(request, &client))
-                .await
-                .ok()
-                .flatten()
-                .unwrap_or_default();
-            for pointer in &templates {
-                if let Some((template, as_it_was)) =
-                    changed.pointer_mut(pointer).zip(new.pointer(pointer))
-                    && Some(&*template) == old_changed.pointer(pointer)
-                {
-                    template.clone_from(as_it_was);
-                }
-            }
+        let mut unasked = changed_by_the_webhook_alone(old, &new, &changed);
+        if !unasked.is_empty()
+            && let Ok(Some(old_changed)) =
+                ask(webhook, old, Some(old), new_call(request, &client)).await
+        {
+            unasked.retain(|pointer| changed.pointer(pointer) == old_changed.pointer(pointer));
+            unasked
+                .iter()
+                .for_each(|pointer| put_back(&mut changed, &new, pointer));
         }
         Ok(Some(changed))
     };
