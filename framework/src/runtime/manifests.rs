@@ -11,6 +11,7 @@ use super::{Manager, Options};
 use crate::{
     manifests::{self, ManifestError, Permission, Rbac, documents},
     migration::Kind,
+    serving::Laptop,
     serving::secret_name,
     webhook::{CONFIGURATION_KINDS, Destination, Reach},
 };
@@ -146,6 +147,7 @@ impl Manager {
 
     /// A ServiceAccount in `install_namespace`, with the roles and bindings that it needs to run
     /// with these [namespaces](Options::namespaces), this [Lease name](Options::lease_name) and these [metrics](Options::metrics_secure).
+    /// With a [URL for the webhooks](Options::webhook_url), it may register them by itself.
     ///
     /// The Lease is granted in [its namespace](Options::lease_namespace), whether or not
     /// `options` turns the election on. If all namespaces are watched, a FlowSchema follows, which
@@ -192,14 +194,16 @@ impl Manager {
 
         if !self.webhooks.is_empty() {
             let name = scope.installation_name(&self.name, install_namespace);
+            let (name, verbs): (_, &[_]) = match options.webhook_url {
+                Some(_) => (
+                    Laptop::name_beside(&name),
+                    &["get", "watch", "patch", "create", "delete"],
+                ),
+                None => (name, &["get", "watch", "patch"]),
+            };
             all.extend(CONFIGURATION_KINDS.map(|kind| {
                 let plural = format!("{}s", kind.to_lowercase());
-                Permission::everywhere(
-                    "admissionregistration.k8s.io",
-                    &plural,
-                    &["get", "watch", "patch"],
-                )
-                .named(&name)
+                Permission::everywhere("admissionregistration.k8s.io", &plural, verbs).named(&name)
             }));
         }
         if options.metrics_secure {

@@ -150,7 +150,7 @@ impl Servers {
         Ok(Registration::Laptop(Box::new(Laptop {
             webhooks: manager.webhooks.clone(),
             program: manager.name.clone(),
-            name: format!("{name}-local"),
+            name: Laptop::name_beside(&name),
             reach: manager.reach(&manager.own_namespace(), options),
             url: url.with_port(webhooks.server.address.port()),
             service: Destination::Service {

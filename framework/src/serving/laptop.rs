@@ -25,6 +25,10 @@ pub(crate) struct Laptop {
 }
 
 impl Laptop {
+    pub fn name_beside(installation: &str) -> String {
+        format!("{installation}-local")
+    }
+
     /// Only the first call takes a CRD from another URL, so that two laptops do not take turns for ever.
     pub(super) async fn register(
         &self,
@@ -46,7 +50,14 @@ impl Laptop {
                     &PatchParams::apply(&self.program).force(),
                     &Patch::Apply(wanted),
                 )
-                .await?;
+                .await
+                .map_err(|error| {
+                    Error::caused(
+                        "FailedApply",
+                        &format!("cannot apply the webhook configuration {}: ", self.name),
+                        error.into(),
+                    )
+                })?;
         }
         for crd in crds {
             let Some((read, config)) = self.conversion_of(crd).await? else {

@@ -126,6 +126,33 @@ async fn refusal_names_each_field_and_a_warning_reaches_the_user() -> Result<()>
 }
 
 #[tokio::test]
+async fn generated_roles_let_a_manager_with_a_url_register_and_unregister() -> Result<()> {
+    let scene = Scene::new("url-roles").await?;
+    let manager = Manager::new("url-roles").webhook(Webhook::validating(obey));
+    let options = scene
+        .options()
+        .webhook_url(super::laptop::URL)
+        .leader_elect(false);
+    let running = scene.run_with_roles(manager, options).await?;
+    let bad = map("a", json!({ "refuse": "is bad" }));
+    let answer = || async {
+        anyhow::Ok(format!(
+            "{:?}",
+            scene.send("create --dry-run=server", &bad).await
+        ))
+    };
+    eventually("the map is refused", answer)
+        .satisfies(|answer| answer.contains("is bad"))
+        .await?;
+    running.stop().await?;
+    let left = scene
+        .kubectl("get validatingwebhookconfigurations -o name")
+        .await?;
+    assert!(!left.contains("/url-roles"), "{left}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn panic_hang_or_blocked_thread_refuses_only_its_own_request() -> Result<()> {
     let (_never, blocked) = mpsc::channel::<()>();
     let blocked = Arc::new(Mutex::new(blocked));
@@ -327,6 +354,10 @@ async fn new_default_changes_no_template_that_the_user_has_left_alone() -> Resul
     let default = Arc::new(Mutex::new("first"));
     let read = default.clone();
     let fill_in = move |mut set: MyReplicaSet, _| {
+        // A field beside the template can be a part of the revision too.
+        if *read.lock().unwrap() == "second" {
+            set.spec.min_ready_seconds = 5;
+        }
         let pod = set.spec.template.spec.get_or_insert_default();
         pod.hostname = Some((*read.lock().unwrap()).into());
         pod.subdomain = set
@@ -348,22 +379,21 @@ async fn new_default_changes_no_template_that_the_user_has_left_alone() -> Resul
     scene.send("create", &set).await?;
     *default.lock().unwrap() = "second";
     let after = async |patch| {
-        let pod = scene
-            .patch_set("web", patch)
-            .await?
-            .spec
-            .template
-            .spec
-            .unwrap_or_default();
-        anyhow::Ok(json!([pod.hostname, pod.subdomain]))
+        let spec = scene.patch_set("web", patch).await?.spec;
+        let pod = spec.template.spec.unwrap_or_default();
+        anyhow::Ok(json!([pod.hostname, pod.subdomain, spec.min_ready_seconds]))
     };
     assert_eq!(
         after(json!({ "spec": { "replicas": 1 } })).await?,
-        json!(["first", null])
+        json!(["first", null, 0])
     );
     assert_eq!(
         after(json!({ "metadata": { "labels": { "subdomain": "a" } } })).await?,
-        json!(["second", "a"])
+        json!(["second", "a", 0])
+    );
+    assert_eq!(
+        after(json!({ "spec": { "template": { "spec": { "hostname": "mine" } } } })).await?,
+        json!(["second", "a", 5])
     );
     Ok(())
 }
