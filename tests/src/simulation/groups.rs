@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use workload_sdk::rollout::GROUP;
 use workload_sdk_testkit::{
     PodBehavior,
-    simulation::{Fault, Object, Simulation, Step, World, Write},
+    simulation::{Fault, Object, RolloutCheck, Simulation, Step, World, Write},
 };
 
 use super::{BEYOND_COUNTING, play_mixes};
@@ -263,4 +263,15 @@ fn groups_are_never_mixed_under_every_fault() -> Result<()> {
                 .steps([scale]),
         ],
     )
+}
+
+#[test]
+fn rollout_check_says_that_it_cannot_judge_groups() {
+    let checked = simulation().checks_rollout(RolloutCheck::ordinals(KIND, "llm"));
+    let error = checked
+        .start()
+        .and_then(|mut run| run.settle())
+        .unwrap_err()
+        .to_string();
+    assert!(error.contains("its replicas are groups"), "{error}");
 }

@@ -56,13 +56,19 @@ impl Step {
     }
 
     /// Changes `spec.template` of one object to one of two templates whose Pods behave in this way.
-    /// With [`PodBehavior::Unready`], that is a broken release.
+    /// With [`PodBehavior::Unready`], that is a broken release. It fails for an object that has no such field.
     pub fn release(kind: &str, name: &str, behavior: PodBehavior) -> Self {
         let kind = kind.to_owned();
         let name = name.to_owned();
         let behavior = behavior.as_str();
         Self::new(format!("release {behavior} Pods of {name}"), move |world| {
-            if world.get(&kind, &name).is_some() {
+            if let Some(owner) = world.get(&kind, &name) {
+                if !owner["spec"]["template"].is_object() {
+                    return Err(format!(
+                        "{owner} has no spec.template; change its templates with `Step::new`"
+                    )
+                    .into());
+                }
                 let release = world.number(1..=2).to_string();
                 let annotations = json!({ PodBehavior::KEY: behavior, RELEASE: release });
                 let template = json!({ "metadata": { "annotations": annotations } });

@@ -2,7 +2,10 @@
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use workload_sdk_testkit::simulation::{Object, RolloutCheck, Run, Simulation};
+use workload_sdk_testkit::{
+    PodBehavior,
+    simulation::{Object, RolloutCheck, Run, Simulation, Step},
+};
 
 use super::with_crds;
 use crate::rollouts::{deployment, flexible, rolling, template};
@@ -91,4 +94,17 @@ fn check_that_cannot_read_the_owner_says_what_to_do() -> Result<()> {
         assert_fails(&mut run, expected)?;
     }
     Ok(())
+}
+
+#[test]
+fn release_that_finds_no_template_fails() {
+    let map = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "map" } });
+    let release = Step::release("ConfigMap", "map", PodBehavior::Unready);
+    let simulation = Simulation::new(myreplicaset::manager).apply(map.to_string());
+    let error = simulation
+        .steps([release])
+        .run([0])
+        .unwrap_err()
+        .to_string();
+    assert!(error.contains("has no spec.template"), "{error}");
 }

@@ -19,7 +19,7 @@ type Reader<T> = Arc<dyn Fn(&Object) -> T + Send + Sync>;
 ///
 /// The owner must be among the objects given to `Simulation::apply`. A Pod counts until it finishes
 /// or is deleted, so the check does not suit a controller that drains Pods with `retire` or
-/// `classified_by`.
+/// `classified_by`. It refuses one whose replicas are groups.
 ///
 /// The run fails in these cases:
 ///

@@ -19,6 +19,8 @@ mod updates;
 
 use std::collections::BTreeMap;
 
+use workload_sdk::rollout::MEMBER;
+
 pub use check::RolloutCheck;
 
 use super::{
@@ -90,6 +92,9 @@ impl Referee {
             let created = write.after().filter(|_| creates_a_pod(write));
             match victim(write).or(created) {
                 Some(pod) if !period.is_child(pod) => Ok(()),
+                Some(pod) if pod.label(MEMBER).is_some() => {
+                    Err("its replicas are groups, and `RolloutCheck` counts single Pods".into())
+                }
                 Some(pod) if created.is_some() => self.judge_create(period, write, pod),
                 Some(pod) => self.judge_removal(period, write, pod),
                 None => Ok(()),
