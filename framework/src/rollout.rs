@@ -32,7 +32,8 @@
 //!
 //! # A template that is refused
 //!
-//! A child is tried in a dry run before its revision is stored or takes any place. A full quota or a taken name is no
+//! Unless it is of the owner's first revision, a child is tried in a dry run before that is stored or takes any place.
+//! A full quota or a taken name is no
 //! objection. After a refusal, the owner heals and scales on its previous revision, as if it were paused. It has 0
 //! updated replicas, and `ReplicaFailure` gives the reason. The same holds while the revision cannot be stored.
 

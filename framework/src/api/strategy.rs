@@ -323,7 +323,10 @@ impl Strategy {
             _ if self.asks_for_surge() => (Amount::Count(0), Amount::Count(0)),
             _ => (Amount::Count(0), Amount::Count(1)),
         };
-        let max_surge = rounded_up(rolling.max_surge.unwrap_or(surge));
+        let max_surge = match like {
+            BuiltIn::StatefulSet => 0,
+            _ => rounded_up(rolling.max_surge.unwrap_or(surge)),
+        };
         let unavailable = rolling.max_unavailable.unwrap_or(unavailable);
         let max_unavailable = match like {
             BuiltIn::DaemonSet => rounded_up(unavailable),

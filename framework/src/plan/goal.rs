@@ -98,7 +98,7 @@ pub(crate) struct Rollout {
     pub count_leaving: bool,
     /// Whether the strategy is `Recreate`, whose revisions never run side by side, even during a pause.
     pub is_exclusive: bool,
-    /// From this position on, it is only a canary step that holds the keys of the partition.
+    /// At a canary step, the strategy's own partition. The step holds as many more keys as that of the `mode` has.
     pub step_holds_from: Option<usize>,
     /// [`WANTED`], [`UNKNOWN`], and then the other stored revisions, oldest first.
     pub revisions: Vec<KnownRevision>,

@@ -134,7 +134,8 @@ impl<O: Sync, V: View> Children<O, V> {
     ///   the keys that were waiting behind them back off too. A key that loses its child later is tried at once.
     /// - A key that the rollout has not reached comes back in the revision that it had, even if it loses its child just
     ///   as the template changes. If the API server keeps refusing that revision, the key gets the wanted one as the
-    ///   limits allow. A new key gets the wanted one, unless it lies between such keys and their template allows it.
+    ///   limits allow. A new key gets the wanted one, unless it lies between such keys and their template allows it,
+    ///   or a partition or a canary step holds it back.
     ///
     /// # Keys on trial
     ///
@@ -410,7 +411,7 @@ impl<'a, O: Sync, V: View> Replicas<'a, O, V, KeepEach> {
     }
 
     /// Changes each new child to suit its key, after it has been made from its revision's template.
-    /// What this does is no part of the revision, so changing it replaces no child.
+    /// What this does is no part of the revision, so changing it replaces no child. The child has no name yet.
     pub fn adapt(mut self, adapt: impl Fn(&str, &mut V::Resource) + Send + Sync + 'a) -> Self {
         self.call.per_key.adapters.push(Box::new(adapt));
         self

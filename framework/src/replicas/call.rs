@@ -153,10 +153,6 @@ impl<'a, V: View> Call<'a, V> {
                            that left it would keep its name";
             return Err(Error::invalid("InvalidFilter", message));
         }
-        if fixes_names && self.strategy.asks_for_surge() {
-            let message = "maxSurge must be 0, because each child's name follows from its key";
-            return Err(Error::invalid("InvalidStrategy", message));
-        }
         Ok(())
     }
 

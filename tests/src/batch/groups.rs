@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::Patch};
 use modelserver::{ModelServer, SERVER};
 use serde_json::json;
-use workload_sdk::rollout::{KeepEach, Keys, MemberLoss, Replicas, Revision};
+use workload_sdk::rollout::{Amount, KeepEach, Keys, MemberLoss, Replicas, Revision, Strategy};
 use workload_sdk::{
     Action, Context, Controller, Manager, PodView, Selector, children::Removal, pod,
 };
@@ -260,6 +260,31 @@ pub(super) fn with_options(options: for<'a> fn(Call<'a>) -> Call<'a>) -> Manager
     Manager::new("groups")
         .controller(controller)
         .permit(pod::eviction_permission())
+}
+
+#[tokio::test]
+async fn surge_that_groups_cannot_have_stops_the_rollout_but_not_healing_or_scaling() -> Result<()>
+{
+    let server = Server::new(1, 2).await?;
+    let plain = server.run(with_options(|call| call));
+    server.runs("0-0:v1 0-1:v1").await?;
+    plain.stop().await?;
+    let _surging = server.run(with_options(|call| {
+        call.strategy(&Strategy::rolling_update(Amount::Count(1), Amount::Count(0)).into())
+    }));
+    server
+        .edit(json!({ "replicas": 2, "template": template("v2") }))
+        .await?;
+    server.pods.delete("llm-0-1", &Default::default()).await?;
+    server
+        .reports(|status| {
+            status.group_restarts == Some(1)
+                && json!(status.conditions)
+                    .to_string()
+                    .contains("InvalidStrategy")
+        })
+        .await?;
+    server.runs("0-0:v1 0-1:v1 1-0:v1 1-1:v1").await
 }
 
 #[tokio::test]

@@ -36,6 +36,12 @@ impl<V> Holders<'_, V> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Hold {
+    Partition,
+    Step,
+}
+
 /// One wanted key.
 pub(super) struct Place<'a, V> {
     pub key: &'a Name,
@@ -52,6 +58,7 @@ pub(super) struct Place<'a, V> {
     pub has_started: bool,
     /// Whether the strategy keeps the rollout away from it.
     pub is_held: bool,
+    /// Whether a partition or a step keeps the wanted revision from it.
     pub is_partitioned: bool,
     pub is_available: bool,
 }
@@ -62,23 +69,71 @@ impl<'a, V> Situation<'a, V> {
         let mut by_key = self.holders_by_key();
         let wanted = &self.keyed.wanted;
         let last_filled = wanted.iter().rposition(|key| by_key.contains_key(key));
-        let place = |(position, key): (usize, &'a Name)| {
+        let take = |(position, key): (usize, &'a Name)| {
             let holders = by_key.remove(key).unwrap_or_default();
             let is_gap = self.keyed.fixes_names && Some(position) < last_filled;
             let has_started =
                 is_gap || !holders.is_empty() || self.seen.stored.shares.has_started(key);
-            self.place(position, key, holders, has_started)
+            (key, holders, has_started)
         };
-        let places = wanted.iter().enumerate().map(place).collect();
-        (places, by_key)
+        let keys = Vec::from_iter(wanted.iter().enumerate().map(take));
+        let holds = self.holds(&keys);
+        let place =
+            |((key, holders, has_started), hold)| self.place(key, holders, has_started, hold);
+        (keys.into_iter().zip(holds).map(place).collect(), by_key)
+    }
+
+    /// What holds each key back. A partition is a position, but a step is a number: it stays with the keys that it
+    /// has reached, so that new keys do not take the rollout past it.
+    fn holds(&self, keys: &[(&'a Name, Holders<'a, V>, bool)]) -> Vec<Option<Hold>> {
+        let mut holds = vec![None; keys.len()];
+        let Mode::Rolling { partition } = self.rollout.mode else {
+            return holds;
+        };
+        let held = partition.min(keys.len());
+        let own = self
+            .rollout
+            .step_holds_from
+            .map_or(held, |own| own.min(held));
+        holds[..own].fill(Some(Hold::Partition));
+        if own < held {
+            let mut least_reached_first = Vec::from_iter(own..keys.len());
+            least_reached_first.sort_by_cached_key(|position| {
+                let (key, Holders { active, .. }, has_started) = &keys[*position];
+                let is_given_up = *has_started && self.stored_revision(key, true).is_none();
+                let is_being_taken = self.has_unconfirmed_create(key)
+                    || active.iter().any(|child| self.is_at_risk(child));
+                (
+                    active.iter().any(|child| !child.traits.is_outdated()),
+                    is_given_up && is_being_taken,
+                    is_given_up,
+                )
+            });
+            for position in &least_reached_first[..held - own] {
+                holds[*position] = Some(Hold::Step);
+            }
+        }
+        holds
+    }
+
+    /// A key that is in no range was on the revision that was wanted when the ranges were stored, unless
+    /// it has been added since. Where keys follow from the template, the earlier one tells which it had.
+    fn stored_revision(&self, key: &Name, has_started: bool) -> Option<RevisionIndex> {
+        let stored = &self.seen.stored;
+        let existed = has_started || self.rollout.revisions[stored.made_for].keys.is_some();
+        let revision = match stored.shares.revision_of(key) {
+            Some(id) => self.rollout.index_of(id),
+            None => existed.then_some(stored.made_for),
+        };
+        revision.filter(|revision| *revision != WANTED)
     }
 
     fn place(
         &self,
-        position: usize,
         key: &'a Name,
         mut holders: Holders<'a, V>,
         has_started: bool,
+        hold: Option<Hold>,
     ) -> Place<'a, V> {
         let rollout = self.rollout;
         let stored = &self.seen.stored;
@@ -91,25 +146,14 @@ impl<'a, V> Situation<'a, V> {
         let old = active.clone().find(|child| child.traits.is_outdated());
         let new = active.find(|child| !child.traits.is_outdated());
 
-        // A key that is in no range was on the revision that was wanted when the ranges were stored, unless
-        // it has been added since. Where keys follow from the template, the earlier one tells which it had.
-        let existed = has_started || rollout.revisions[stored.made_for].keys.is_some();
-        let stored_revision = match stored.shares.revision_of(key) {
-            Some(id) => rollout.index_of(id),
-            None => existed.then_some(stored.made_for),
-        };
-        let stored_revision = stored_revision.filter(|revision| *revision != WANTED);
+        let stored_revision = self.stored_revision(key, has_started);
         let restored = stored_revision.filter(|revision| {
             let keys = rollout.revisions[*revision].keys.as_ref();
             keys.is_none_or(|keys| keys.contains(key)) && self.seen.restores(rollout, *revision)
         });
-        let is_partitioned =
-            matches!(rollout.mode, Mode::Rolling { partition } if position < partition);
+        let is_partitioned = hold.is_some();
         // A step does not hold what an earlier canary has left. Once that is gone, its key comes back in `currentRevision`.
-        let is_left_by_a_canary = is_partitioned
-            && rollout
-                .step_holds_from
-                .is_some_and(|first| first <= position)
+        let is_left_by_a_canary = hold == Some(Hold::Step)
             && old.is_some_and(|old| {
                 old.traits.revision > UNKNOWN && !rollout.is_known_to_work(old.traits.revision)
             });

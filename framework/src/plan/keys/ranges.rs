@@ -27,6 +27,13 @@ impl<'a, V> Situation<'a, V> {
             victims.contains(old.name()) || (place.stored_revision.is_none() && is_undecided)
         };
         let revision_of = |place: &Place<'a, V>| {
+            // What an earlier canary has left goes without giving its key to the wanted revision.
+            if place.is_partitioned
+                && !place.is_held
+                && let Some(current) = self.rollout.partitions_revision()
+            {
+                return Some(current);
+            }
             let is_kept = !place.old.is_some_and(|old| is_given_up(place, old));
             place.revision.filter(|_| is_kept)
         };

@@ -139,7 +139,17 @@ fn hold_back<V: View>(
     let position = Position::of(call, history, id, course)?;
     let own = call.partition_in_force();
     call.step_holds_from = Some(own);
-    call.partition = Some(own.max(position.outdated(call.wanted())));
+    let mut outdated = position.outdated(call.wanted());
+    if course.failure.is_some() {
+        // A revision that has failed keeps the replicas that it has, and gets no more.
+        let failed = call.entries(|entry| {
+            call.covers(entry)
+                && call.state(entry) == State::Active
+                && entry.meta().labels().get(&call.revision_label) == Some(id)
+        });
+        outdated = outdated.max(call.wanted().saturating_sub(failed.len()));
+    }
+    call.partition = Some(own.max(outdated));
     Some(position)
 }
 
@@ -193,7 +203,7 @@ async fn follow_course<V: View>(
     }
 }
 
-/// Returns the error if the keys follow from the template, and the spec's template has none.
+/// Returns what keeps the spec from being rolled out: a template that has no keys, or a surge that these cannot have.
 fn use_keys_of_the_spec<V: View>(
     call: &mut Call<'_, V>,
     revision: &Revision<'_, V::Resource>,
@@ -204,7 +214,10 @@ fn use_keys_of_the_spec<V: View>(
         listed => {
             let used = listed.and_then(|list| call.use_keys(list));
             call.mistake = call.mistake.take().or(used.err());
-            None
+            let fixes_names = call.keyed().is_some_and(|keyed| keyed.fixes_names);
+            let message = "maxSurge must be 0, because each child's name follows from its key";
+            (fixes_names && call.strategy.asks_for_surge())
+                .then(|| Error::invalid("InvalidStrategy", message))
         }
     }
 }

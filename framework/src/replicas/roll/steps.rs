@@ -1,4 +1,4 @@
-//! Canary steps. A step is a partition that lasts until its replicas are available and its wait is over.
+//! Canary steps. A step holds the other replicas back, as a partition does, until its replicas are available and its wait is over.
 
 use std::time::Duration;
 

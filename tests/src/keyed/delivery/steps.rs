@@ -88,6 +88,22 @@ async fn corrected_template_repairs_keys_that_an_earlier_canary_has_left() -> Re
 }
 
 #[tokio::test]
+async fn new_keys_and_a_lost_canary_leave_a_step_where_it_is() -> Result<()> {
+    let set = Workload::rolling("MyStatefulSet", json!({ "steps": [{ "replicas": 1 }] })).await?;
+    set.set_image("v2").await?;
+    set.is_at(AWAITS_PROMOTION).await?;
+    set.edit(json!({ "replicas": 5 })).await?;
+    set.runs("0:v1 1:v1 2:v1 3:v2 4:v1").await?;
+    let canary = set.pod_of(3).await?;
+    set.kubectl("delete pod web-3 --wait=false").await?;
+    set.edit(json!({ "replicas": 6 })).await?;
+    set.outlives(&canary).await?;
+    set.runs("0:v1 1:v1 2:v1 3:v2 4:v1 5:v1").await?;
+    set.edit(json!({ "replicas": 3 })).await?;
+    set.runs("0:v1 1:v1 2:v2").await
+}
+
+#[tokio::test]
 async fn pause_runs_from_when_the_replicas_are_available() -> Result<()> {
     let steps =
         json!([{ "replicas": 1, "pauseSeconds": 0 }, { "replicas": 2, "pauseSeconds": 3600 }]);
@@ -199,6 +215,19 @@ async fn check_has_a_step_wait_fail_or_pass() -> Result<()> {
     set.rollout("promote @").await?;
     set.rollout("status @").await?;
     set.has("v2 v2 v2 v2").await
+}
+
+#[tokio::test]
+async fn revision_that_has_failed_its_check_does_not_grow_with_the_replicas() -> Result<()> {
+    let set = Workload::without_controller("MyDeployment").await?;
+    let answer = Some(StepCheck::Fail("5% errors".into()));
+    let _running = set.run(checking(Arc::new(Mutex::new(answer))));
+    set.create_rolling(json!({ "steps": [{ "replicas": "25%" }] }))
+        .await?;
+    set.set_image("v2").await?;
+    set.is_at("CheckFailed").await?;
+    set.edit(json!({ "replicas": 8 })).await?;
+    set.has("v1 v1 v1 v1 v1 v1 v1 v2").await
 }
 
 #[tokio::test]

@@ -155,7 +155,7 @@ fn keeps_the_first_pods(world: &World) -> Result<()> {
     Ok(())
 }
 
-/// The first step is 1 of 4, and nobody promotes it.
+/// The first step is 1 replica, and nobody promotes it.
 fn stays_at_its_step(world: &World) -> Result<()> {
     let new = members(world)
         .iter()
@@ -258,6 +258,11 @@ fn updates_steps_and_rollbacks_keep_the_limits_under_every_fault() -> Result<()>
             .steps([
                 change_image("change the image", &["v1", "v2", "v3"]),
                 Step::delete_a_pod(),
+                if *kind == "MyDaemonSet" {
+                    Step::lose_a_node()
+                } else {
+                    Step::scale(kind, "web", 2..=7)
+                },
             ])
             .when_settled("the step holds", stays_at_its_step);
         let rollback = calm()?
