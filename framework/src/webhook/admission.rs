@@ -63,9 +63,9 @@ pub(super) async fn admit(
                 ask(webhook, old, Some(old), new_call(request, &client)).await
         {
             unasked.retain(|pointer| changed.pointer(pointer) == old_changed.pointer(pointer));
-            unasked
-                .iter()
-                .for_each(|pointer| put_back(&mut changed, &new, pointer));
+            for pointer in &unasked {
+                put_back(&mut changed, &new, pointer);
+            }
         }
         Ok(Some(changed))
     };

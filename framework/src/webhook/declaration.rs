@@ -81,7 +81,7 @@ impl Webhook {
     ///
     /// A Pod is changed only when it is created, unless you [ask for more](Self::on). In an update, a Pod template that the
     /// user has left alone gets no change that the stored object would get too, so a new default restarts nothing. While no
-    /// template changes, that holds for the other fields of their spec too.
+    /// template changes, that holds too for a field that `change` adds elsewhere in a custom kind's spec.
     pub fn mutating<K, F, E>(change: impl Fn(K, Review<K>) -> F + Send + Sync + 'static) -> Self
     where
         K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + 'static,

@@ -356,7 +356,8 @@ async fn new_default_changes_no_template_that_the_user_has_left_alone() -> Resul
     let fill_in = move |mut set: MyReplicaSet, _| {
         // A field beside the template can be a part of the revision too.
         if *read.lock().unwrap() == "second" {
-            set.spec.min_ready_seconds = 5;
+            set.spec.scale_down_policy =
+                serde_json::from_value(json!({ "deleteFirst": ["a"] })).unwrap();
         }
         let pod = set.spec.template.spec.get_or_insert_default();
         pod.hostname = Some((*read.lock().unwrap()).into());
@@ -381,19 +382,23 @@ async fn new_default_changes_no_template_that_the_user_has_left_alone() -> Resul
     let after = async |patch| {
         let spec = scene.patch_set("web", patch).await?.spec;
         let pod = spec.template.spec.unwrap_or_default();
-        anyhow::Ok(json!([pod.hostname, pod.subdomain, spec.min_ready_seconds]))
+        anyhow::Ok(json!([
+            pod.hostname,
+            pod.subdomain,
+            !spec.scale_down_policy.is_empty()
+        ]))
     };
     assert_eq!(
         after(json!({ "spec": { "replicas": 1 } })).await?,
-        json!(["first", null, 0])
+        json!(["first", null, false])
     );
     assert_eq!(
         after(json!({ "metadata": { "labels": { "subdomain": "a" } } })).await?,
-        json!(["second", "a", 0])
+        json!(["second", "a", false])
     );
     assert_eq!(
         after(json!({ "spec": { "template": { "spec": { "hostname": "mine" } } } })).await?,
-        json!(["second", "a", 5])
+        json!(["second", "a", true])
     );
     Ok(())
 }
