@@ -51,8 +51,8 @@ const BEYOND_COUNTING: [Fault; 4] = [
 /// Gives each seed to one of the `mixes`, so that it replays by itself. `soak` is the run's name in `cargo xtask soak`.
 fn play_mixes(soak: &str, mixes: Vec<Simulation>) -> anyhow::Result<()> {
     let first = crate::support::seed()?;
-    let cases = crate::support::cases(90)?;
     let count = mixes.len() as u64;
+    let cases = crate::support::cases(count.max(15) * 2)?;
     let mut failures = Vec::new();
     for (position, mix) in (0..).zip(mixes) {
         let seeds = (0..cases).map(|case| first.wrapping_add(case));

@@ -213,6 +213,8 @@ impl Servers {
         command
             .args(args)
             .env_clear()
+            // A higher value trades memory for the time that Go spends collecting garbage.
+            .envs(std::env::var_os("GOGC").map(|percent| ("GOGC", percent)))
             .current_dir(self.scratch.path());
         if cfg!(target_arch = "aarch64") {
             command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
