@@ -1,6 +1,6 @@
 //! What the planner is asked for.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ops::Range};
 
 use super::limits::Limits;
 use crate::api::{object::Name, strategy::Mode};
@@ -98,8 +98,9 @@ pub(crate) struct Rollout {
     pub count_leaving: bool,
     /// Whether the strategy is `Recreate`, whose revisions never run side by side, even during a pause.
     pub is_exclusive: bool,
-    /// At a canary step, the strategy's own partition. The step holds as many more keys as that of the `mode` has.
-    pub step_holds_from: Option<usize>,
+    /// At a canary step, from the strategy's own partition to the number of replicas that stay outdated. It holds
+    /// during a pause too.
+    pub step_holds: Option<Range<usize>>,
     /// [`WANTED`], [`UNKNOWN`], and then the other stored revisions, oldest first.
     pub revisions: Vec<KnownRevision>,
     /// The last revision whose rollout has completed, or else the first that had an available child.
@@ -120,7 +121,7 @@ impl Rollout {
             },
             count_leaving: false,
             is_exclusive: false,
-            step_holds_from: None,
+            step_holds: None,
             revisions: vec![KnownRevision::default()],
             current: None,
             of_the_spec: Some(WANTED),

@@ -4,6 +4,7 @@ use k8s_openapi::{jiff::SignedDuration, jiff::Timestamp};
 use parking_lot::Mutex;
 use std::{
     collections::{BTreeMap, HashSet},
+    ops::Range,
     sync::Arc,
 };
 
@@ -61,8 +62,8 @@ pub(super) struct Call<'a, V: View> {
     pub strategy: Strategy,
     /// A step or a rollback has this take the place of the strategy's partition.
     pub partition: Option<usize>,
-    /// At a canary step, the strategy's own partition.
-    pub step_holds_from: Option<usize>,
+    /// At a canary step, from the strategy's own partition to the one that the step calls for.
+    pub step_holds: Option<Range<usize>>,
     pub check_step: Option<Box<dyn Callback<StepReached, StepCheck> + 'a>>,
     pub authors_patch: Option<Box<AuthorsPatch<'a, V::Resource>>>,
     pub paused: bool,
@@ -98,7 +99,7 @@ impl<'a, V: View> Call<'a, V> {
             per_key: KeyOptions::default(),
             strategy: Strategy::default(),
             partition: None,
-            step_holds_from: None,
+            step_holds: None,
             check_step: None,
             authors_patch: None,
             paused: false,

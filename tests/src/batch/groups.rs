@@ -7,7 +7,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::Patch};
 use modelserver::{ModelServer, SERVER};
 use serde_json::json;
-use workload_sdk::rollout::{Amount, KeepEach, Keys, MemberLoss, Replicas, Revision, Strategy};
+use workload_sdk::rollout::{
+    Amount, KeepEach, Keys, MemberLoss, Replicas, Revision, StepCheck, Strategy,
+};
 use workload_sdk::{
     Action, Context, Controller, Manager, PodView, Selector, children::Removal, pod,
 };
@@ -285,6 +287,32 @@ async fn surge_that_groups_cannot_have_stops_the_rollout_but_not_healing_or_scal
         })
         .await?;
     server.runs("0-0:v1 0-1:v1 1-0:v1 1-1:v1").await
+}
+
+#[tokio::test]
+async fn scaling_a_failed_canary_away_costs_no_good_group() -> Result<()> {
+    let server = Server::new(3, 1).await?;
+    server
+        .edit(json!({ "strategy": { "rollingUpdate": { "steps": [{ "replicas": 1 }] } } }))
+        .await?;
+    let _controller = server.run(with_options(|call| {
+        call.check_step(|_| async {
+            Ok::<_, workload_sdk::Error>(StepCheck::Fail("errors".into()))
+        })
+    }));
+    server
+        .reports(|status| !status.current_revision.is_empty())
+        .await?;
+    server.runs("0-0:v1 1-0:v1 2-0:v1").await?;
+    server.edit(json!({ "template": template("v2") })).await?;
+    server
+        .reports(|status| !status.failed_revision.is_empty())
+        .await?;
+    let good = server.pods.get("llm-1-0").await?.uid();
+    server.edit(json!({ "replicas": 2 })).await?;
+    server.runs("0-0:v1 1-0:v1").await?;
+    assert_eq!(server.pods.get("llm-1-0").await?.uid(), good);
+    Ok(())
 }
 
 #[tokio::test]

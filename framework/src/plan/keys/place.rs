@@ -86,32 +86,50 @@ impl<'a, V> Situation<'a, V> {
     /// What holds each key back. A partition is a position, but a step is a number: it stays with the keys that it
     /// has reached, so that new keys do not take the rollout past it.
     fn holds(&self, keys: &[(&'a Name, Holders<'a, V>, bool)]) -> Vec<Option<Hold>> {
-        let mut holds = vec![None; keys.len()];
-        let Mode::Rolling { partition } = self.rollout.mode else {
-            return holds;
+        let (own, outdated) = match (&self.rollout.step_holds, self.rollout.mode) {
+            (Some(step), _) => (step.start, step.end),
+            (None, Mode::Rolling { partition }) => (partition, partition),
+            (None, _) => (0, 0),
         };
-        let held = partition.min(keys.len());
-        let own = self
-            .rollout
-            .step_holds_from
-            .map_or(held, |own| own.min(held));
-        holds[..own].fill(Some(Hold::Partition));
-        if own < held {
-            let mut least_reached_first = Vec::from_iter(own..keys.len());
-            least_reached_first.sort_by_cached_key(|position| {
-                let (key, Holders { active, .. }, has_started) = &keys[*position];
-                let is_given_up = *has_started && self.stored_revision(key, true).is_none();
-                let is_being_taken = self.has_unconfirmed_create(key)
-                    || active.iter().any(|child| self.is_at_risk(child));
-                (
-                    active.iter().any(|child| !child.traits.is_outdated()),
-                    is_given_up && is_being_taken,
-                    is_given_up,
-                )
-            });
-            for position in &least_reached_first[..held - own] {
-                holds[*position] = Some(Hold::Step);
-            }
+        let mut holds = vec![None; keys.len()];
+        holds[..own.min(keys.len())].fill(Some(Hold::Partition));
+        if self.rollout.step_holds.is_none() {
+            return holds;
+        }
+        let is_updated = |holders: &Holders<'a, V>| {
+            holders
+                .active
+                .iter()
+                .any(|child| !child.traits.is_outdated())
+        };
+        let mut least_reached_first = Vec::from_iter(own..keys.len());
+        least_reached_first.sort_by_cached_key(|position| {
+            let (key, holders, has_started) = &keys[*position];
+            let is_given_up = *has_started && self.stored_revision(key, true).is_none();
+            // A surge gives nothing up.
+            let is_getting_a_child =
+                self.has_unconfirmed_create(key) && (is_given_up || !holders.active.is_empty());
+            let is_losing_one =
+                is_given_up && holders.active.iter().any(|child| self.is_at_risk(child));
+            (
+                is_updated(holders),
+                is_getting_a_child || is_losing_one,
+                is_given_up,
+            )
+        });
+        // A partition that has grown over the canary leaves it where it is.
+        let updated_within = keys
+            .iter()
+            .take(own)
+            .filter(|(_, holders, _)| is_updated(holders))
+            .count();
+        let held = if own < outdated {
+            outdated - own + updated_within
+        } else {
+            0
+        };
+        for position in least_reached_first.into_iter().take(held) {
+            holds[position] = Some(Hold::Step);
         }
         holds
     }

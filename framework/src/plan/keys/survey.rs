@@ -275,6 +275,7 @@ impl<'a, V> Survey<'a, V> {
         let due = places.iter().rev().filter(|place| {
             let is_settled = |old| situation.is_available(old) || !situation.is_ready(old);
             situation.is_due(place)
+                && !place.is_partitioned
                 && place.old.is_some_and(is_settled)
                 && !situation.is_blocked(&place.holders)
         });

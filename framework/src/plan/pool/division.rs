@@ -66,6 +66,7 @@ impl Division {
                 division.outdated_kept = beside_wanted.min(division.outdated(Holding::places));
             }
             Mode::Paused => {
+                division.keep_to_the_step(replicas, rollout);
                 let is_finished = division.finish_if_filled(replicas, rollout, seen);
                 return division.held_as_it_is(replicas, rollout, is_finished);
             }
@@ -171,6 +172,22 @@ impl Division {
             let holding = &mut self.holdings[current];
             holding.kept += left.min(replicas.saturating_sub(taken));
             holding.share = holding.share.max(holding.kept.min(partition));
+        }
+    }
+
+    /// During a pause every revision grows in proportion, but a canary only as far as its step.
+    fn keep_to_the_step(&mut self, replicas: usize, rollout: &Rollout) {
+        if let Some((step, current)) = rollout
+            .step_holds
+            .as_ref()
+            .zip(rollout.partitions_revision())
+        {
+            let canary = &mut self.holdings[WANTED];
+            let excess = canary
+                .share
+                .saturating_sub(replicas.saturating_sub(step.end).max(canary.active));
+            canary.share -= excess;
+            self.holdings[current].share += excess;
         }
     }
 

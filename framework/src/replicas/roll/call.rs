@@ -138,19 +138,37 @@ fn hold_back<V: View>(
     }
     let position = Position::of(call, history, id, course)?;
     let own = call.partition_in_force();
-    call.step_holds_from = Some(own);
-    let mut outdated = position.outdated(call.wanted());
+    let mut outdated = position.outdated(call.wanted()).max(own);
     if course.failure.is_some() {
         // A revision that has failed keeps the replicas that it has, and gets no more.
-        let failed = call.entries(|entry| {
-            call.covers(entry)
-                && call.state(entry) == State::Active
-                && entry.meta().labels().get(&call.revision_label) == Some(id)
-        });
-        outdated = outdated.max(call.wanted().saturating_sub(failed.len()));
+        outdated = outdated.max(
+            call.wanted()
+                .saturating_sub(count_wanted_replicas_of(call, id)),
+        );
     }
-    call.partition = Some(own.max(outdated));
+    call.step_holds = Some(own..outdated);
+    call.partition = Some(outdated);
     Some(position)
+}
+
+/// How many active replicas the revision of this `id` has. With keys, each wanted one counts once.
+fn count_wanted_replicas_of<V: View>(call: &Call<'_, V>, id: &String) -> usize {
+    let replicas = call.entries(|entry| {
+        call.covers(entry)
+            && call.state(entry) == State::Active
+            && entry.meta().labels().get(&call.revision_label) == Some(id)
+    });
+    let keys: HashSet<_> = replicas
+        .iter()
+        .filter_map(|entry| call.key_of(entry))
+        .collect();
+    call.keyed().map_or(replicas.len(), |keyed| {
+        keyed
+            .wanted
+            .iter()
+            .filter(|key| keys.contains(&***key))
+            .count()
+    })
 }
 
 /// Moves on from the step if it is over, and adds the course to the `report`.
@@ -203,7 +221,7 @@ async fn follow_course<V: View>(
     }
 }
 
-/// Returns what keeps the spec from being rolled out: a template that has no keys, or a surge that these cannot have.
+/// Returns the error if the keys follow from the template, and the spec's template has none.
 fn use_keys_of_the_spec<V: View>(
     call: &mut Call<'_, V>,
     revision: &Revision<'_, V::Resource>,
@@ -214,10 +232,7 @@ fn use_keys_of_the_spec<V: View>(
         listed => {
             let used = listed.and_then(|list| call.use_keys(list));
             call.mistake = call.mistake.take().or(used.err());
-            let fixes_names = call.keyed().is_some_and(|keyed| keyed.fixes_names);
-            let message = "maxSurge must be 0, because each child's name follows from its key";
-            (fixes_names && call.strategy.asks_for_surge())
-                .then(|| Error::invalid("InvalidStrategy", message))
+            None
         }
     }
 }
@@ -276,7 +291,7 @@ fn planners_rollout<V: View>(
             },
         },
         is_exclusive: strategy.mode == Mode::Recreate,
-        step_holds_from: call.step_holds_from,
+        step_holds: call.step_holds.clone(),
         count_leaving: call.count_terminating,
         revisions: history.numbered_for_the_planner(wanted),
         current: None,

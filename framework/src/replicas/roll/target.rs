@@ -82,7 +82,9 @@ pub(super) async fn choose_target<V: View<Resource: Serialize>>(
             format!("the revision {id} is no longer stored"),
         ));
     }
-    let obstacle = obstacle.or(objection.filter(|_| earlier.is_none()));
+    let obstacle = obstacle
+        .or(objection.filter(|_| earlier.is_none()))
+        .or_else(|| impossible_surge(call));
     let lookup = earlier.unwrap_or(lookup);
     let id = lookup.revision.id.clone();
     let spec = Some((spec_id, course));
@@ -116,6 +118,13 @@ pub(super) async fn choose_target<V: View<Resource: Serialize>>(
     };
     let fallback = stored(fallback.as_deref()).or_else(|| stored(Some(&id)));
     target(fallback, Some(error))
+}
+
+fn impossible_surge<V: View>(call: &Call<'_, V>) -> Option<Error> {
+    let fixes_names = call.keyed().is_some_and(|keyed| keyed.fixes_names);
+    let message = "maxSurge must be 0, because each child's name follows from its key";
+    (fixes_names && call.strategy.asks_for_surge())
+        .then(|| Error::invalid("InvalidStrategy", message))
 }
 
 /// The target while no revision may be stored.

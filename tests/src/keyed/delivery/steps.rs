@@ -104,6 +104,50 @@ async fn new_keys_and_a_lost_canary_leave_a_step_where_it_is() -> Result<()> {
 }
 
 #[tokio::test]
+async fn scaling_during_a_pause_or_under_a_growing_partition_stays_at_the_step() -> Result<()> {
+    let check = async |(kind, pauses)| {
+        let set = Workload::rolling(kind, json!({ "steps": [{ "replicas": 1 }] })).await?;
+        set.set_image("v2").await?;
+        set.is_at(AWAITS_PROMOTION).await?;
+        let mut spec = set.strategy(json!({ "partition": if pauses { 0 } else { 4 } }));
+        spec["replicas"] = 8.into();
+        if pauses {
+            set.rollout("pause @").await?;
+        }
+        set.edit(spec).await?;
+        set.reports(|status| status["availableReplicas"].as_i64() >= Some(8))
+            .await?;
+        assert_eq!(
+            set.another_pass().await?["updatedReplicas"],
+            1,
+            "{kind}, paused: {pauses}"
+        );
+        anyhow::Ok(())
+    };
+    let cases = [
+        ("MyDeployment", true),
+        ("MyStatefulSet", true),
+        ("MyStatefulSet", false),
+    ];
+    try_join_all(cases.map(check)).await.map(drop)
+}
+
+#[tokio::test]
+async fn surge_gives_the_keys_of_an_earlier_canary_no_more_than_the_step() -> Result<()> {
+    let mut rolling = two_gates();
+    (rolling["maxSurge"], rolling["maxUnavailable"]) = (json!(1), json!(0));
+    let set = Workload::rolling("MyDaemonSet", rolling).await?;
+    set.set_image("v2").await?;
+    set.rollout("promote @").await?;
+    set.has("v1 v2 v2 v2").await?;
+    set.set_image("v3").await?;
+    set.is_at(AWAITS_PROMOTION).await?;
+    set.has("v1 v2 v2 v3").await?;
+    set.another_pass().await?;
+    set.has("v1 v2 v2 v3").await
+}
+
+#[tokio::test]
 async fn pause_runs_from_when_the_replicas_are_available() -> Result<()> {
     let steps =
         json!([{ "replicas": 1, "pauseSeconds": 0 }, { "replicas": 2, "pauseSeconds": 3600 }]);
