@@ -143,6 +143,7 @@ pub fn judge_return(
         is_twin(period, pod, other)
             && removal.sent_at() < write.sent_at()
             && !was_duplicate(period, other, removal)
+            && !was_unseen_at_a_new_revision(period, removal)
     });
     if !had_it || gave_it_up {
         return Err(format!(
@@ -150,6 +151,18 @@ pub fn judge_return(
         ));
     }
     Ok(())
+}
+
+/// Whether another revision came into force before the watch had shown the effect of `removal`. Its rollout then
+/// begins with that child still there.
+fn was_unseen_at_a_new_revision(period: &Period<'_>, removal: &Write) -> bool {
+    let shown = removal.after().and_then(|pod| period.world.shown_at(pod));
+    let unseen = removal.sent_at()..=shown.unwrap_or(period.world.now());
+    period.writes().iter().any(|write| {
+        write.resource() == "controllerrevisions"
+            && write.body()["revision"].is_number()
+            && unseen.contains(&write.sent_at())
+    })
 }
 
 /// Whether the two have the same key and revision.
