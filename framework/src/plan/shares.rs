@@ -6,7 +6,7 @@ use std::{cmp::Ordering, collections::BTreeMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::goal::RevisionIndex;
+use super::goal::{RevisionIndex, WANTED};
 
 /// An object's annotations may take 256 KiB. A key that is left out comes back in the wanted revision.
 const MAX_BYTES_OF_RANGES: usize = 128 * 1024;
@@ -68,6 +68,13 @@ pub(crate) struct StoredShares {
     pub made_for: RevisionIndex,
     /// Whether a write of other shares got no answer. It may yet commit, and undo what these have given up.
     pub is_in_doubt: bool,
+}
+
+impl StoredShares {
+    /// Whether the wanted revision has begun to use its surge for stand-ins.
+    pub(super) fn has_stand_ins(&self) -> bool {
+        self.made_for == WANTED && self.shares.has_stand_ins
+    }
 }
 
 fn is_zero(count: &u64) -> bool {

@@ -58,7 +58,12 @@ impl Division {
         division.load_shares(replicas, rollout, seen);
         match rollout.mode {
             Mode::Rolling { partition } => {
-                division.keep_partition(partition.min(replicas), replicas, rollout);
+                let stand_ins = if seen.stored.has_stand_ins() {
+                    rollout.limits.max_surge
+                } else {
+                    0
+                };
+                division.keep_partition(partition.min(replicas), replicas, stand_ins, rollout);
             }
             Mode::Recreate => {}
             Mode::OnDelete => {
@@ -153,7 +158,13 @@ impl Division {
 
     /// A partition holds children of `currentRevision`, and those of no stored revision. It does not
     /// hold an abandoned canary, unless no revision is known to work.
-    fn keep_partition(&mut self, partition: usize, replicas: usize, rollout: &Rollout) {
+    fn keep_partition(
+        &mut self,
+        partition: usize,
+        replicas: usize,
+        stand_ins: usize,
+        rollout: &Rollout,
+    ) {
         let held = match rollout.current {
             Some(WANTED) => vec![UNKNOWN],
             Some(current) => vec![current, UNKNOWN],
@@ -166,9 +177,11 @@ impl Division {
             holding.kept += more;
             left -= more;
         }
-        // It takes free places too, but none from a child of the wanted revision.
+        // It takes free places too, but none from a child of the wanted revision, unless that only stands in.
         if let Some(current) = rollout.partitions_revision() {
-            let taken = self.outdated(|it| it.kept) + self.holdings[WANTED].active;
+            let wanted = self.holdings[WANTED].active;
+            let beyond_its_part = wanted.saturating_sub(replicas - partition);
+            let taken = self.outdated(|it| it.kept) + wanted - stand_ins.min(beyond_its_part);
             let holding = &mut self.holdings[current];
             holding.kept += left.min(replicas.saturating_sub(taken));
             holding.share = holding.share.max(holding.kept.min(partition));

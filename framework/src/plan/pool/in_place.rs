@@ -45,8 +45,7 @@ impl Updates {
             );
         }
         let wanted = division.holdings[WANTED];
-        let has_begun = seen.stored.made_for == WANTED && seen.stored.shares.has_stand_ins;
-        let has_stand_ins = if has_begun {
+        let has_stand_ins = if seen.stored.has_stand_ins() {
             wanted.kept > 0 && (incoming > 0 || wanted.active > wanted.kept)
         } else {
             incoming > 0 && wanted.active < wanted.kept && rollout.limits.max_unavailable == 0

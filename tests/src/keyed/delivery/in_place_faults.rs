@@ -49,6 +49,24 @@ async fn crash_after_each_write_keeps_the_pods_and_the_limit() -> Result<()> {
 }
 
 #[tokio::test]
+async fn stand_in_of_a_canary_goes_although_the_set_has_grown_meanwhile() -> Result<()> {
+    let rolling = json!({ "podUpdatePolicy": "InPlaceIfPossible", "maxSurge": 1, "maxUnavailable": 0, "steps": [{ "replicas": 1 }] });
+    let set = Workload::rolling("MyDeployment", rolling).await?;
+    let restart = set
+        .proxy
+        .on(Verb::Patch, "pods")
+        .when(|it| it.json()["spec"].is_object())
+        .answer(500);
+    set.set_image("v2").await?;
+    restart.fired().await?;
+    set.edit(json!({ "replicas": 6 })).await?;
+    set.reports(|status| status["replicas"].as_i64() >= Some(6))
+        .await?;
+    drop(restart);
+    set.has("v1 v1 v1 v1 v1 v2").await
+}
+
+#[tokio::test]
 async fn unanswered_update_holds_its_place_and_cannot_commit_once_it_is_unwanted() -> Result<()> {
     let set = Workload::rolling("MyDeployment", in_place()).await?;
     let late = set
