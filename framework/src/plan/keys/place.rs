@@ -185,6 +185,12 @@ impl<'a, V> Situation<'a, V> {
             (None, Some(new)) if rollout.limits.max_surge > 0 && !new.traits.ready => {
                 restored.filter(may_have_surged_from)
             }
+            // The same, but the strategy has been changed to one without a surge.
+            (None, Some(new))
+                if !self.keyed.fixes_names && stored.made_for == WANTED && !new.traits.ready =>
+            {
+                restored.filter(|revision| rollout.is_known_to_work(*revision))
+            }
             (None, Some(_)) => None,
             (None, None) if is_partitioned || self.is_recreation_paused() => {
                 rollout.partitions_revision().or(restored)

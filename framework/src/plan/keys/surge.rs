@@ -3,11 +3,14 @@
 //! A key is **surging** if it has two children, or has one and an unconfirmed create. At most `max_surge`
 //! keys do. A key has at most one unconfirmed create, because each create for it reuses its reserved name.
 
-use super::place::{Holders, Situation};
+use std::collections::HashSet;
+
+use super::place::{Holders, Place, Situation};
 use crate::{
     api::object::Name,
     plan::{
         goal::{RevisionIndex, WANTED},
+        snapshot::Replica,
         step::{Body, NewReplica},
     },
 };
@@ -31,6 +34,27 @@ impl<'a, V> Situation<'a, V> {
             + usize::from(self.has_unconfirmed_create(key))
             + usize::from(holders.has_leaving && self.rollout.count_leaving);
         !holders.active.is_empty() && holders.active.len() + others > 1
+    }
+
+    /// The new children that must go so that their keys can have the outdated ones back, because there is no `room` for
+    /// both. That happens when the surge has been lowered.
+    pub fn in_the_way_of_restoring(
+        &self,
+        surge: &Surge<'a>,
+        room: usize,
+        places: &[Place<'a, V>],
+    ) -> Vec<&'a Replica<V>> {
+        let room = room.min(self.rollout.limits.max_surge);
+        let needy = surge
+            .to_restore
+            .iter()
+            .filter(|(key, _)| !self.has_unconfirmed_create(key));
+        let left_out = needy
+            .skip(room)
+            .filter(|(_, revision)| revision.is_some_and(|it| self.rollout.is_known_to_work(it)));
+        let keys: HashSet<_> = left_out.map(|(key, _)| *key).collect();
+        let places = places.iter().filter(|place| keys.contains(place.key));
+        places.filter_map(|place| place.new).collect()
     }
 
     /// The second children that can be had if `room` more keys may surge.

@@ -188,6 +188,10 @@ impl<'a, V> Survey<'a, V> {
             self.surge.to_succeed = self.in_need_of_successors(&places);
         }
         let surge = std::mem::take(&mut self.surge);
+        let in_the_way = self
+            .situation
+            .in_the_way_of_restoring(&surge, room.creates, &places);
+        self.let_go(&in_the_way, "over-surge");
         self.to_create
             .extend(self.situation.creates_within(surge, room.creates));
 

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     keyed::{key, workload::condition},
+    rollouts::rolling,
     rollouts::template,
     support::History,
 };
@@ -125,6 +126,39 @@ async fn old_pod_that_is_lost_beside_a_surge_comes_back_while_the_shares_cannot_
     release
         .heals(beside.context("no old Pod on the node")?)
         .await
+}
+
+test_on!(old_pods_that_are_lost_beside_a_surge_come_back_after_it_has_been_lowered: my_surging_daemon_set);
+async fn old_pods_that_are_lost_beside_a_surge_come_back_after_it_has_been_lowered(
+    case: Case,
+) -> Result<()> {
+    let mut release = Release::start(case).await?;
+    release.set_image("broken").await?;
+    for (surge, unavailable, losses, expected) in [
+        (1, 0, 1, "broken? v1 v1 v1 v1"),
+        (0, 1, 2, "broken? v1 v1 v1"),
+    ] {
+        release
+            .edit(json!({ "updateStrategy": rolling(2, 0) }))
+            .await?;
+        release.has("broken? broken? v1 v1 v1 v1").await?;
+        release.controller = None;
+        release
+            .edit(json!({ "updateStrategy": rolling(surge, unavailable) }))
+            .await?;
+        let surging = Vec::from_iter(release.pods_of("broken").await?.iter().map(key));
+        let old = release.pods_of("v1").await?;
+        for pod in old
+            .iter()
+            .filter(|pod| surging.contains(&key(pod)))
+            .take(losses)
+        {
+            lose(&release, pod).await?;
+        }
+        release.restart_controller();
+        release.has(expected).await?;
+    }
+    Ok(())
 }
 
 test_on!(no_old_pod_goes_while_shares_that_give_its_key_back_may_still_commit: my_parallel_set, my_daemon_set);
