@@ -398,7 +398,7 @@ mod tests {
         for (strategy, like, limits) in [
             (Strategy::default(), BuiltIn::StatefulSet, (0, 1)),
             (Strategy::default(), BuiltIn::DaemonSet, (0, 1)),
-            (quarter.clone(), BuiltIn::StatefulSet, (2, 2)),
+            (quarter.clone(), BuiltIn::StatefulSet, (0, 2)),
             (quarter, BuiltIn::DaemonSet, (2, 3)),
         ] {
             let resolved = strategy.resolve(10, like);
