@@ -60,7 +60,7 @@ pub fn rollout(mode: Mode, max_surge: usize, max_unavailable: usize) -> Rollout 
         },
         count_leaving: false,
         is_exclusive: mode == Mode::Recreate,
-        step_holds: None,
+        step: None,
         revisions: LETTERS.into_iter().enumerate().map(revision).collect(),
         current: Some(OLD),
         of_the_spec: Some(WANTED),

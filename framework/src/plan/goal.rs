@@ -1,6 +1,6 @@
 //! What the planner is asked for.
 
-use std::{collections::HashSet, ops::Range};
+use std::collections::HashSet;
 
 use super::limits::Limits;
 use crate::api::{object::Name, strategy::Mode};
@@ -90,6 +90,15 @@ pub(crate) struct KnownRevision {
     pub has_completed: bool,
 }
 
+/// How many replicas a canary step keeps from the wanted revision.
+#[derive(Clone, Copy)]
+pub(crate) struct StepHold {
+    /// Those that the strategy's partition would hold without the step.
+    pub partition: usize,
+    /// All that stay outdated, which are at least as many.
+    pub outdated: usize,
+}
+
 /// How outdated children give way to those of the wanted revision. Every number counts children.
 pub(crate) struct Rollout {
     pub mode: Mode,
@@ -98,9 +107,8 @@ pub(crate) struct Rollout {
     pub count_leaving: bool,
     /// Whether the strategy is `Recreate`, whose revisions never run side by side, even during a pause.
     pub is_exclusive: bool,
-    /// At a canary step, from the strategy's own partition to the number of replicas that stay outdated. It holds
-    /// during a pause too.
-    pub step_holds: Option<Range<usize>>,
+    /// The canary step that the rollout is at. It holds during a pause too.
+    pub step: Option<StepHold>,
     /// [`WANTED`], [`UNKNOWN`], and then the other stored revisions, oldest first.
     pub revisions: Vec<KnownRevision>,
     /// The last revision whose rollout has completed, or else the first that had an available child.
@@ -121,7 +129,7 @@ impl Rollout {
             },
             count_leaving: false,
             is_exclusive: false,
-            step_holds: None,
+            step: None,
             revisions: vec![KnownRevision::default()],
             current: None,
             of_the_spec: Some(WANTED),

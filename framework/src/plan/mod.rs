@@ -39,7 +39,7 @@ mod tests;
 pub(crate) mod work;
 
 pub(crate) use goal::{
-    Allowed, Goal, Keyed, KnownRevision, RevisionIndex, Rollout, Shape, UNKNOWN, WANTED,
+    Allowed, Goal, Keyed, KnownRevision, RevisionIndex, Rollout, Shape, StepHold, UNKNOWN, WANTED,
 };
 pub(crate) use limits::Limits;
 pub(crate) use needs::Standing;

@@ -4,7 +4,6 @@ use k8s_openapi::{jiff::SignedDuration, jiff::Timestamp};
 use parking_lot::Mutex;
 use std::{
     collections::{BTreeMap, HashSet},
-    ops::Range,
     sync::Arc,
 };
 
@@ -30,8 +29,7 @@ use crate::{
     },
     children::{Claim, Listing, Removal, RemovalReason, Retire},
     ownership::short_hash,
-    plan::{Keyed, Shape},
-    plan::{Shares, work::Terms},
+    plan::{Keyed, Shape, Shares, StepHold, work::Terms},
     writer::Intent,
 };
 
@@ -60,10 +58,10 @@ pub(super) struct Call<'a, V: View> {
     pub naming: Option<Naming<V>>,
     pub per_key: KeyOptions<'a, V::Resource>,
     pub strategy: Strategy,
-    /// A step or a rollback has this take the place of the strategy's partition.
-    pub partition: Option<usize>,
-    /// At a canary step, from the strategy's own partition to the one that the step calls for.
-    pub step_holds: Option<Range<usize>>,
+    /// A rollback passes over the strategy's partition.
+    pub is_rolling_back: bool,
+    /// The canary step that the rollout is at, which takes the place of that partition.
+    pub step: Option<StepHold>,
     pub check_step: Option<Box<dyn Callback<StepReached, StepCheck> + 'a>>,
     pub authors_patch: Option<Box<AuthorsPatch<'a, V::Resource>>>,
     pub paused: bool,
@@ -98,8 +96,8 @@ impl<'a, V: View> Call<'a, V> {
             naming: None,
             per_key: KeyOptions::default(),
             strategy: Strategy::default(),
-            partition: None,
-            step_holds: None,
+            is_rolling_back: false,
+            step: None,
             check_step: None,
             authors_patch: None,
             paused: false,
@@ -330,7 +328,11 @@ impl<'a, V: View> Call<'a, V> {
         };
         let mut resolved = self.strategy.resolve(self.wanted(), like);
         if let Mode::Rolling { partition } = &mut resolved.mode {
-            *partition = self.partition.unwrap_or(*partition);
+            *partition = match self.step {
+                Some(step) => step.outdated,
+                None if self.is_rolling_back => 0,
+                None => *partition,
+            };
         }
         resolved
     }

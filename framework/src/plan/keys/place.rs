@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::{
     api::{object::Name, strategy::Mode},
     plan::{
-        goal::{Keyed, RevisionIndex, Rollout, UNKNOWN, WANTED},
+        goal::{Keyed, RevisionIndex, Rollout, StepHold, UNKNOWN, WANTED},
         progress::RemovalProgress,
         snapshot::{Class, Replica, Role, Snapshot},
     },
@@ -42,6 +42,13 @@ enum Hold {
     Step,
 }
 
+/// A wanted key, before it is known whether the strategy holds it back.
+struct Occupancy<'a, V> {
+    key: &'a Name,
+    holders: Holders<'a, V>,
+    has_started: bool,
+}
+
 /// One wanted key.
 pub(super) struct Place<'a, V> {
     pub key: &'a Name,
@@ -74,37 +81,44 @@ impl<'a, V> Situation<'a, V> {
             let is_gap = self.keyed.fixes_names && Some(position) < last_filled;
             let has_started =
                 is_gap || !holders.is_empty() || self.seen.stored.shares.has_started(key);
-            (key, holders, has_started)
+            Occupancy {
+                key,
+                holders,
+                has_started,
+            }
         };
         let keys = Vec::from_iter(wanted.iter().enumerate().map(take));
         let holds = self.holds(&keys);
-        let place =
-            |((key, holders, has_started), hold)| self.place(key, holders, has_started, hold);
+        let place = |(occupancy, hold)| self.place(occupancy, hold);
         (keys.into_iter().zip(holds).map(place).collect(), by_key)
     }
 
     /// What holds each key back. A partition is a position, but a step is a number: it stays with the keys that it
     /// has reached, so that new keys do not take the rollout past it.
-    fn holds(&self, keys: &[(&'a Name, Holders<'a, V>, bool)]) -> Vec<Option<Hold>> {
-        let (own, outdated) = match (&self.rollout.step_holds, self.rollout.mode) {
-            (Some(step), _) => (step.start, step.end),
-            (None, Mode::Rolling { partition }) => (partition, partition),
-            (None, _) => (0, 0),
+    fn holds(&self, keys: &[Occupancy<'a, V>]) -> Vec<Option<Hold>> {
+        let partition = match (self.rollout.step, self.rollout.mode) {
+            (Some(step), _) => step.partition,
+            (None, Mode::Rolling { partition }) => partition,
+            (None, _) => 0,
         };
         let mut holds = vec![None; keys.len()];
-        holds[..own.min(keys.len())].fill(Some(Hold::Partition));
-        if self.rollout.step_holds.is_none() {
+        holds[..partition.min(keys.len())].fill(Some(Hold::Partition));
+        let Some(StepHold { outdated, .. }) = self.rollout.step else {
             return holds;
-        }
+        };
         let is_updated = |holders: &Holders<'a, V>| {
             holders
                 .active
                 .iter()
                 .any(|child| !child.traits.is_outdated())
         };
-        let mut least_reached_first = Vec::from_iter(own..keys.len());
+        let mut least_reached_first = Vec::from_iter(partition..keys.len());
         least_reached_first.sort_by_cached_key(|position| {
-            let (key, holders, has_started) = &keys[*position];
+            let Occupancy {
+                key,
+                holders,
+                has_started,
+            } = &keys[*position];
             let is_given_up = *has_started && self.stored_revision(key, true).is_none();
             // A surge gives nothing up.
             let is_getting_a_child =
@@ -120,11 +134,11 @@ impl<'a, V> Situation<'a, V> {
         // A partition that has grown over the canary leaves it where it is.
         let updated_within = keys
             .iter()
-            .take(own)
-            .filter(|(_, holders, _)| is_updated(holders))
+            .take(partition)
+            .filter(|key| is_updated(&key.holders))
             .count();
-        let held = if own < outdated {
-            outdated - own + updated_within
+        let held = if partition < outdated {
+            outdated - partition + updated_within
         } else {
             0
         };
@@ -146,13 +160,12 @@ impl<'a, V> Situation<'a, V> {
         revision.filter(|revision| *revision != WANTED)
     }
 
-    fn place(
-        &self,
-        key: &'a Name,
-        mut holders: Holders<'a, V>,
-        has_started: bool,
-        hold: Option<Hold>,
-    ) -> Place<'a, V> {
+    fn place(&self, occupancy: Occupancy<'a, V>, hold: Option<Hold>) -> Place<'a, V> {
+        let Occupancy {
+            key,
+            mut holders,
+            has_started,
+        } = occupancy;
         let rollout = self.rollout;
         let stored = &self.seen.stored;
         if let [only] = holders.active[..]
@@ -175,22 +188,21 @@ impl<'a, V> Situation<'a, V> {
             && old.is_some_and(|old| {
                 old.traits.revision > UNKNOWN && !rollout.is_known_to_work(old.traits.revision)
             });
-        // A surge gives nothing up, so it may have begun before its shares could be stored.
         let may_have_surged_from = |revision: &RevisionIndex| {
-            stored.made_for == WANTED || rollout.current == Some(*revision)
+            if rollout.limits.max_surge > 0 {
+                // A surge gives nothing up, so it may have begun before its shares could be stored.
+                stored.made_for == WANTED || rollout.current == Some(*revision)
+            } else {
+                // The strategy may have had a surge until just now.
+                !self.keyed.fixes_names
+                    && stored.made_for == WANTED
+                    && rollout.is_known_to_work(*revision)
+            }
         };
         let revision = match (old, new) {
             (Some(old), _) => Some(old.traits.revision),
             // Its old child was lost during a surge, and the new one has yet to show that it works.
-            (None, Some(new)) if rollout.limits.max_surge > 0 && !new.traits.ready => {
-                restored.filter(may_have_surged_from)
-            }
-            // The same, but the strategy has been changed to one without a surge.
-            (None, Some(new))
-                if !self.keyed.fixes_names && stored.made_for == WANTED && !new.traits.ready =>
-            {
-                restored.filter(|revision| rollout.is_known_to_work(*revision))
-            }
+            (None, Some(new)) if !new.traits.ready => restored.filter(may_have_surged_from),
             (None, Some(_)) => None,
             (None, None) if is_partitioned || self.is_recreation_paused() => {
                 rollout.partitions_revision().or(restored)

@@ -5,12 +5,11 @@
 
 use std::collections::HashSet;
 
-use super::place::{Holders, Place, Situation};
+use super::place::{Holders, Situation};
 use crate::{
     api::object::Name,
     plan::{
         goal::{RevisionIndex, WANTED},
-        snapshot::Replica,
         step::{Body, NewReplica},
     },
 };
@@ -28,6 +27,14 @@ pub(super) struct Surge<'a> {
     pub unwanted: Vec<&'a Name>,
 }
 
+#[derive(Default)]
+pub(super) struct SecondChildren<'a> {
+    pub creates: Vec<NewReplica>,
+    /// Keys whose new child must go so that they can have the outdated one back, because there is no room for
+    /// both. That happens when the surge has been lowered.
+    pub crowded: HashSet<&'a Name>,
+}
+
 impl<'a, V> Situation<'a, V> {
     pub fn is_surging(&self, key: &Name, holders: &Holders<'a, V>) -> bool {
         let others = holders.finished.len()
@@ -36,40 +43,25 @@ impl<'a, V> Situation<'a, V> {
         !holders.active.is_empty() && holders.active.len() + others > 1
     }
 
-    /// The new children that must go so that their keys can have the outdated ones back, because there is no `room` for
-    /// both. That happens when the surge has been lowered.
-    pub fn in_the_way_of_restoring(
-        &self,
-        surge: &Surge<'a>,
-        room: usize,
-        places: &[Place<'a, V>],
-    ) -> Vec<&'a Replica<V>> {
-        let room = room.min(self.rollout.limits.max_surge);
-        let needy = surge
-            .to_restore
-            .iter()
-            .filter(|(key, _)| !self.has_unconfirmed_create(key));
-        let left_out = needy
-            .skip(room)
-            .filter(|(_, revision)| revision.is_some_and(|it| self.rollout.is_known_to_work(it)));
-        let keys: HashSet<_> = left_out.map(|(key, _)| *key).collect();
-        let places = places.iter().filter(|place| keys.contains(place.key));
-        places.filter_map(|place| place.new).collect()
-    }
-
     /// The second children that can be had if `room` more keys may surge.
-    pub fn creates_within(&self, surge: Surge<'a>, mut room: usize) -> Vec<NewReplica> {
-        let mut creates = Vec::new();
-        if self.rollout.limits.max_surge == 0 {
-            return creates;
-        }
-        let mut create = |key, body| creates.push(NewReplica::for_key(key, body));
+    pub fn second_children(&self, surge: Surge<'a>, mut room: usize) -> SecondChildren<'a> {
+        let has_surge = self.rollout.limits.max_surge > 0;
+        let mut second = SecondChildren::default();
+        let mut create = |key, body| second.creates.push(NewReplica::for_key(key, body));
         for (key, revision) in surge.to_restore {
             let has_its_share = self.has_unconfirmed_create(key);
-            if let Some(revision) = revision.filter(|_| has_its_share || room > 0) {
-                create(key, Body::Of(revision));
+            let has_room = has_its_share || room > 0;
+            match revision {
+                Some(revision) if has_room && has_surge => create(key, Body::Of(revision)),
+                Some(revision) if !has_room && self.rollout.is_known_to_work(revision) => {
+                    second.crowded.insert(key);
+                }
+                _ => {}
             }
             room = room.saturating_sub(usize::from(!has_its_share));
+        }
+        if !has_surge {
+            return second;
         }
         let (mut keys, waiting): (Vec<_>, Vec<_>) = surge
             .to_succeed
@@ -87,6 +79,6 @@ impl<'a, V> Situation<'a, V> {
         for key in surge.unwanted.into_iter().filter(|_| is_held_up) {
             create(key, Body::AsLastSent);
         }
-        creates
+        second
     }
 }

@@ -188,12 +188,15 @@ impl<'a, V> Survey<'a, V> {
             self.surge.to_succeed = self.in_need_of_successors(&places);
         }
         let surge = std::mem::take(&mut self.surge);
-        let in_the_way = self
-            .situation
-            .in_the_way_of_restoring(&surge, room.creates, &places);
-        self.let_go(&in_the_way, "over-surge");
-        self.to_create
-            .extend(self.situation.creates_within(surge, room.creates));
+        let second = self.situation.second_children(surge, room.creates);
+        let crowded = places
+            .iter()
+            .filter(|place| second.crowded.contains(place.key));
+        self.let_go(
+            &Vec::from_iter(crowded.filter_map(|place| place.new)),
+            "over-surge",
+        );
+        self.to_create.extend(second.creates);
 
         if rollout.is_exclusive && self.outdated_are_going(&places) {
             self.to_create

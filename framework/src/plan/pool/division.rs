@@ -190,15 +190,11 @@ impl Division {
 
     /// During a pause every revision grows in proportion, but a canary only as far as its step.
     fn keep_to_the_step(&mut self, replicas: usize, rollout: &Rollout) {
-        if let Some((step, current)) = rollout
-            .step_holds
-            .as_ref()
-            .zip(rollout.partitions_revision())
-        {
+        if let Some((step, current)) = rollout.step.zip(rollout.partitions_revision()) {
             let canary = &mut self.holdings[WANTED];
             let excess = canary
                 .share
-                .saturating_sub(replicas.saturating_sub(step.end).max(canary.active));
+                .saturating_sub(replicas.saturating_sub(step.outdated).max(canary.active));
             canary.share -= excess;
             self.holdings[current].share += excess;
         }

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Serialize;
 
 use super::{
-    course::watch_deadline,
-    steps::Position,
+    steps::{follow_course, hold_back},
     takeover::take_over_strangers,
     target::{Target, choose_target},
     tidy::tidy,
@@ -20,12 +19,11 @@ use crate::{
     clock,
     dependents::{Growth, KeyInUse},
     plan::{Limits, Rollout, Shape, StoredShares, Traits, UNKNOWN, WANTED},
-    replicas::call::groups_need_fixed_names,
     replicas::{
-        call::Call,
+        call::{Call, groups_need_fixed_names},
         executor::{Effort, Sources, execute},
         in_place::Updates,
-        judge::{Judge, as_i32},
+        judge::Judge,
         keys::Keys,
         report::Rolled,
         revisions::{Chosen, History, Revision},
@@ -126,101 +124,6 @@ pub(in crate::replicas) async fn roll<V: View<Resource: Serialize>>(
     report
 }
 
-/// Sets the partition that a step or a rollback calls for, and returns the step.
-fn hold_back<V: View>(
-    call: &mut Call<'_, V>,
-    history: &History,
-    target: &Target<V::Resource>,
-) -> Option<Position> {
-    let (id, course) = target.spec.as_ref()?;
-    if course.back_to.is_some() && course.back_to == history.current() {
-        call.partition = Some(0);
-    }
-    let position = Position::of(call, history, id, course)?;
-    let own = call.partition_in_force();
-    let mut outdated = position.outdated(call.wanted()).max(own);
-    if course.failure.is_some() {
-        // A revision that has failed keeps the replicas that it has, and gets no more.
-        outdated = outdated.max(
-            call.wanted()
-                .saturating_sub(count_wanted_replicas_of(call, id)),
-        );
-    }
-    call.step_holds = Some(own..outdated);
-    call.partition = Some(outdated);
-    Some(position)
-}
-
-/// How many active replicas the revision of this `id` has. With keys, each wanted one counts once.
-fn count_wanted_replicas_of<V: View>(call: &Call<'_, V>, id: &String) -> usize {
-    let replicas = call.entries(|entry| {
-        call.covers(entry)
-            && call.state(entry) == State::Active
-            && entry.meta().labels().get(&call.revision_label) == Some(id)
-    });
-    let keys: HashSet<_> = replicas
-        .iter()
-        .filter_map(|entry| call.key_of(entry))
-        .collect();
-    call.keyed().map_or(replicas.len(), |keyed| {
-        keyed
-            .wanted
-            .iter()
-            .filter(|key| keys.contains(&***key))
-            .count()
-    })
-}
-
-/// Moves on from the step if it is over, and adds the course to the `report`.
-async fn follow_course<V: View>(
-    call: &Call<'_, V>,
-    history: &History,
-    target: &Target<V::Resource>,
-    position: Option<Position>,
-    report: &mut Rolled,
-) {
-    let Some((id, course)) = &target.spec else {
-        return;
-    };
-    match (&course.failure, &course.back_to) {
-        (Some(_), _) => report.status.failed_revision.clone_from(id),
-        (None, Some(_)) => report.status.undone_revision.clone_from(id),
-        (None, None) => {}
-    }
-    report.delivery.failure.clone_from(&course.failure);
-    let is_under_way = target.is_the_specs()
-        && target.obstacle.is_none()
-        && !call.paused
-        && !call.claim.writer.owner.deleting
-        && course.back_to.is_none()
-        && course.failure.is_none();
-    if is_under_way
-        && call.strategy.rolls_back()
-        && history.current().is_some_and(|current| current != *id)
-    {
-        watch_deadline(call, history, id, course, report);
-    } else {
-        history.remembered(|memory| memory.stopwatch = None);
-    }
-    if let Some(position) = position {
-        let available = report.updated_and_available;
-        report.status.step = Some(as_i32(position.number));
-        // Short of its step, a rollout is complete only as far as a partition or protection lets it be.
-        report.is_complete &= !position.is_reached_with(available);
-        if is_under_way {
-            match position.advance(call, history, id, course, available).await {
-                Ok(wait) => report.delivery.wait = wait,
-                Err(error) => {
-                    report.error = report
-                        .error
-                        .take()
-                        .or(Some(call.claim.writer.pass.fail(error)))
-                }
-            }
-        }
-    }
-}
-
 /// Returns the error if the keys follow from the template, and the spec's template has none.
 fn use_keys_of_the_spec<V: View>(
     call: &mut Call<'_, V>,
@@ -291,7 +194,7 @@ fn planners_rollout<V: View>(
             },
         },
         is_exclusive: strategy.mode == Mode::Recreate,
-        step_holds: call.step_holds.clone(),
+        step: call.step,
         count_leaving: call.count_terminating,
         revisions: history.numbered_for_the_planner(wanted),
         current: None,

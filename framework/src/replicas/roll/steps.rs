@@ -1,17 +1,21 @@
 //! Canary steps. A step holds the other replicas back, as a partition does, until its replicas are available and its wait is over.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::SignedDuration};
 
+use super::{course::watch_deadline, target::Target};
 use crate::{
-    Error, View,
+    Error, State, View,
     api::conditions::shorten,
     clock::{self, time_left},
+    plan::StepHold,
     replicas::{
         call::Call,
         check::{StepCheck, StepReached},
         delivery::CHECK_FAILED,
+        judge::as_i32,
+        report::Rolled,
         revisions::{Course, Failure, History},
     },
 };
@@ -22,7 +26,7 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 /// The step that a rollout is at.
 pub(super) struct Position {
     /// Counted from 1.
-    pub number: usize,
+    number: usize,
     /// How many replicas it gives the new revision.
     replicas: usize,
     pause: Option<SignedDuration>,
@@ -30,7 +34,7 @@ pub(super) struct Position {
 
 impl Position {
     /// `None` if the rollout of the spec's revision, which has this `id`, is past its steps or has none to take.
-    pub fn of<V: View>(
+    fn of<V: View>(
         call: &Call<'_, V>,
         history: &History,
         id: &str,
@@ -55,17 +59,17 @@ impl Position {
     }
 
     /// How many of the `wanted` replicas it leaves outdated.
-    pub fn outdated(&self, wanted: usize) -> usize {
+    fn outdated(&self, wanted: usize) -> usize {
         wanted - self.replicas
     }
 
-    pub fn is_reached_with(&self, available: usize) -> bool {
+    fn is_reached_with(&self, available: usize) -> bool {
         available >= self.replicas
     }
 
     /// Stores whatever has changed now that so many replicas of the revision `id` are `available`. Returns the reason and
     /// the message of a wait.
-    pub async fn advance<V: View>(
+    async fn advance<V: View>(
         &self,
         call: &Call<'_, V>,
         history: &History,
@@ -146,5 +150,100 @@ impl Position {
             pass.warn(&error);
             StepCheck::Wait(error.message().into())
         })
+    }
+}
+
+/// Sets the partition that a step or a rollback calls for, and returns the step.
+pub(super) fn hold_back<V: View>(
+    call: &mut Call<'_, V>,
+    history: &History,
+    target: &Target<V::Resource>,
+) -> Option<Position> {
+    let (id, course) = target.spec.as_ref()?;
+    call.is_rolling_back = course.back_to.is_some() && course.back_to == history.current();
+    let position = Position::of(call, history, id, course)?;
+    let partition = call.partition_in_force();
+    let mut outdated = position.outdated(call.wanted()).max(partition);
+    if course.failure.is_some() {
+        // A revision that has failed keeps the replicas that it has, and gets no more.
+        outdated = outdated.max(
+            call.wanted()
+                .saturating_sub(count_wanted_replicas_of(call, id)),
+        );
+    }
+    call.step = Some(StepHold {
+        partition,
+        outdated,
+    });
+    Some(position)
+}
+
+/// How many active replicas the revision of this `id` has. With keys, each wanted one counts once.
+fn count_wanted_replicas_of<V: View>(call: &Call<'_, V>, id: &String) -> usize {
+    let replicas = call.entries(|entry| {
+        call.covers(entry)
+            && call.state(entry) == State::Active
+            && entry.meta().labels().get(&call.revision_label) == Some(id)
+    });
+    let keys: HashSet<_> = replicas
+        .iter()
+        .filter_map(|entry| call.key_of(entry))
+        .collect();
+    call.keyed().map_or(replicas.len(), |keyed| {
+        keyed
+            .wanted
+            .iter()
+            .filter(|key| keys.contains(&***key))
+            .count()
+    })
+}
+
+/// Moves on from the step if it is over, and adds the course to the `report`.
+pub(super) async fn follow_course<V: View>(
+    call: &Call<'_, V>,
+    history: &History,
+    target: &Target<V::Resource>,
+    position: Option<Position>,
+    report: &mut Rolled,
+) {
+    let Some((id, course)) = &target.spec else {
+        return;
+    };
+    match (&course.failure, &course.back_to) {
+        (Some(_), _) => report.status.failed_revision.clone_from(id),
+        (None, Some(_)) => report.status.undone_revision.clone_from(id),
+        (None, None) => {}
+    }
+    report.delivery.failure.clone_from(&course.failure);
+    let is_under_way = target.is_the_specs()
+        && target.obstacle.is_none()
+        && !call.paused
+        && !call.claim.writer.owner.deleting
+        && course.back_to.is_none()
+        && course.failure.is_none();
+    if is_under_way
+        && call.strategy.rolls_back()
+        && history.current().is_some_and(|current| current != *id)
+    {
+        watch_deadline(call, history, id, course, report);
+    } else {
+        history.remembered(|memory| memory.stopwatch = None);
+    }
+    if let Some(position) = position {
+        let available = report.updated_and_available;
+        report.status.step = Some(as_i32(position.number));
+        // Short of its step, a rollout is complete only as far as a partition or protection lets it be.
+        report.is_complete &= !position.is_reached_with(available);
+        if is_under_way {
+            match position.advance(call, history, id, course, available).await {
+                Ok(wait) => report.delivery.wait = wait,
+                Err(error) => {
+                    report.error = report
+                        .error
+                        .take()
+                        .or(Some(call.claim.writer.pass.fail(error)))
+                }
+            }
+        }
     }
 }
