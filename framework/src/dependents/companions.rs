@@ -7,15 +7,17 @@
 //! companion is only *marked*, with a label. The owner deletes it once its key has no child and is still
 //! unwanted, at the marked version. A key that is wanted again gets no child until the mark is off.
 
-use super::growth::{Growth, SmallClaim, grow};
 use std::collections::{BTreeMap, HashSet};
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::{Resource, ResourceExt};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 
+use super::{
+    growth::{Growth, SmallClaim, grow},
+    retention::{Retention, RetentionPolicy},
+};
 use crate::{
     Error, Meta, Selector, State, View,
     api::object::{Edit, Entry, Name, noun},
@@ -38,41 +40,6 @@ const COMPANION_OF: &str = "workload-sdk/companion-of";
 /// Holds the owner's UID and a hash of the key that this companion is to go with. A key that has no child when
 /// it is dropped leaves no other trace.
 const GOES_WITH: &str = "workload-sdk/delete-with-key";
-
-/// What becomes of the objects that are kept beside each replica, such as its volume claims.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct RetentionPolicy {
-    /// What becomes of them when their owner is deleted. Defaults to Retain.
-    #[schemars(with = "String", extend("enum" = ["Retain", "Delete", ""]))]
-    pub when_deleted: Retention,
-    /// What becomes of them when their replica is scaled away. Defaults to Retain.
-    #[schemars(with = "String", extend("enum" = ["Retain", "Delete", ""]))]
-    pub when_scaled: Retention,
-}
-
-impl RetentionPolicy {
-    /// For a policy that is not read from a spec.
-    pub fn new(when_deleted: Retention, when_scaled: Retention) -> Self {
-        Self {
-            when_deleted,
-            when_scaled,
-        }
-    }
-}
-
-/// Whether an object stays or goes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub enum Retention {
-    /// It stays.
-    #[default]
-    #[serde(alias = "")]
-    Retain,
-    /// It is deleted.
-    Delete,
-}
 
 /// A key that is wanted, or has a child, or both.
 #[derive(Clone, Copy, Default)]

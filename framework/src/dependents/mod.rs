@@ -40,13 +40,14 @@ mod growth;
 mod keeper;
 mod kind;
 mod refusal;
+mod retention;
 mod set;
 mod view;
 
 pub(crate) use companions::{AnyCompanions, Companions, KeyInUse};
-pub use companions::{Retention, RetentionPolicy};
 pub use declared::Dependent;
 pub(crate) use growth::Growth;
 pub(crate) use kind::{AnyKind, Kind, ManagedBy};
+pub use retention::{Retention, RetentionPolicy};
 pub use set::Dependents;
 pub(crate) use view::Applied;
