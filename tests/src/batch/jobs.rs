@@ -8,7 +8,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde_json::json;
 use workload_sdk::{Action, Controller, Error, Manager, PodView, Selector, ranking, work::Work};
-use workload_sdk_testkit::{PodBehavior, eventually};
+use workload_sdk_testkit::{PodBehavior, eventually, proxy::Verb};
 use workloads::MyJob;
 
 use super::job::{Job, ending_by_itself, index, manager};
@@ -184,13 +184,19 @@ async fn job_under_way_notices_an_orphan_and_the_loss_of_a_counted_pod() -> Resu
         job.end(&first, 0).await?;
         job.reports(json!({ "succeeded": 1, "active": 1 })).await?;
 
-        // The one goes as the other comes, so that the number of Pods stays the same.
+        // The one goes and the other comes while a reconcile waits, so that the next finds as many Pods as before.
+        let reconcile = job.proxy.on(Verb::Patch, "myjobs/status").once().stall();
+        job.edit(&json!({ "backoffLimit": 5 })).await?;
+        if kind == "MyJob" {
+            reconcile.fired().await?;
+        }
         job.pods
             .delete(&first.name_any(), &Default::default())
             .await?;
         let mut orphan = crate::support::pod("orphan", "mine");
         orphan["spec"]["nodeName"] = "unattended".into();
         job.create_pod(orphan).await?;
+        reconcile.release().await?;
         job.shows(
             "get pod orphan -o jsonpath={..ownerReferences[0].name}",
             "work",
