@@ -32,11 +32,7 @@ pub const SERVER: &str = "serving.example.com/server";
     "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,48}[a-z0-9])?$')",
     "must suit host names: at most 50 lower-case letters, digits and '-', with a letter first"
 ))]
-#[schemars(transform = rules::require(
-    "strategy",
-    "self.strategy.?rollingUpdate.?maxSurge.orValue(0) in [dyn(0), dyn('0%')]",
-    "cannot have a maxSurge, because a group's Pods have fixed names"
-))]
+#[schemars(transform = rules::no_surge("strategy"))]
 pub struct ModelServerSpec {
     /// How many groups to keep.
     #[schemars(range(min = 0))]

@@ -85,6 +85,16 @@ pub fn immutable(field: &str) -> impl Transform + use<> {
     require(field, &unchanged(field), "field is immutable")
 }
 
+/// For a spec whose children have fixed names, given the name of its strategy as manifests spell it: the strategy has no
+/// `maxSurge`, since a child's successor would need the same name.
+pub fn no_surge(strategy: &str) -> impl Transform + use<> {
+    require(
+        strategy,
+        &format!("self.{strategy}.?rollingUpdate.?maxSurge.orValue(0) in [dyn(0), dyn('0%')]"),
+        "cannot have a maxSurge, because the Pods have fixed names",
+    )
+}
+
 /// For a spec: the CEL expression `rule` must hold when the object is created. In it, `self` is the whole object,
 /// so that it can test `self.metadata.name`. Use it where the name becomes a part of other names.
 pub fn name(rule: &str, message: &str) -> impl Transform + use<> {

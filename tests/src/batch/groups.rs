@@ -392,3 +392,20 @@ async fn one_protected_member_spares_its_group_and_the_others_are_evicted() -> R
         .await?;
     server.runs("").await
 }
+
+#[tokio::test]
+async fn schema_refuses_any_surge_but_zero() -> Result<()> {
+    let server = Server::new(1, 2).await?;
+    let with_surge = |surge| json!({ "strategy": { "rollingUpdate": { "maxSurge": surge, "maxUnavailable": 1 } } });
+    for surge in [json!(1), json!("25%")] {
+        let refusal = format!("{:?}", server.edit(with_surge(surge)).await);
+        assert!(
+            refusal.contains("spec.strategy") && refusal.contains("cannot have a maxSurge"),
+            "{refusal}"
+        );
+    }
+    for surge in [json!(0), json!("0%")] {
+        server.edit(with_surge(surge)).await?;
+    }
+    Ok(())
+}

@@ -22,11 +22,7 @@ use workload_sdk::{kube::CustomResource, manifests::rules, schemars};
     printcolumn = r#"{"name":"Age", "type":"date", "jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[schemars(transform = rules::selector_and_template("selector", "template"))]
-#[schemars(transform = rules::require(
-    "updateStrategy",
-    "self.updateStrategy.?rollingUpdate.?maxSurge.orValue(0) in [dyn(0), dyn('0%')]",
-    "cannot have a maxSurge, because the Pods have fixed names"
-))]
+#[schemars(transform = rules::no_surge("updateStrategy"))]
 #[serde(rename_all = "camelCase")]
 pub struct RunnerPoolSpec {
     /// How many Pods to keep.

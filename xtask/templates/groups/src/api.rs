@@ -23,11 +23,7 @@ use workload_sdk::{kube::CustomResource, manifests::rules, schemars};
     "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,48}[a-z0-9])?$')",
     "must suit host names: at most 50 lower-case letters, digits and '-', with a letter first"
 ))]
-#[schemars(transform = rules::require(
-    "updateStrategy",
-    "self.updateStrategy.?rollingUpdate.?maxSurge.orValue(0) in [dyn(0), dyn('0%')]",
-    "cannot have a maxSurge, because the Pods have fixed names"
-))]
+#[schemars(transform = rules::no_surge("updateStrategy"))]
 #[serde(rename_all = "camelCase")]
 pub struct RunnerPoolSpec {
     /// How many groups to keep.
