@@ -166,7 +166,14 @@ async fn young_child_is_replaced_before_its_owner_is_read_but_only_once_after_an
     trial.proxy.hold_watches(SETS);
     trial.proxy.clear_requests();
     trial.sets.delete("web", &Default::default()).await?;
-    trial.until_sent(3, Verb::Get, SETS).await?;
+    // One read follows each create. Any further one came before a create, and has prevented it.
+    let reads_and_creates = || async {
+        let reads = trial.proxy.count(Verb::Get, SETS);
+        anyhow::Ok((reads, trial.proxy.count(Verb::Create, "pods")))
+    };
+    eventually("a create has waited for a read", reads_and_creates)
+        .satisfies(|(reads, creates)| reads > creates)
+        .await?;
     trial.proxy.release_watches(SETS);
     controller.until("workload_cache_owners", 0).await?;
     assert!(trial.proxy.count(Verb::Create, "pods") <= 1);
