@@ -136,8 +136,13 @@ impl Workload {
         let before = self.controller.cpu()?;
         change.await?;
         let is_done = |it: &Status| {
-            [it.replicas, it.available_replicas, it.updated_replicas]
-                == [self.size, self.size, updated]
+            let of_ordinals = [it.replicas, it.available_replicas, it.updated_replicas];
+            let of_nodes = [
+                it.current_number_scheduled,
+                it.number_available,
+                it.updated_number_scheduled,
+            ];
+            [of_ordinals, of_nodes].contains(&[self.size, self.size, updated])
         };
         self.plane.until_sets(&self.name, is_done).await?.await?;
         self.plane.quiet().await?;

@@ -85,13 +85,14 @@ impl PodEvents {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
-    #[serde(alias = "currentNumberScheduled")]
     pub replicas: usize,
     pub ready_replicas: usize,
-    #[serde(alias = "updatedNumberScheduled")]
     pub updated_replicas: usize,
-    #[serde(alias = "numberAvailable")]
     pub available_replicas: usize,
+    /// These three are a DaemonSet's.
+    pub current_number_scheduled: usize,
+    pub updated_number_scheduled: usize,
+    pub number_available: usize,
     pub completion_time: Option<String>,
     observed_generation: u64,
 }
