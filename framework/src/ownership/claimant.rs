@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     Child, Error, Meta, Selector, State, View,
-    api::object::{Edit, Key},
+    api::object::{Edit, Key, plain_number},
 };
 
 /// How often one write is decided afresh and sent again at once after a conflict.
@@ -230,8 +230,8 @@ impl Claimant {
 
     /// Likewise, if that is a number as it is usually written.
     pub(crate) fn ordinal_of<'a>(&self, name: &'a str) -> Option<&'a str> {
-        let is_number = |text: &&str| text.parse::<u64>().is_ok_and(|it| it.to_string() == *text);
-        self.suffix_of(name).filter(is_number)
+        self.suffix_of(name)
+            .filter(|text| plain_number::<u64>(text).is_some())
     }
 
     /// Whether a child with these labels would be kept.

@@ -132,7 +132,7 @@ impl Draft {
             .into_iter()
             .map(|(key, value)| format!(",{}:{value}", Value::from(key)))
             .collect();
-        let rest = json_as_go_writes_it(&rest);
+        let rest = json_as_go_writes_it(rest);
         Ok(Self { metadata, rest })
     }
 

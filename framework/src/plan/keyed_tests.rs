@@ -202,7 +202,10 @@ fn key_whose_duplicate_cannot_be_removed_gets_no_third_child() {
     progress.record_removal(duplicate.child().unwrap(), Outcome::Failed, &seen);
     let mut goal = goal("surge");
     goal.rollout.limits.max_surge = 2;
-    assert!(matches!(next_step(&goal, &mut seen, &progress), Step::Done));
+    assert!(matches!(
+        next_step(&goal, &mut seen, &progress),
+        Step::Done(_)
+    ));
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::View;
 pub(crate) fn plan<V: View>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress<V>) -> Step<V> {
     let Progress { removal, creation } = progress;
     if goal.allowed == Allowed::Nothing {
-        return Step::Done;
+        return Step::Done(standing(goal, seen, progress));
     }
     if let Some(step) = continue_draining(seen, removal) {
         return step;
@@ -54,12 +54,16 @@ pub(crate) fn plan<V: View>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress
         // Replicas that are missing must not wait for the removals that are left over.
         Some(Step::Requeue) => create().unwrap_or(Step::Requeue),
         Some(step) => step,
-        None => create().unwrap_or(Step::Done),
+        None => create().unwrap_or_else(|| Step::Done(standing_by(&*needs, seen, progress))),
     }
 }
 
 pub(crate) fn standing<V>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress<V>) -> Standing {
-    let mut standing = needs(goal, seen, progress).standing();
+    standing_by(&*needs(goal, seen, progress), seen, progress)
+}
+
+fn standing_by<V>(needs: &dyn Needs<V>, seen: &Snapshot<V>, progress: &Progress<V>) -> Standing {
+    let mut standing = needs.standing();
     standing.is_reached &= progress.draining_count(seen) == 0;
     standing
 }

@@ -1,6 +1,6 @@
 //! What the planner can answer.
 
-use super::{goal::RevisionIndex, shares::Shares};
+use super::{goal::RevisionIndex, needs::Standing, shares::Shares};
 use crate::{Child, api::object::Name, ranker::Victim};
 
 /// The most children that one call creates, the most that it tries to remove, and the most draining
@@ -34,7 +34,7 @@ pub(crate) enum Step<V> {
     /// The victims changed after every ranking. Give up, and have the pass retried.
     GiveUp,
     /// The goal is reached, or nothing more can be done about it now.
-    Done,
+    Done(Standing),
 }
 
 pub(crate) struct RankRequest<V> {

@@ -122,7 +122,7 @@ impl Call {
             Step::Requeue => "requeue".into(),
             Step::GiveWay => "give way".into(),
             Step::GiveUp => "give up".into(),
-            Step::Done => "done".into(),
+            Step::Done(_) => "done".into(),
         }
     }
 

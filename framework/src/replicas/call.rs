@@ -191,6 +191,15 @@ impl<'a, V: View> Call<'a, V> {
                 .has_counted(entry.meta(), self.claim.state(entry))
     }
 
+    /// Whether this is a child of `run_to` that has ended or is being deleted, and whose place the ledger has given to another.
+    pub fn has_lost_its_place(&self, entry: &Entry<V>) -> bool {
+        let meta = entry.meta();
+        self.over
+            .as_ref()
+            .is_some_and(|over| over.contains(meta.uid()))
+            && (meta.is_deleting() || self.state(entry).has_ended())
+    }
+
     /// The children that can matter to this call. It takes no time for those that `run_to` has counted.
     pub fn children_in<'l>(&self, listing: &'l Listing<V>) -> impl Iterator<Item = &'l Entry<V>> {
         let children = if self.over.is_some() {

@@ -70,6 +70,15 @@ pub struct KeyCounts {
     pub unwanted: i32,
 }
 
+/// Which sorts of children one key has.
+#[derive(Default)]
+struct KeyHas {
+    any: bool,
+    outdated: bool,
+    ready: bool,
+    available: bool,
+}
+
 pub(super) fn as_i32(count: usize) -> i32 {
     count.try_into().unwrap_or(i32::MAX)
 }
@@ -234,31 +243,32 @@ impl<'a, V: View> Judge<'a, V> {
     /// `None` in a pool.
     pub fn count_keys(&self, now: Timestamp) -> Option<KeyCounts> {
         let call = self.call;
-        let wanted: HashSet<&str> = call.keyed()?.wanted.iter().map(|key| &**key).collect();
+        let wanted = call.keyed()?.wanted.iter();
+        let mut wanted: HashMap<_, _> = wanted.map(|key| (&**key, KeyHas::default())).collect();
         let listing = call.claim.listing();
-        let mut sets: [HashSet<&str>; 5] = Default::default();
-        let [filled, outdated, ready, available, unwanted] = &mut sets;
+        let mut unwanted = HashSet::new();
         for entry in call.children_in(&listing) {
             let Some(key) = call.key_of(entry) else {
                 continue;
             };
-            if !wanted.contains(key) {
+            let Some(has) = wanted.get_mut(key) else {
                 unwanted.insert(key);
                 continue;
-            }
+            };
             let wait = self.wait_until_available(entry, now);
             let wait = wait.filter(|_| call.state(entry) == State::Active);
-            filled.insert(key);
-            outdated.extend((!self.is_updated(entry)).then_some(key));
-            ready.extend(wait.map(|_| key));
-            available.extend(wait.filter(Duration::is_zero).map(|_| key));
+            has.any = true;
+            has.outdated |= !self.is_updated(entry);
+            has.ready |= wait.is_some();
+            has.available |= wait == Some(Duration::ZERO);
         }
+        let count = |counts: fn(&&KeyHas) -> bool| as_i32(wanted.values().filter(counts).count());
         Some(KeyCounts {
             wanted: as_i32(wanted.len()),
-            filled: as_i32(filled.len()),
-            updated: as_i32(filled.len() - outdated.len()),
-            ready: as_i32(ready.len()),
-            available: as_i32(available.len()),
+            filled: count(|has| has.any),
+            updated: count(|has| has.any && !has.outdated),
+            ready: count(|has| has.ready),
+            available: count(|has| has.available),
             unwanted: as_i32(unwanted.len()),
         })
     }

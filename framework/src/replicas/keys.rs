@@ -116,7 +116,7 @@ impl<V> Keys<V> {
             let message = format!("more than {MAX_KEYS} children are wanted, which is the limit");
             Source::Invalid(Error::invalid("InvalidCount", message))
         } else {
-            let mut seen = HashSet::new();
+            let mut seen = HashSet::with_capacity(wanted.len());
             wanted.retain(|key| seen.insert(key.clone()));
             Source::Listed(wanted, naming)
         };

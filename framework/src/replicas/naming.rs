@@ -2,7 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::{Child, View, api::object::Entry, api::work::INDEX, ownership::Claimant};
+use crate::{
+    Child, View,
+    api::{
+        object::{Entry, plain_number},
+        work::INDEX,
+    },
+    ownership::Claimant,
+};
 
 type ReadKey<V> = dyn Fn(&Child<V>) -> Option<&str> + Send + Sync;
 
@@ -45,10 +52,5 @@ impl<V: View> Naming<V> {
 /// For the name of a group's member.
 pub(super) fn key_and_number<'a>(owner: &Claimant, name: &'a str) -> Option<(&'a str, usize)> {
     let (key, text) = owner.suffix_of(name)?.rsplit_once('-')?;
-    Some((
-        key,
-        text.parse()
-            .ok()
-            .filter(|number: &usize| number.to_string() == text)?,
-    ))
+    Some((key, plain_number(text)?))
 }

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     api::{
         error::Error,
-        object::{State, Uid, View},
+        object::{Entry, State, Uid, View, plain_number},
         work::{COMPLETE, INDEX, OnFailure, WorkStatus},
     },
     children::Template,
@@ -27,7 +27,7 @@ use crate::{
         MAX_PER_CALL, Rollout, Shape, Traits,
         work::{Demand, Failures, Ledger, Run},
     },
-    writer::{Memory, REQUESTS_AT_ONCE, concurrently},
+    writer::{CREATES_AT_ONCE, Memory, REQUESTS_AT_ONCE, concurrently},
 };
 
 // A Job has these as annotations. They are labels too, because every view has those.
@@ -72,28 +72,30 @@ pub(super) async fn run<V: View<Resource: Serialize>>(
     );
     let unconfirmed = claim.listing().writes.unconfirmed_keys.clone();
     let demand = ledger.demand(unconfirmed.iter().filter_map(|index| index.parse().ok()));
-    let mut effort = match set_goal(&mut call, demand, terms.limit_per_index.is_some()) {
-        Ok(Some(shape)) => {
-            let sources = Sources {
-                blueprints: &[Some(Blueprint::new(&call, template, None))],
-                updates: None,
-                traits: &|_| Traits::default(),
-                shares: None,
-            };
-            execute(
-                &call,
-                shape,
-                Rollout {
-                    count_leaving: true,
-                    ..Rollout::of_one_revision()
-                },
-                &sources,
-            )
-            .await
+    let shape = set_goal(&mut call, demand, terms.limit_per_index.is_some());
+    let work = async {
+        match shape {
+            Ok(Some(shape)) => work_towards(&call, shape, template).await,
+            other => Effort::none(other.err()),
         }
-        other => Effort::none(other.err()),
     };
-    let released = release(&call, &ledger.to_release, finalizer).await;
+    // The executor neither counts nor writes these, and they stay in the cache, so they need not wait for it.
+    let is_out_of_the_way = |child: &Entry<V>| {
+        let meta = child.meta();
+        call.has_lost_its_place(child) && !meta.is_deleting() && !call.is_labelled_as_draining(meta)
+    };
+    let (meanwhile, afterwards) = to_release(&call, &ledger.to_release)
+        .into_iter()
+        .partition(is_out_of_the_way);
+    let meanwhile = release(
+        &call,
+        meanwhile,
+        finalizer,
+        REQUESTS_AT_ONCE - CREATES_AT_ONCE,
+    );
+    let (mut effort, mut failures) = futures::join!(work, meanwhile);
+    failures.extend(release(&call, afterwards, finalizer, REQUESTS_AT_ONCE).await);
+    let released = claim.writer.pass.fail_with_first(failures);
     effort.error = effort.error.or(released.err());
 
     claim.refresh();
@@ -165,13 +167,7 @@ fn runs<V: View>(call: &Call<'_, V>, now: Timestamp) -> Vec<Run> {
                 .entry(meta.uid.clone())
                 .or_insert(first_seen.get(&meta.uid).copied().unwrap_or(now)),
         };
-        let number = |label| {
-            meta.labels().get(label).and_then(|text: &String| {
-                text.parse()
-                    .ok()
-                    .filter(|number: &u32| number.to_string() == *text)
-            })
-        };
+        let number = |label| plain_number(meta.labels().get::<str>(label)?);
         runs.push(Run {
             uid: meta.uid.clone(),
             index: number(INDEX),
@@ -237,26 +233,49 @@ fn set_goal<V: View>(
     Ok(call.shape.clone())
 }
 
-async fn release<V: View>(
+async fn work_towards<V: View<Resource: Serialize>>(
     call: &Call<'_, V>,
-    uids: &HashSet<Uid>,
-    finalizer: &str,
-) -> Result<(), Error> {
-    let writer = &call.claim.writer;
+    shape: Shape,
+    template: Template<'_, V::Resource>,
+) -> Effort {
+    let sources = Sources {
+        blueprints: &[Some(Blueprint::new(call, template, None))],
+        updates: None,
+        traits: &|_| Traits::default(),
+        shares: None,
+    };
+    let rollout = Rollout {
+        count_leaving: true,
+        ..Rollout::of_one_revision()
+    };
+    execute(call, shape, rollout, &sources).await
+}
+
+/// As many of the children with these `uids` as one call may write.
+fn to_release<V: View>(call: &Call<'_, V>, uids: &HashSet<Uid>) -> Vec<Entry<V>> {
     if uids.is_empty() {
-        return Ok(());
+        return Vec::new();
     }
     let mut children = call.entries(|child| uids.contains(child.meta().uid()));
     if children.len() > MAX_PER_CALL {
         children.truncate(MAX_PER_CALL);
-        writer.pass.continue_later();
+        call.claim.writer.pass.continue_later();
     }
-    let results = concurrently(REQUESTS_AT_ONCE, children, |child| async move {
+    children
+}
+
+/// Takes the `finalizer` off the `children`, so many `at_once`. Returns the failures.
+async fn release<V: View>(
+    call: &Call<'_, V>,
+    children: Vec<Entry<V>>,
+    finalizer: &str,
+    at_once: usize,
+) -> Vec<Error> {
+    let writer = &call.claim.writer;
+    let results = concurrently(at_once, children, |child| async move {
         writer.remove_finalizer(child.meta(), finalizer).await
     });
-    writer
-        .pass
-        .fail_with_first(results.await.into_iter().filter_map(Result::err))
+    results.await.into_iter().filter_map(Result::err).collect()
 }
 
 fn report<V: View>(call: &Call<'_, V>, effort: Effort) -> Rolled {

@@ -14,8 +14,11 @@ pub(crate) fn json_as_yaml(json: &str) -> String {
 /// The API server keeps a raw field, such as a ControllerRevision's `data`, as it was sent, but writes
 /// exactly these characters as escapes when it applies a patch. It would then refuse the patch for
 /// changing that field.
-pub(crate) fn json_as_go_writes_it(json: &str) -> String {
-    escape(json, |letter| {
+pub(crate) fn json_as_go_writes_it(json: String) -> String {
+    if json.is_ascii() && memchr::memchr3(b'<', b'>', b'&', json.as_bytes()).is_none() {
+        return json;
+    }
+    escape(&json, |letter| {
         matches!(letter, '<' | '>' | '&' | '\u{2028}' | '\u{2029}')
     })
 }

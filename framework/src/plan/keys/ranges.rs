@@ -49,10 +49,10 @@ impl<'a, V> Situation<'a, V> {
         }
         let keys = places.iter().map(|place| {
             // A child whose label was altered cannot be made again, but the one before it can.
-            let stored = self.seen.stored.shares.revision_of(place.key);
-            let id = revision_of(place).map(|revision| match stored {
-                Some(id) if revision == UNKNOWN => id,
-                _ => &*self.rollout.revisions[revision].id,
+            let stored = || self.seen.stored.shares.revision_of(place.key);
+            let id = revision_of(place).map(|revision| {
+                let before = (revision == UNKNOWN).then(stored).flatten();
+                before.unwrap_or(&self.rollout.revisions[revision].id)
             });
             (&**place.key, id)
         });

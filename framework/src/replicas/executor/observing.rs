@@ -121,18 +121,11 @@ impl<V: View> Executor<'_, V> {
     pub(super) fn replica(&self, entry: &Entry<V>) -> Option<Replica<V>> {
         let call = self.call;
         let is_deleting = entry.meta().is_deleting();
-        if !call.covers(entry) {
+        if !call.covers(entry) || call.has_lost_its_place(entry) {
             return None;
         }
         let mut state = call.state(entry);
-        if let Some(over) = call
-            .over
-            .as_ref()
-            .filter(|_| is_deleting || state.has_ended())
-        {
-            if over.contains(entry.meta().uid()) {
-                return None;
-            }
+        if call.over.is_some() && (is_deleting || state.has_ended()) {
             // It may have ended since the ledger was made, so it keeps its place until the next one.
             state = State::Draining;
         }

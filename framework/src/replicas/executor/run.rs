@@ -10,8 +10,8 @@ use crate::{
     Error, View,
     children::Removal,
     plan::{
-        Allowed, Goal, Progress, Rollout, Shape, Shares, Snapshot, Step, StoredShares, WANTED,
-        plan, standing,
+        Allowed, Goal, Progress, Rollout, Shape, Shares, Snapshot, Standing, Step, StoredShares,
+        WANTED, plan, standing,
     },
     replicas::{
         call::Call,
@@ -79,11 +79,17 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
         if self.continue_updates().await {
             self.observe_all();
         }
-        let interruption = self.take_steps().await.err();
-        if self.progress.created_count() > 0 && interruption.is_none() {
+        let outcome = self.take_steps().await;
+        if self.progress.created_count() > 0 && outcome.is_ok() {
             writer.recheck_owner_ahead().await;
         }
-        Ok(self.finish(interruption))
+        Ok(match outcome {
+            Ok(standing) => self.finish(standing, None),
+            Err(interruption) => {
+                let standing = self.standing();
+                self.finish(standing, Some(interruption))
+            }
+        })
     }
 
     /// A child whose key cannot be read may hold any key, so no key may get another.
@@ -103,14 +109,15 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
     }
 
     /// Fails if there is more to do, but the pass is no longer current.
-    async fn take_steps(&mut self) -> Result<(), Error> {
+    async fn take_steps(&mut self) -> Result<Standing, Error> {
         let pass = &self.writer.pass;
         loop {
             let step = plan(&self.goal, &self.seen, &self.progress);
-            if matches!(step, Step::Done) {
-                return pass.ensure_caches_valid();
+            if matches!(step, Step::Done(_)) {
+                pass.ensure_caches_valid()?;
+            } else {
+                pass.ensure_current()?;
             }
-            pass.ensure_current()?;
             let mut victims = Vec::new();
             match step {
                 Step::Record(shares) => self.store_shares(shares).await,
@@ -127,10 +134,10 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
                         pass.gave_way_while_creating(self.progress.created_count());
                     }
                     pass.continue_later();
-                    return Ok(());
+                    return Ok(self.standing());
                 }
                 Step::GiveUp => return Err(Error::conflict("the victims keep changing")),
-                Step::Done => return Ok(()),
+                Step::Done(standing) => return Ok(standing),
             }
             self.observe_changes(victims);
         }
@@ -153,7 +160,11 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
         };
     }
 
-    fn finish(mut self, interruption: Option<Error>) -> Effort {
+    fn standing(&self) -> Standing {
+        standing(&self.goal, &self.seen, &self.progress)
+    }
+
+    fn finish(mut self, standing: Standing, interruption: Option<Error>) -> Effort {
         let pass = &self.writer.pass;
         let draining = self.progress.draining_count(&self.seen);
         if draining > 0 && self.goal.allowed != Allowed::Nothing {
@@ -174,7 +185,7 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
             deleted: self.progress.deleted_count(),
             draining,
             blocked: self.blocked,
-            standing: standing(&self.goal, &self.seen, &self.progress),
+            standing,
             error: removal_error.or(creation_error).or(interruption),
         }
     }
