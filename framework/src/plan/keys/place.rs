@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use smallvec::SmallVec;
+
 use crate::{
     api::{object::Name, strategy::Mode},
     plan::{
@@ -24,7 +26,7 @@ pub(super) struct Situation<'a, V> {
 #[educe(Default(bound(false)))]
 pub(super) struct Holders<'a, V> {
     /// The one that is most worth keeping comes first.
-    pub active: Vec<&'a Replica<V>>,
+    pub active: SmallVec<[&'a Replica<V>; 1]>,
     pub finished: Vec<&'a Replica<V>>,
     /// Whether any is draining or terminating.
     pub has_leaving: bool,
@@ -88,14 +90,18 @@ impl<'a, V> Situation<'a, V> {
             }
         };
         let keys = Vec::from_iter(wanted.iter().enumerate().map(take));
-        let holds = self.holds(&keys);
+        let holds = self.holds(&keys, &by_key);
         let place = |(occupancy, hold)| self.place(occupancy, hold);
         (keys.into_iter().zip(holds).map(place).collect(), by_key)
     }
 
     /// What holds each key back. A partition is a position, but a step is a number: it stays with the keys that it
     /// has reached, so that new keys do not take the rollout past it.
-    fn holds(&self, keys: &[Occupancy<'a, V>]) -> Vec<Option<Hold>> {
+    fn holds(
+        &self,
+        keys: &[Occupancy<'a, V>],
+        others: &HashMap<&'a Name, Holders<'a, V>>,
+    ) -> Vec<Option<Hold>> {
         let partition = match (self.rollout.step, self.rollout.mode) {
             (Some(step), _) => step.partition,
             (None, Mode::Rolling { partition }) => partition,
@@ -137,8 +143,13 @@ impl<'a, V> Situation<'a, V> {
             .take(partition)
             .filter(|key| is_updated(&key.holders))
             .count();
+        // So does a key that is only tolerated for now, as a node is while it has a taint.
+        let tolerated = others
+            .iter()
+            .filter(|(key, _)| self.keyed.tolerated.contains(**key));
+        let updated_outside = tolerated.filter(|(_, holders)| is_updated(holders)).count();
         let held = if partition < outdated {
-            outdated - partition + updated_within
+            outdated - partition + updated_within + updated_outside
         } else {
             0
         };
@@ -171,7 +182,7 @@ impl<'a, V> Situation<'a, V> {
         if let [only] = holders.active[..]
             && self.is_abandoned_surge(key, only)
         {
-            holders.finished.append(&mut holders.active);
+            holders.finished.extend(holders.active.drain(..));
         }
         let mut active = holders.active.iter().copied();
         let old = active.clone().find(|child| child.traits.is_outdated());
@@ -250,7 +261,7 @@ impl<'a, V> Situation<'a, V> {
     }
 
     fn holders_by_key(&self) -> HashMap<&'a Name, Holders<'a, V>> {
-        let mut by_key = HashMap::<_, Holders<'a, V>>::new();
+        let mut by_key = HashMap::<_, Holders<'a, V>>::with_capacity(self.keyed.wanted.len());
         for replica in self.seen.replicas() {
             let Some(key) = &replica.key else { continue };
             let holders = by_key.entry(key).or_default();

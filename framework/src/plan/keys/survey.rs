@@ -343,7 +343,7 @@ impl<'a, V> Survey<'a, V> {
         let is_any_leaving = unwanted.iter().any(|holders| holders.has_leaving);
         let mut is_going = None;
         for holders in unwanted {
-            let replicas = [holders.active, holders.finished].concat();
+            let replicas = [&*holders.active, &*holders.finished].concat();
             let staying = replicas
                 .iter()
                 .filter(|it| self.situation.stays(it))

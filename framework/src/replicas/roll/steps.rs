@@ -153,29 +153,46 @@ impl Position {
     }
 }
 
-/// Sets the partition that a step or a rollback calls for, and returns the step.
+/// Tells the `call` what a step or a rollback does to its partition, and returns the step of the spec's revision.
 pub(super) fn hold_back<V: View>(
     call: &mut Call<'_, V>,
     history: &History,
     target: &Target<V::Resource>,
 ) -> Option<Position> {
-    let (id, course) = target.spec.as_ref()?;
-    call.is_rolling_back = course.back_to.is_some() && course.back_to == history.current();
-    let position = Position::of(call, history, id, course)?;
-    let partition = call.partition_in_force();
-    let mut outdated = position.outdated(call.wanted()).max(partition);
-    if course.failure.is_some() {
-        // A revision that has failed keeps the replicas that it has, and gets no more.
-        outdated = outdated.max(
-            call.wanted()
-                .saturating_sub(count_wanted_replicas_of(call, id)),
-        );
-    }
-    call.step = Some(StepHold {
-        partition,
-        outdated,
+    let spec = target.spec.as_ref();
+    call.is_rolling_back = spec
+        .is_some_and(|(_, course)| course.back_to.is_some() && course.back_to == history.current());
+    call.step = target.revision.as_ref().and_then(|wanted| match spec {
+        Some((id, course)) if *id == wanted.id => hold_on(call, history, id, course),
+        // An undo or a rollback takes no steps.
+        _ if target.is_the_specs() => None,
+        // While the spec's revision cannot be had, the one in force stays at its own step.
+        _ => hold_on(call, history, &wanted.id, &history.course_of(&wanted.id)),
     });
-    Some(position)
+    spec.and_then(|(id, course)| Position::of(call, history, id, course))
+}
+
+/// What its `course` keeps from the revision of this `id`.
+fn hold_on<V: View>(
+    call: &Call<'_, V>,
+    history: &History,
+    id: &String,
+    course: &Course,
+) -> Option<StepHold> {
+    history.current().filter(|current| current != id)?;
+    let by_its_step = Position::of(call, history, id, course).map(|it| it.outdated(call.wanted()));
+    // One that has failed at a step, or is to be undone, keeps the replicas that it has and gets no more.
+    let is_stopped = (course.failure.is_some() && by_its_step.is_some())
+        || course.back_to.as_ref().is_some_and(|other| other != id);
+    let as_it_is = is_stopped.then(|| {
+        call.wanted()
+            .saturating_sub(count_wanted_replicas_of(call, id))
+    });
+    let partition = call.partition_in_force();
+    Some(StepHold {
+        partition,
+        outdated: by_its_step.max(as_it_is)?.max(partition),
+    })
 }
 
 /// How many active replicas the revision of this `id` has. With keys, each wanted one counts once.

@@ -9,11 +9,17 @@ use workload_sdk::{
     Action, Context, Controller, Manager, PodView, Selector, ranking,
     rollout::{Revision, StepCheck},
 };
-use workload_sdk_testkit::{PodBehavior, proxy::Verb};
+use workload_sdk_testkit::{
+    PodBehavior,
+    proxy::{Request, Verb},
+};
 use workloads::MyDeployment;
 
 use super::fixtures::{KINDS, assert_has};
-use crate::keyed::workload::{Workload, condition};
+use crate::keyed::{
+    NodePool, daemon_set,
+    workload::{Workload, condition},
+};
 
 const AWAITS_PROMOTION: &str = "StepAwaitsPromotion";
 
@@ -130,6 +136,57 @@ async fn scaling_during_a_pause_or_under_a_growing_partition_stays_at_the_step()
         ("MyStatefulSet", false),
     ];
     try_join_all(cases.map(check)).await.map(drop)
+}
+
+#[tokio::test]
+async fn scaling_stays_at_the_step_while_the_way_back_is_paused_or_cannot_be_stored() -> Result<()>
+{
+    let check = async |(kind, pauses)| {
+        let set = Workload::rolling(kind, json!({ "steps": [{ "replicas": 1 }] })).await?;
+        set.set_image("v2").await?;
+        set.is_at(AWAITS_PROMOTION).await?;
+        let puts_in_force = |request: &Request| request.json()["revision"].is_number();
+        let _failing = set
+            .proxy
+            .on(Verb::Patch, "controllerrevisions")
+            .when(puts_in_force)
+            .answer(500);
+        if pauses {
+            set.rollout("pause @").await?;
+        }
+        set.set_image("v1").await?;
+        set.edit(json!({ "replicas": 8 })).await?;
+        set.has("v1 v1 v1 v1 v1 v1 v1 v2").await
+    };
+    let cases = [
+        ("MyDeployment", true),
+        ("MyDeployment", false),
+        ("MyStatefulSet", true),
+        ("MyStatefulSet", false),
+    ];
+    try_join_all(cases.map(check)).await.map(drop)
+}
+
+#[tokio::test]
+async fn canary_on_a_tainted_node_still_fills_the_step() -> Result<()> {
+    let set = Workload::new("MyDaemonSet").await?;
+    let pool = NodePool::new(&set, 3).await?;
+    let mut spec = set.strategy(json!({ "steps": [{ "replicas": 1 }] }));
+    json_patch::merge(&mut spec, &daemon_set::on(&pool));
+    set.create(spec).await?;
+    set.reports(|status| status["numberAvailable"] == 3 && status["currentRevision"].is_string())
+        .await?;
+    set.set_image("v2").await?;
+    set.is_at(AWAITS_PROMOTION).await?;
+    let pods = set.identities().await?;
+
+    pool.taint(2, Some("NoSchedule")).await?;
+    set.reports(|status| status["desiredNumberScheduled"] == 2)
+        .await?;
+    set.another_pass().await?;
+    set.runs("0:v1 1:v1 2:v2").await?;
+    assert_eq!(set.identities().await?, pods);
+    Ok(())
 }
 
 #[tokio::test]
