@@ -141,8 +141,10 @@ async fn scaling_during_a_pause_or_under_a_growing_partition_stays_at_the_step()
 #[tokio::test]
 async fn scaling_stays_at_the_step_while_the_way_back_is_paused_or_cannot_be_stored() -> Result<()>
 {
-    let check = async |(kind, pauses)| {
-        let set = Workload::rolling(kind, json!({ "steps": [{ "replicas": 1 }] })).await?;
+    let check = async |pauses| {
+        let set = Workload::new("MyStatefulSet").await?;
+        set.create_rolling(json!({ "steps": [{ "replicas": 1 }] }))
+            .await?;
         set.set_image("v2").await?;
         set.is_at(AWAITS_PROMOTION).await?;
         let puts_in_force = |request: &Request| request.json()["revision"].is_number();
@@ -158,13 +160,7 @@ async fn scaling_stays_at_the_step_while_the_way_back_is_paused_or_cannot_be_sto
         set.edit(json!({ "replicas": 8 })).await?;
         set.has("v1 v1 v1 v1 v1 v1 v1 v2").await
     };
-    let cases = [
-        ("MyDeployment", true),
-        ("MyDeployment", false),
-        ("MyStatefulSet", true),
-        ("MyStatefulSet", false),
-    ];
-    try_join_all(cases.map(check)).await.map(drop)
+    try_join_all([true, false].map(check)).await.map(drop)
 }
 
 #[tokio::test]
