@@ -165,6 +165,10 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
                     Task::CloseGate { asks_the_budget }
                 }
                 Next::AwaitWithdrawal | Next::AwaitKubelet => continue,
+                // Its replacement can be long in coming, as while it is protected.
+                Next::Send(_) if self.sources.updates.is_some_and(|it| it.is_refused(meta)) => {
+                    continue;
+                }
                 Next::Send(containers) => {
                     if restarts {
                         let since = *withdrawn

@@ -195,7 +195,8 @@ impl<'a, V: View<Resource: Serialize>> Updates<'a, V> {
                 .any(|(_, member)| self.is_refused(member.meta()))
     }
 
-    fn is_refused(&self, child: &Meta) -> bool {
+    /// Whether the update of this child has been given up, so that it can only be replaced.
+    pub fn is_refused(&self, child: &Meta) -> bool {
         self.call
             .claim
             .writer

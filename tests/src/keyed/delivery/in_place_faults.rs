@@ -12,7 +12,11 @@ use super::{
     fixtures::in_place,
     in_place::{assert_traffic_is_withdrawn, fewest_ready},
 };
-use crate::{keyed::workload::Workload, rollouts::flexible, support::History};
+use crate::{
+    keyed::workload::Workload,
+    rollouts::{flexible, template},
+    support::History,
+};
 
 fn begins_an_update(request: &Request) -> bool {
     request.json()["metadata"]["labels"].is_object()
@@ -161,6 +165,74 @@ async fn pod_that_becomes_protected_gets_its_traffic_back_and_is_not_restarted()
     set.patch_pod(&name, json!({ "metadata": { "labels": { "busy": null } } }))
         .await?;
     set.has("v2 v2 v2 v2").await
+}
+
+#[tokio::test]
+async fn refused_resize_of_a_protected_pod_is_not_repeated_and_the_pod_is_replaced_later()
+-> Result<()> {
+    let set = Workload::without_controller("MyDeployment").await?;
+    let _running = set.run(flexible());
+    set.create_rolling(in_place()).await?;
+    let update = set
+        .proxy
+        .on(Verb::Patch, "pods")
+        .when(begins_an_update)
+        .once()
+        .forward_then_stall();
+    // No resize may give a Pod its first request, since that changes its class of service.
+    let mut sized = template("v1");
+    sized["spec"]["containers"][0]["resources"] = json!({ "requests": { "cpu": "1" } });
+    set.edit(json!({ "template": sized })).await?;
+    update.fired().await?;
+    let requests = set.proxy.requests();
+    let chosen = requests
+        .iter()
+        .find(|it| it.is(Verb::Patch, "pods") && begins_an_update(it));
+    let name = chosen.and_then(|it| it.name.clone()).unwrap_or_default();
+    set.patch_pod(
+        &name,
+        json!({ "metadata": { "labels": { "busy": "yes" } } }),
+    )
+    .await?;
+    update.release().await?;
+    let refusals = || async {
+        let mut requests = set.proxy.requests();
+        requests.retain(|it| it.is(Verb::Patch, "pods/resize") && it.name.as_ref() == Some(&name));
+        anyhow::Ok(requests.iter().filter(|it| it.status == Some(422)).count())
+    };
+    eventually("the resize is refused", refusals)
+        .satisfies(|count| *count > 0)
+        .await?;
+
+    // Each lost Pod causes further passes.
+    for other in set
+        .own_pods()
+        .await?
+        .iter()
+        .filter(|pod| pod.name_any() != name)
+    {
+        set.kubectl(&format!(
+            "delete pod {} --ignore-not-found",
+            other.name_any()
+        ))
+        .await?;
+    }
+    let pods = || async { anyhow::Ok(set.own_pods().await?.len()) };
+    eventually("they are replaced", pods)
+        .satisfies(|count| *count >= 4)
+        .await?;
+    assert_eq!(refusals().await?, 1);
+
+    set.patch_pod(&name, json!({ "metadata": { "labels": { "busy": null } } }))
+        .await?;
+    set.complete().await?;
+    assert!(
+        set.pods
+            .get_opt(&name)
+            .await?
+            .is_none_or(|pod| pod.metadata.deletion_timestamp.is_some())
+    );
+    Ok(())
 }
 
 #[tokio::test]
