@@ -42,9 +42,11 @@ pub(crate) use goal::{
     Allowed, Goal, Keyed, KnownRevision, RevisionIndex, Rollout, Shape, StepHold, UNKNOWN, WANTED,
 };
 pub(crate) use limits::Limits;
-pub(crate) use needs::Standing;
+
 pub(crate) use planner::{plan, standing};
 pub(crate) use progress::{Outcome, Progress};
 pub(crate) use shares::{Shares, StoredShares};
 pub(crate) use snapshot::{GroupFacts, KeyHistory, Replica, Role, Snapshot, Traits, Turn};
-pub(crate) use step::{Body, CreateBatch, Identity, MAX_PER_CALL, NewReplica, RankRequest, Step};
+pub(crate) use step::{
+    Body, CreateBatch, Identity, MAX_PER_CALL, NewReplica, RankRequest, Standing, Step,
+};

@@ -4,7 +4,7 @@ use super::{
     goal::RevisionIndex,
     shares::Shares,
     snapshot::Replica,
-    step::{NewReplica, Step},
+    step::{NewReplica, Standing, Step},
 };
 use crate::ranker::Victim;
 
@@ -40,15 +40,4 @@ pub(super) enum Missing<'a> {
     Any(RevisionIndex, usize),
     /// One for each of these keys.
     Keyed(&'a [NewReplica]),
-}
-
-/// How far from its goal a call has ended.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Standing {
-    /// Whether no replica is missing, and none that can be removed is left to remove.
-    pub is_reached: bool,
-    /// How many surplus replicas stay because they cannot be removed.
-    pub shortfall: usize,
-    /// How many there are meant to be for now. A pool's surge makes it more than are wanted.
-    pub planned_total: usize,
 }

@@ -4,12 +4,12 @@ use super::{
     creation::create_missing,
     goal::{Allowed, Goal, Shape, WANTED},
     keys::Survey,
-    needs::{Needs, Standing},
+    needs::Needs,
     pool::Pool,
     progress::Progress,
     removal::{cancel_unwanted, continue_draining, remove_victims, unfinishable_updates},
     snapshot::Snapshot,
-    step::Step,
+    step::{Standing, Step},
 };
 use crate::View;
 

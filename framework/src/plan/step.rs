@@ -1,6 +1,6 @@
 //! What the planner can answer.
 
-use super::{goal::RevisionIndex, needs::Standing, shares::Shares};
+use super::{goal::RevisionIndex, shares::Shares};
 use crate::{Child, api::object::Name, ranker::Victim};
 
 /// The most children that one call creates, the most that it tries to remove, and the most draining
@@ -35,6 +35,17 @@ pub(crate) enum Step<V> {
     GiveUp,
     /// The goal is reached, or nothing more can be done about it now.
     Done(Standing),
+}
+
+/// How far from its goal a call has ended.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Standing {
+    /// Whether no replica is missing, and none that can be removed is left to remove.
+    pub is_reached: bool,
+    /// How many surplus replicas stay because they cannot be removed.
+    pub shortfall: usize,
+    /// How many there are meant to be for now. A pool's surge makes it more than are wanted.
+    pub planned_total: usize,
 }
 
 pub(crate) struct RankRequest<V> {

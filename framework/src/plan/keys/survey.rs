@@ -11,11 +11,11 @@ use crate::{
     plan::{
         goal::{Keyed, Rollout, WANTED},
         limits::Census,
-        needs::{Missing, Needs, Standing, Victims},
+        needs::{Missing, Needs, Victims},
         progress::{Outcome, RemovalProgress},
         shares::{Shares, compare_keys},
         snapshot::{Class, Replica, Role, Snapshot},
-        step::{Body, NewReplica, Step},
+        step::{Body, NewReplica, Standing, Step},
     },
     ranker::Victim,
 };

@@ -10,11 +10,11 @@ use crate::{
     plan::{
         goal::{RevisionIndex, Rollout, WANTED},
         limits::{Census, Room},
-        needs::{Missing, Needs, Standing, Victims},
+        needs::{Missing, Needs, Victims},
         progress::{CreationProgress, Outcome, Progress, RemovalProgress},
         shares::{Share, Shares},
         snapshot::{Class, Presence, Replica, Role, Snapshot, Traits},
-        step::Step,
+        step::{Standing, Step},
     },
     ranker::Victim,
 };
