@@ -1,6 +1,12 @@
 //! The third limit and the shares of a pool.
 
-use super::{baseline::Baseline, holders::Holders, period::Period, spec::Spec};
+use super::{
+    baseline::Baseline,
+    holders::Holders,
+    period::Period,
+    spec::Spec,
+    updates::{begins_an_update, is_being_updated},
+};
 use crate::simulation::{server::Object, write::Write};
 
 /// Once the controller has settled, every place that the holders were to keep has its child.
@@ -52,7 +58,11 @@ pub fn judge_return(
     let is_alike = |other: &Object| period.check.revision_of(other) == revision;
     let decided = period.world.first_sent(write);
     let removals = period.removals();
-    let given_up = removals.filter(|(pod, removal)| is_alike(pod) && removal.sent_at() < decided);
+    let given_up = removals.filter(|(pod, removal)| {
+        // A Pod whose update has failed is replaced in the revision that it was to get.
+        let may_fall_back = is_being_updated(pod) && !begins_an_update(removal);
+        is_alike(pod) && removal.sent_at() < decided && !may_fall_back
+    });
     let most = most_places(period, baseline, revision).saturating_sub(given_up.count());
     let children = period.active_children();
     let count = children

@@ -21,13 +21,17 @@ fn number_in(json: &Value, field: &str) -> u64 {
 
 /// Whether it is ready as the revision that its label names.
 pub fn works(pod: &Object) -> bool {
+    pod.is_ready() && !is_being_updated(pod)
+}
+
+pub fn is_being_updated(pod: &Object) -> bool {
     let begun = updates_begun(pod);
     let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
     let is_receipt = |condition: &Value| {
         condition["type"] == "workload-sdk/in-place-ready"
             && number_in(&condition["message"], "finishedUpdate") >= begun
     };
-    pod.is_ready() && (begun == 0 || conditions.any(is_receipt))
+    begun > 0 && !conditions.any(is_receipt)
 }
 
 pub fn begins_an_update(write: &Write) -> bool {
