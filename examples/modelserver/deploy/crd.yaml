@@ -9662,7 +9662,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - fieldPath: .strategy
-              message: cannot have a maxSurge, because the Pods have fixed names
+              message: cannot have a maxSurge, because the replicas have fixed names
               rule: self.strategy.?rollingUpdate.?maxSurge.orValue(0) in [dyn(0), dyn('0%')]
           status:
             default: {}

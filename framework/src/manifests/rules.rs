@@ -91,7 +91,7 @@ pub fn no_surge(strategy: &str) -> impl Transform + use<> {
     require(
         strategy,
         &format!("self.{strategy}.?rollingUpdate.?maxSurge.orValue(0) in [dyn(0), dyn('0%')]"),
-        "cannot have a maxSurge, because the Pods have fixed names",
+        "cannot have a maxSurge, because the replicas have fixed names",
     )
 }
 
