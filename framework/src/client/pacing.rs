@@ -22,11 +22,14 @@ use tokio::{
 
 /// With fewer requests than this under way, the server might run out of work during a pause.
 const FEWEST_WAITING: u32 = 6;
-/// A pause is this many times shorter than the wait for the latest reply, so a quick server is not held back.
-const PAUSES_IN_A_WAIT: u32 = 3;
+/// The part of the usual wait for a reply that a pause lasts, so that a quick server is not held back. With a longer
+/// one, the server was seen to sit idle.
+const PART_OF_A_WAIT: f64 = 0.4;
+/// The latest wait makes up this part of the usual one. Single waits differ too much to go by.
+const WEIGHT_OF_THE_LATEST: f64 = 0.25;
 /// The resolution of tokio's timers.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(40);
+const LONGEST_PAUSE: Duration = Duration::from_millis(60);
 
 /// Connections that share one of these end their pauses together.
 #[derive(Clone, Default)]
@@ -35,7 +38,7 @@ pub(super) struct Pace(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     waiting: u32,
-    latest_wait: Duration,
+    usual_wait: Duration,
     pause_ends: Option<Instant>,
 }
 
@@ -49,7 +52,13 @@ impl Drop for Waiting {
     fn drop(&mut self) {
         let mut state = self.pace.0.lock();
         state.waiting -= 1;
-        state.latest_wait = self.since.elapsed();
+        // One request that hangs must not slow those that follow it.
+        let wait = self
+            .since
+            .elapsed()
+            .min(LONGEST_PAUSE.div_f64(PART_OF_A_WAIT));
+        state.usual_wait = state.usual_wait.mul_f64(1.0 - WEIGHT_OF_THE_LATEST)
+            + wait.mul_f64(WEIGHT_OF_THE_LATEST);
     }
 }
 
@@ -79,7 +88,7 @@ impl Pace {
     /// When a connection that has just been emptied is to be read again. `None` for as soon as it has data.
     fn next_read(&self) -> Option<Instant> {
         let mut state = self.0.lock();
-        let pause = (state.latest_wait / PAUSES_IN_A_WAIT).min(LONGEST_PAUSE);
+        let pause = state.usual_wait.mul_f64(PART_OF_A_WAIT);
         if state.waiting < FEWEST_WAITING || pause < SHORTEST_PAUSE {
             return None;
         }
@@ -194,17 +203,15 @@ mod tests {
     async fn pause_follows_the_servers_speed_and_needs_many_waiting_requests() {
         let pace = Pace::default();
         let mut waiting = Vec::from_iter((0..FEWEST_WAITING).map(|_| pace.waiting()));
-        for (wait, pause) in [
-            (2, None),
-            (12, Some(4)),
-            (9000, Some(LONGEST_PAUSE.as_millis())),
-        ] {
-            answer_after(&pace, wait).await;
-            assert_eq!(
-                pace.next_read()
-                    .map(|time| (time - Instant::now()).as_millis()),
-                pause
-            );
+        let pause = || {
+            let left = pace.next_read()? - Instant::now();
+            Some((left.as_secs_f64() * 1e3).round())
+        };
+        for (wait, expected) in [(2, None), (20, Some(8.0)), (9000, Some(60.0))] {
+            for _ in 0..40 {
+                answer_after(&pace, wait).await;
+            }
+            assert_eq!(pause(), expected);
         }
         waiting.pop();
         assert_eq!(pace.next_read(), None);
@@ -214,7 +221,7 @@ mod tests {
     async fn more_than_the_buffers_hold_passes_both_ways_across_pauses() -> io::Result<()> {
         let pace = Pace::default();
         let _waiting = Vec::from_iter((0..FEWEST_WAITING).map(|_| pace.waiting()));
-        answer_after(&pace, 5).await;
+        answer_after(&pace, 20).await;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let client = pace.apply_to(TcpStream::connect(listener.local_addr()?).await?)?;
         let (mut server, _) = listener.accept().await?;
