@@ -16,25 +16,19 @@ use crate::{Error, api::object::json_as_go_writes_it};
 
 /// What a child takes from a template's metadata.
 pub(crate) fn inherited_metadata(template: Option<&ObjectMeta>) -> ObjectMeta {
-    let ObjectMeta {
-        labels,
-        annotations,
-        finalizers,
-        ..
-    } = template.cloned().unwrap_or_default();
-    ObjectMeta {
-        labels,
-        annotations,
-        finalizers,
+    template.map_or_else(ObjectMeta::default, |template| ObjectMeta {
+        labels: template.labels.clone(),
+        annotations: template.annotations.clone(),
+        finalizers: template.finalizers.clone(),
         ..ObjectMeta::default()
-    }
+    })
 }
 
-/// A child that lacks only its name. All but its metadata is serialised once.
+/// A child that lacks only its name. It is serialised once, however many children are made of it.
 pub(crate) struct Draft {
-    metadata: ObjectMeta,
-    /// The other fields, each with a comma before it.
-    rest: String,
+    labels: BTreeMap<String, String>,
+    /// The JSON that follows the name: the rest of the metadata, and then the other fields.
+    after_name: String,
 }
 
 impl Draft {
@@ -54,7 +48,12 @@ impl Draft {
     where
         K: Resource<DynamicType = ()> + Serialize,
     {
-        Ok(Self::build(object, owner, Some(&owner.reference))?.with_labels(labels))
+        Self::build(
+            object,
+            owner,
+            Some(&owner.reference),
+            Vec::from_iter(labels),
+        )
     }
 
     /// An object in the owner's namespace that the owner does not control, and so outlives it.
@@ -66,24 +65,15 @@ impl Draft {
     where
         K: Resource<DynamicType = ()> + Serialize,
     {
-        Ok(Self::build(object, owner, None)?.with_labels(labels))
-    }
-
-    fn with_labels(mut self, labels: impl IntoIterator<Item = (String, String)>) -> Arc<Self> {
-        for (key, value) in labels {
-            self.metadata
-                .labels
-                .get_or_insert_default()
-                .insert(key, value);
-        }
-        Arc::new(self)
+        Self::build(object, owner, None, Vec::from_iter(labels))
     }
 
     fn build<K>(
         object: &K,
         owner: &Claimant,
         reference: Option<&OwnerReference>,
-    ) -> Result<Self, Error>
+        more_labels: Vec<(String, String)>,
+    ) -> Result<Arc<Self>, Error>
     where
         K: Resource<DynamicType = ()> + Serialize,
     {
@@ -124,31 +114,40 @@ impl Draft {
                 .get_or_insert_default()
                 .insert(SELECTED_BY.into(), selector.to_string());
         }
-        let whole = serde_json::to_string(object).map_err(Error::other)?;
-        let mut fields: BTreeMap<String, &RawValue> =
-            serde_json::from_str(&whole).map_err(Error::other)?;
-        fields.remove("metadata");
-        let rest: String = fields
-            .into_iter()
-            .map(|(key, value)| format!(",{}:{value}", Value::from(key)))
-            .collect();
-        let rest = json_as_go_writes_it(rest);
-        Ok(Self { metadata, rest })
+        if !more_labels.is_empty() {
+            metadata.labels.get_or_insert_default().extend(more_labels);
+        }
+        let after_name = json_after_name(&metadata, object).map_err(Error::other)?;
+        Ok(Arc::new(Self {
+            labels: metadata.labels.unwrap_or_default(),
+            after_name: json_as_go_writes_it(after_name),
+        }))
     }
 
     pub fn labels(&self) -> &BTreeMap<String, String> {
-        static NONE: BTreeMap<String, String> = BTreeMap::new();
-        self.metadata.labels.as_ref().unwrap_or(&NONE)
+        &self.labels
     }
 
-    pub fn body(&self, name: &str, prefix: Option<&str>) -> serde_json::Result<Vec<u8>> {
-        let metadata = serde_json::to_string(&ObjectMeta {
-            name: Some(name.to_owned()),
-            generate_name: prefix.map(as_generate_name),
-            ..self.metadata.clone()
-        })?;
-        Ok([r#"{"metadata":"#, &metadata, &self.rest, "}"]
-            .concat()
-            .into_bytes())
+    pub fn body(&self, name: &str, prefix: Option<&str>) -> Vec<u8> {
+        let mut start = format!(r#"{{"metadata":{{"name":{},"#, Value::from(name));
+        if let Some(prefix) = prefix {
+            start += &format!(
+                r#""generateName":{},"#,
+                Value::from(as_generate_name(prefix))
+            );
+        }
+        [start.as_bytes(), self.after_name.as_bytes()].concat()
     }
+}
+
+/// `metadata` takes the place of the `object`'s own. It has no name, but at least one other field.
+fn json_after_name(metadata: &ObjectMeta, object: &impl Serialize) -> serde_json::Result<String> {
+    let whole = serde_json::to_string(object)?;
+    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(&whole)?;
+    fields.remove("metadata");
+    let mut json = serde_json::to_string(metadata)?.split_off("{".len());
+    for (key, value) in fields {
+        json.extend([",", &Value::from(key).to_string(), ":", value.get()]);
+    }
+    Ok(json + "}")
 }

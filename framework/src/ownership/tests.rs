@@ -106,8 +106,5 @@ fn body_keeps_the_authors_text_and_drops_the_servers_metadata() {
         },
         "spec": { "containers": [], "hostname": text },
     });
-    assert_eq!(
-        serde_json::from_slice::<Value>(&body.unwrap()).unwrap(),
-        expected
-    );
+    assert_eq!(serde_json::from_slice::<Value>(&body).unwrap(), expected);
 }

@@ -153,8 +153,7 @@ impl NewObject {
             (None, Some(_)) => self.error("it does not pass the cache's filter"),
             _ => self.error("its labels do not match the selector and the cache's filter"),
         })?;
-        let body = draft.body(&self.key.name, self.prefix.as_deref());
-        body.map_err(Error::other)
+        Ok(draft.body(&self.key.name, self.prefix.as_deref()))
     }
 
     pub fn error(&self, cause: &str) -> Error {

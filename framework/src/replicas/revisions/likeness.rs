@@ -99,10 +99,10 @@ pub(in crate::replicas) async fn as_stored<V: View<Resource: Serialize>>(
     writer: &Writer<V>,
     object: &V::Resource,
 ) -> Answer {
-    let unsent = |error: &dyn std::fmt::Display| ApiError::Unsent(error.to_string());
-    let draft = Draft::new(object, &writer.owner).map_err(|error| unsent(&error))?;
+    let draft =
+        Draft::new(object, &writer.owner).map_err(|error| ApiError::Unsent(error.to_string()))?;
     let body = draft.body(&unused_name(writer), None);
-    send::<V::Resource, V>(writer, body.map_err(|error| unsent(&error))?).await
+    send::<V::Resource, V>(writer, body).await
 }
 
 /// A Pod's metadata and spec as the API server would store them in a template.
