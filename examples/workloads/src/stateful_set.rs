@@ -169,10 +169,13 @@ async fn reconcile(set: Arc<MyStatefulSet>, cx: Context<MyStatefulSet>) -> Resul
         let identity = identity_labels(pod.name());
         if identity
             .iter()
-            .any(|(key, value)| pod.label(key) != Some(value))
+            .any(|(key, value)| pod.label(key) != Some(*value))
         {
-            pods.patch(&pod, json!({ "metadata": { "labels": identity } }))
-                .await?;
+            pods.patch(
+                &pod,
+                json!({ "metadata": { "labels": BTreeMap::from(identity) } }),
+            )
+            .await?;
         }
     }
     rolled.into_result().map(|_| Action::await_change())
@@ -190,17 +193,18 @@ fn claims(set: &MyStatefulSet, ordinal: &str) -> Vec<PersistentVolumeClaim> {
     claims
 }
 
-fn identity_labels(pod: &str) -> BTreeMap<String, String> {
+fn identity_labels(pod: &str) -> [(&str, &str); 2] {
     let ordinal = pod.rsplit('-').next().unwrap_or_default();
-    BTreeMap::from([
-        ("statefulset.kubernetes.io/pod-name".into(), pod.into()),
-        ("apps.kubernetes.io/pod-index".into(), ordinal.into()),
-    ])
+    [
+        ("statefulset.kubernetes.io/pod-name", pod),
+        ("apps.kubernetes.io/pod-index", ordinal),
+    ]
 }
 
 fn give_identity(set: &MyStatefulSet, ordinal: &str, pod: &mut Pod) {
     let name = format!("{}-{ordinal}", set.name_any());
-    pod.labels_mut().extend(identity_labels(&name));
+    let identity = identity_labels(&name).map(|(key, value)| (key.into(), value.into()));
+    pod.labels_mut().extend(identity);
     let spec = pod.spec.get_or_insert_default();
     spec.hostname = Some(name);
     spec.subdomain = Some(set.spec.service_name.clone());

@@ -1,6 +1,8 @@
 //! What the planner is asked for.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
+
+use indexmap::IndexSet;
 
 use super::limits::Limits;
 use crate::api::{object::Name, strategy::Mode};
@@ -46,10 +48,12 @@ pub(crate) enum Allowed {
     Nothing,
 }
 
+/// Keys in the author's order. Every pass looks up each child's key in these several times.
+pub(crate) type KeySet = IndexSet<Name, foldhash::fast::RandomState>;
+
 #[derive(Clone)]
 pub(crate) struct Keyed {
-    /// In order, and each only once.
-    pub wanted: Vec<Name>,
+    pub wanted: Arc<KeySet>,
     /// Keys that get no new child, but keep the one that they have.
     pub tolerated: HashSet<Name>,
     /// Whether children come and go one at a time, in the order of their keys.
@@ -67,7 +71,7 @@ pub(crate) struct Keyed {
 impl Keyed {
     /// Whether this key may have a child.
     pub fn keeps(&self, key: &str) -> bool {
-        self.tolerated.contains(key) || self.wanted.iter().any(|wanted| **wanted == *key)
+        self.tolerated.contains(key) || self.wanted.contains(key)
     }
 }
 
@@ -85,7 +89,7 @@ pub(crate) struct KnownRevision {
     /// Whether replicas can be made from it.
     pub can_create: bool,
     /// The keys that it can have children for, if those depend on its template.
-    pub keys: Option<HashSet<Name>>,
+    pub keys: Option<Arc<KeySet>>,
     /// Whether a rollout of it has ever completed.
     pub has_completed: bool,
 }

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use super::{
-    Body, Goal, Keyed, Outcome, Progress, Replica, Shape, Snapshot, Step, StoredShares, WANTED,
+    Body, Goal, KeySet, Keyed, Outcome, Progress, Replica, Shape, Snapshot, Step, StoredShares,
+    WANTED,
     fixtures::{LETTERS, OLD, goal_of, next_step, replica, rollout},
 };
 use crate::{PodView, api::strategy::Mode, fixtures::child};
@@ -38,7 +39,7 @@ fn goal(options: &str) -> Goal {
     let mut rollout = rollout(mode, has("surge").into(), max_unavailable);
     rollout.count_leaving = has("count-leaving");
     let keyed = Keyed {
-        wanted: ["0", "1", "2"].map(Into::into).into(),
+        wanted: KeySet::from_iter(["0", "1", "2"].map(Into::into)).into(),
         tolerated: has("tolerate-3").then(|| "3".into()).into_iter().collect(),
         ordered: has("ordered"),
         fixes_names: !has("daemon") && !has("surge"),

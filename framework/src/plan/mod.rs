@@ -39,10 +39,10 @@ mod tests;
 pub(crate) mod work;
 
 pub(crate) use goal::{
-    Allowed, Goal, Keyed, KnownRevision, RevisionIndex, Rollout, Shape, StepHold, UNKNOWN, WANTED,
+    Allowed, Goal, KeySet, Keyed, KnownRevision, RevisionIndex, Rollout, Shape, StepHold, UNKNOWN,
+    WANTED,
 };
 pub(crate) use limits::Limits;
-
 pub(crate) use planner::{plan, standing};
 pub(crate) use progress::{Outcome, Progress};
 pub(crate) use shares::{Shares, StoredShares};

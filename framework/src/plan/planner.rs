@@ -54,15 +54,15 @@ pub(crate) fn plan<V: View>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress
         // Replicas that are missing must not wait for the removals that are left over.
         Some(Step::Requeue) => create().unwrap_or(Step::Requeue),
         Some(step) => step,
-        None => create().unwrap_or_else(|| Step::Done(standing_by(&*needs, seen, progress))),
+        None => create().unwrap_or_else(|| Step::Done(standing_of(&*needs, seen, progress))),
     }
 }
 
 pub(crate) fn standing<V>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress<V>) -> Standing {
-    standing_by(&*needs(goal, seen, progress), seen, progress)
+    standing_of(&*needs(goal, seen, progress), seen, progress)
 }
 
-fn standing_by<V>(needs: &dyn Needs<V>, seen: &Snapshot<V>, progress: &Progress<V>) -> Standing {
+fn standing_of<V>(needs: &dyn Needs<V>, seen: &Snapshot<V>, progress: &Progress<V>) -> Standing {
     let mut standing = needs.standing();
     standing.is_reached &= progress.draining_count(seen) == 0;
     standing

@@ -234,10 +234,16 @@ impl<V> Snapshot<V> {
         self.count(counts) - at_risk.filter(|it| counts(it.class())).count()
     }
 
+    /// Whether it has an unconfirmed removal. Usually none has, and then its name need not be fetched from memory.
+    pub(super) fn is_at_risk(&self, replica: &Replica<V>) -> bool {
+        !self.unconfirmed_deletes.is_empty()
+            && self.unconfirmed_deletes.contains_key(replica.name())
+    }
+
     /// A replica's traits, except that one with an unconfirmed removal counts as just turned unready. It has
     /// spent its share of the budget already, so removing it again costs nothing.
     pub(super) fn cautious_traits(&self, replica: &Replica<V>) -> Traits {
-        let is_at_risk = self.unconfirmed_deletes.contains_key(replica.name());
+        let is_at_risk = self.is_at_risk(replica);
         Traits {
             ready: replica.traits.ready && !is_at_risk,
             available: replica.traits.available && !is_at_risk,

@@ -119,7 +119,7 @@ impl<'a, V: View> Call<'a, V> {
     /// Makes these the keys of the goal.
     pub fn use_keys(&mut self, mut keys: KeyList<V>) -> Result<(), Error> {
         if self.claim.is_unwanted {
-            keys.wanted.clear();
+            keys.wanted = Arc::default();
             keys.tolerated.clear();
         }
         let fixes_names = keys.naming.fixes_names();

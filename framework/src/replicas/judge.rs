@@ -49,6 +49,8 @@ pub(super) struct Counts {
     pub outdated: BTreeMap<String, [usize; 2]>,
     /// The name of an active child that is not available, and whether it is updated. One that is goes first.
     pub unavailable: Option<(Name, bool)>,
+    /// Whether some child was not counted.
+    pub is_partial: bool,
 }
 
 /// How many of the keys of a [`keep_each`](crate::Children::keep_each) have what. Unlike the counts
@@ -71,8 +73,8 @@ pub struct KeyCounts {
 }
 
 /// Which sorts of children one key has.
-#[derive(Default)]
-struct KeyHas {
+#[derive(Clone, Default)]
+struct ChildrenOfKey {
     any: bool,
     outdated: bool,
     ready: bool,
@@ -152,8 +154,8 @@ impl<'a, V: View> Judge<'a, V> {
     }
 
     fn outdated_and_unready<'e>(&self, entry: &'e Entry<V>) -> Option<&'e Child<V>> {
-        let child = entry.child().filter(|_| !self.is_updated(entry))?;
-        (!self.call.is_ready(child)).then_some(child)
+        let child = entry.child()?;
+        (!self.call.is_ready(child) && !self.is_updated(entry)).then_some(child)
     }
 
     /// `None` unless the child is outdated and unready.
@@ -179,11 +181,11 @@ impl<'a, V: View> Judge<'a, V> {
     pub fn count(&self, now: Timestamp, is_counted: impl Fn(&Entry<V>) -> bool) -> Counts {
         let mut counts = Counts::default();
         let listing = self.call.claim.listing();
-        for entry in self
-            .call
-            .children_in(&listing)
-            .filter(|entry| is_counted(entry))
-        {
+        for entry in self.call.children_in(&listing) {
+            if !is_counted(entry) {
+                counts.is_partial = true;
+                continue;
+            }
             match self.call.state(entry) {
                 State::Active => self.count_active(entry, now, &mut counts),
                 State::Draining if entry.meta().is_deleting() => counts.terminating += 1,
@@ -204,10 +206,11 @@ impl<'a, V: View> Judge<'a, V> {
         counts.available += usize::from(is_available);
         counts.updated_and_available += usize::from(is_updated && is_available);
         if !is_updated {
-            let [active, available] = counts
-                .outdated
-                .entry(self.revision_of(entry).unwrap_or_default().to_owned())
-                .or_default();
+            let id = self.revision_of(entry).unwrap_or_default();
+            let [active, available] = match counts.outdated.get_mut(id) {
+                Some(known) => known,
+                None => counts.outdated.entry(id.to_owned()).or_default(),
+            };
             *active += 1;
             *available += usize::from(is_available);
         }
@@ -243,15 +246,15 @@ impl<'a, V: View> Judge<'a, V> {
     /// `None` in a pool.
     pub fn count_keys(&self, now: Timestamp) -> Option<KeyCounts> {
         let call = self.call;
-        let wanted = call.keyed()?.wanted.iter();
-        let mut wanted: HashMap<_, _> = wanted.map(|key| (&**key, KeyHas::default())).collect();
+        let keys = &call.keyed()?.wanted;
+        let mut wanted = vec![ChildrenOfKey::default(); keys.len()];
         let listing = call.claim.listing();
         let mut unwanted = HashSet::new();
         for entry in call.children_in(&listing) {
             let Some(key) = call.key_of(entry) else {
                 continue;
             };
-            let Some(has) = wanted.get_mut(key) else {
+            let Some(has) = keys.get_index_of(key).map(|position| &mut wanted[position]) else {
                 unwanted.insert(key);
                 continue;
             };
@@ -262,7 +265,8 @@ impl<'a, V: View> Judge<'a, V> {
             has.ready |= wait.is_some();
             has.available |= wait == Some(Duration::ZERO);
         }
-        let count = |counts: fn(&&KeyHas) -> bool| as_i32(wanted.values().filter(counts).count());
+        let count =
+            |counts: fn(&&ChildrenOfKey) -> bool| as_i32(wanted.iter().filter(counts).count());
         Some(KeyCounts {
             wanted: as_i32(wanted.len()),
             filled: count(|has| has.any),

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::naming::Naming;
-use crate::{Child, Error, api::object::Name};
+use crate::{Child, Error, api::object::Name, plan::KeySet};
 
 /// As many Pods as Kubernetes supports in a whole cluster.
 const MAX_KEYS: usize = 150_000;
@@ -25,7 +25,7 @@ pub struct Keys<V> {
 }
 
 enum Source<V> {
-    Listed(Vec<Name>, Naming<V>),
+    Listed(Arc<KeySet>, Naming<V>),
     Invalid(Error),
     Template(Box<KeysOfTemplate<V>>),
 }
@@ -34,7 +34,7 @@ type KeysOfTemplate<V> = dyn Fn(&dyn Any) -> Result<Keys<V>, Error> + Send + Syn
 
 /// The keys for one template.
 pub(super) struct KeyList<V> {
-    pub wanted: Vec<Name>,
+    pub wanted: Arc<KeySet>,
     pub tolerated: HashSet<Name>,
     pub naming: Naming<V>,
 }
@@ -111,14 +111,12 @@ impl<V> Keys<V> {
 
     fn new(keys: impl IntoIterator<Item: AsRef<str>>, naming: Naming<V>) -> Self {
         let keys = keys.into_iter().take(MAX_KEYS + 1);
-        let mut wanted: Vec<Name> = keys.map(|it| it.as_ref().into()).collect();
+        let wanted: Vec<Name> = keys.map(|it| it.as_ref().into()).collect();
         let source = if wanted.len() > MAX_KEYS {
             let message = format!("more than {MAX_KEYS} children are wanted, which is the limit");
             Source::Invalid(Error::invalid("InvalidCount", message))
         } else {
-            let mut seen = HashSet::with_capacity(wanted.len());
-            wanted.retain(|key| seen.insert(key.clone()));
-            Source::Listed(wanted, naming)
+            Source::Listed(Arc::new(wanted.into_iter().collect()), naming)
         };
         Self {
             source,

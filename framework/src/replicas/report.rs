@@ -186,7 +186,7 @@ fn by_revision<V: View>(judge: &Judge<'_, V>, counts: &Counts) -> Vec<RevisionSt
 fn update_metrics<V: View>(judge: &Judge<'_, V>, counts: &Counts, now: Timestamp) {
     let call = judge.call;
     let writer = &judge.call.claim.writer;
-    let is_of_all = (call.group.is_everything() && call.naming.is_none()) || call.groups.is_some();
+    let is_of_all = !counts.is_partial || call.groups.is_some();
     let counts = if is_of_all {
         counts
     } else {

@@ -1,6 +1,9 @@
 //! Runs one `run_to`: makes the ledger, gives the planner the goal that follows from it, and takes finalizers off.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -211,7 +214,7 @@ fn set_goal<V: View>(
                 .map(|index| index.to_string().into())
                 .collect();
             call.use_keys(KeyList {
-                wanted,
+                wanted: Arc::new(wanted),
                 tolerated: HashSet::new(),
                 naming: Naming::Index,
             })?;

@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
@@ -257,7 +257,7 @@ pub(crate) fn parse_version(version: &str) -> Result<u64, DecodeError> {
 #[derive(educe::Educe)]
 #[educe(Default(bound(false)))]
 struct Shared<T> {
-    values: HashMap<Box<[u8]>, T>,
+    values: foldhash::HashMap<Box<[u8]>, T>,
     bytes: usize,
 }
 

@@ -75,24 +75,17 @@ pub(super) struct Place<'a, V> {
 impl<'a, V> Situation<'a, V> {
     /// The wanted keys in their order, and the children of all other keys.
     pub fn places(&self) -> (Vec<Place<'a, V>>, HashMap<&'a Name, Holders<'a, V>>) {
-        let mut by_key = self.holders_by_key();
-        let wanted = &self.keyed.wanted;
-        let last_filled = wanted.iter().rposition(|key| by_key.contains_key(key));
-        let take = |(position, key): (usize, &'a Name)| {
-            let holders = by_key.remove(key).unwrap_or_default();
+        let (mut keys, others) = self.holders_by_key();
+        let last_filled = keys.iter().rposition(|key| !key.holders.is_empty());
+        for (position, occupancy) in keys.iter_mut().enumerate() {
             let is_gap = self.keyed.fixes_names && Some(position) < last_filled;
-            let has_started =
-                is_gap || !holders.is_empty() || self.seen.stored.shares.has_started(key);
-            Occupancy {
-                key,
-                holders,
-                has_started,
-            }
-        };
-        let keys = Vec::from_iter(wanted.iter().enumerate().map(take));
-        let holds = self.holds(&keys, &by_key);
+            occupancy.has_started = is_gap
+                || !occupancy.holders.is_empty()
+                || self.seen.stored.shares.has_started(occupancy.key);
+        }
+        let holds = self.holds(&keys, &others);
         let place = |(occupancy, hold)| self.place(occupancy, hold);
-        (keys.into_iter().zip(holds).map(place).collect(), by_key)
+        (keys.into_iter().zip(holds).map(place).collect(), others)
     }
 
     /// What holds each key back. A partition is a position, but a step is a number: it stays with the keys that it
@@ -260,11 +253,21 @@ impl<'a, V> Situation<'a, V> {
             && self.seen.count(is_outdated) > 0
     }
 
-    fn holders_by_key(&self) -> HashMap<&'a Name, Holders<'a, V>> {
-        let mut by_key = HashMap::<_, Holders<'a, V>>::with_capacity(self.keyed.wanted.len());
+    /// The wanted keys, none of which counts as started yet, and the children of all other keys.
+    fn holders_by_key(&self) -> (Vec<Occupancy<'a, V>>, HashMap<&'a Name, Holders<'a, V>>) {
+        let wanted = &self.keyed.wanted;
+        let mut keys = Vec::from_iter(wanted.iter().map(|key| Occupancy {
+            key,
+            holders: Holders::default(),
+            has_started: false,
+        }));
+        let mut others = HashMap::<_, Holders<'a, V>>::new();
         for replica in self.seen.replicas() {
             let Some(key) = &replica.key else { continue };
-            let holders = by_key.entry(key).or_default();
+            let holders = match wanted.get_index_of(key) {
+                Some(position) => &mut keys[position].holders,
+                None => others.entry(key).or_default(),
+            };
             if !replica.class().is_active() {
                 holders.has_leaving = true;
             } else if replica.is_finished {
@@ -273,7 +276,8 @@ impl<'a, V> Situation<'a, V> {
                 holders.active.push(replica);
             }
         }
-        for holders in by_key.values_mut() {
+        let of_wanted = keys.iter_mut().map(|key| &mut key.holders);
+        for holders in of_wanted.chain(others.values_mut()) {
             holders.active.sort_by_key(|child| {
                 (
                     !self.is_available(child),
@@ -285,7 +289,7 @@ impl<'a, V> Situation<'a, V> {
                 )
             });
         }
-        by_key
+        (keys, others)
     }
 
     /// Whether some child of this key must go before the key can get another.
@@ -310,7 +314,7 @@ impl<'a, V> Situation<'a, V> {
 
     /// Whether it has an unconfirmed removal.
     pub fn is_at_risk(&self, replica: &Replica<V>) -> bool {
-        self.seen.unconfirmed_deletes.contains_key(replica.name())
+        self.seen.is_at_risk(replica)
     }
 
     pub fn is_available(&self, replica: &Replica<V>) -> bool {

@@ -22,9 +22,12 @@ impl<'a, V> Situation<'a, V> {
         };
         // A key whose removal was called off is stored again, but only once no other is due.
         let is_given_up = |place: &Place<'a, V>, old: &Replica<V>| {
-            let has_been_tried = self.progress.outcomes.contains_key(old.name());
-            let is_undecided = removal.is_some() || has_been_tried || self.is_at_risk(old);
-            victims.contains(old.name()) || (place.stored_revision.is_none() && is_undecided)
+            let is_undecided = || {
+                removal.is_some()
+                    || self.progress.outcomes.contains_key(old.name())
+                    || self.is_at_risk(old)
+            };
+            victims.contains(old.name()) || (place.stored_revision.is_none() && is_undecided())
         };
         let revision_of = |place: &Place<'a, V>| {
             // What an earlier canary has left goes without giving its key to the wanted revision.

@@ -78,8 +78,11 @@ impl<'a, V: View<Resource: Serialize>> Executor<'a, V> {
     }
 
     fn cause_of_paused_key(&self) -> Option<Error> {
-        let wanted = self.goal.shape.keyed()?.wanted.iter();
-        let causes = wanted.filter_map(|key| self.key_pauses.by_key.get(key));
+        let wanted = &self.goal.shape.keyed()?.wanted;
+        let paused = self.key_pauses.by_key.iter();
+        let causes = paused
+            .filter(|(key, _)| wanted.contains(*key))
+            .map(|(_, cause)| cause);
         let cause = causes.min_by(|a, b| a.reporting_order(b));
         cause.or(self.key_pauses.shared.as_ref()).cloned()
     }

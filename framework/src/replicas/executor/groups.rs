@@ -94,7 +94,7 @@ impl<V: View> Executor<'_, V> {
             return;
         };
         let now = Instant::now();
-        for key in &keyed.wanted {
+        for key in keyed.wanted.iter() {
             let Some(group) = self.call.group_with_key(key) else {
                 continue;
             };

@@ -161,7 +161,7 @@ impl<V: View> Executor<'_, V> {
         let is_replaced = match &self.goal.shape {
             Shape::Keyed(keyed) => {
                 let key = self.call.key_of(&victim);
-                keyed.wanted.iter().any(|wanted| Some(&**wanted) == key)
+                key.is_some_and(|key| keyed.wanted.contains(key))
             }
             Shape::Pool(wanted) => {
                 let replaces = match self.goal.rollout.mode {

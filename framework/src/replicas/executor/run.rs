@@ -83,13 +83,7 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
         if self.progress.created_count() > 0 && outcome.is_ok() {
             writer.recheck_owner_ahead().await;
         }
-        Ok(match outcome {
-            Ok(standing) => self.finish(standing, None),
-            Err(interruption) => {
-                let standing = self.standing();
-                self.finish(standing, Some(interruption))
-            }
-        })
+        Ok(self.finish(outcome))
     }
 
     /// A child whose key cannot be read may hold any key, so no key may get another.
@@ -164,7 +158,10 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
         standing(&self.goal, &self.seen, &self.progress)
     }
 
-    fn finish(mut self, standing: Standing, interruption: Option<Error>) -> Effort {
+    fn finish(mut self, outcome: Result<Standing, Error>) -> Effort {
+        let standing = outcome
+            .as_ref()
+            .map_or_else(|_| self.standing(), |standing| *standing);
         let pass = &self.writer.pass;
         let draining = self.progress.draining_count(&self.seen);
         if draining > 0 && self.goal.allowed != Allowed::Nothing {
@@ -179,7 +176,7 @@ impl<V: View<Resource: Serialize>> Executor<'_, V> {
             .into_iter()
             .min_by(Error::reporting_order);
         let creation_error = creation_error.filter(|error| error.reason() != NAMESPACE_TERMINATING);
-        let interruption = interruption.map(|error| pass.fail(error));
+        let interruption = outcome.err().map(|error| pass.fail(error));
         Effort {
             created: self.progress.created_count(),
             deleted: self.progress.deleted_count(),

@@ -288,6 +288,11 @@ impl History {
         Some(id_of(&self.last_rolled_out()?).to_owned())
     }
 
+    /// Whether `currentRevision` is another than the revision with this `id`, so that a rollout could return to it.
+    pub fn has_way_back_from(&self, id: &str) -> bool {
+        self.current().is_some_and(|current| current != id)
+    }
+
     /// Makes the revision `currentRevision` for want of one whose rollout has completed.
     pub async fn mark_first_to_work(&self, id: &str) -> Result<(), Error> {
         self.annotate(id, ROLLED_OUT, "0".into()).await

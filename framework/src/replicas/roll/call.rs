@@ -1,11 +1,12 @@
 //! Runs one rollout: chooses the revision, gives the planner its goal, counts, and keeps the history.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::{
-    steps::{follow_course, hold_back},
+    course::watch_deadline,
+    steps::{Position, hold_back},
     takeover::take_over_strangers,
     target::{Target, choose_target},
     tidy::tidy,
@@ -172,6 +173,41 @@ async fn prepare<V: View<Resource: Serialize>>(
     Ok(target)
 }
 
+/// Adds the course of the spec's revision to the `report`, watches its deadline, and follows its step.
+async fn follow_course<V: View>(
+    call: &Call<'_, V>,
+    history: &History,
+    target: &Target<V::Resource>,
+    position: Option<Position>,
+    report: &mut Rolled,
+) {
+    let Some(spec @ (id, course)) = &target.spec else {
+        return;
+    };
+    match (&course.failure, &course.back_to) {
+        (Some(_), _) => report.status.failed_revision.clone_from(id),
+        (None, Some(_)) => report.status.undone_revision.clone_from(id),
+        (None, None) => {}
+    }
+    report.delivery.failure.clone_from(&course.failure);
+    let is_under_way = target.is_the_specs()
+        && target.obstacle.is_none()
+        && !call.paused
+        && !call.claim.writer.owner.deleting
+        && course.back_to.is_none()
+        && course.failure.is_none();
+    if is_under_way && call.strategy.rolls_back() && history.has_way_back_from(id) {
+        watch_deadline(call, history, id, course, report);
+    } else {
+        history.remembered(|memory| memory.stopwatch = None);
+    }
+    if let Some(position) = position {
+        position
+            .follow(call, history, spec, is_under_way, report)
+            .await;
+    }
+}
+
 /// No revision can be created from yet.
 fn planners_rollout<V: View>(
     call: &Call<'_, V>,
@@ -271,9 +307,9 @@ impl<V: View<Resource: Serialize>> Run<'_, V> {
             known.can_create = chosen.is_some();
             known.keys = self.template_keys.as_ref().map(|keys| {
                 let list = chosen
-                    .iter()
-                    .filter_map(|chosen| keys.list_for(chosen.template.as_any()).ok());
-                list.flat_map(|list| list.wanted).collect()
+                    .as_ref()
+                    .and_then(|chosen| keys.list_for(chosen.template.as_any()).ok());
+                list.map(|list| list.wanted).unwrap_or_default()
             });
             blueprints.push(chosen.as_ref().map(|chosen| chosen.blueprint(call)));
         }
@@ -288,7 +324,11 @@ impl<V: View<Resource: Serialize>> Run<'_, V> {
             }
         };
         // A surge would only take the places of children that can be kept.
-        if updates.are_possible() && rollout.limits.max_unavailable > 0 {
+        let Limits {
+            max_surge,
+            max_unavailable,
+        } = rollout.limits;
+        if max_surge > 0 && max_unavailable > 0 && updates.are_possible() {
             let needs_replacing = |entry: &Entry<V>| {
                 let traits = traits(entry);
                 call.covers(entry)
@@ -297,7 +337,7 @@ impl<V: View<Resource: Serialize>> Run<'_, V> {
                     && traits.is_outdated()
                     && !traits.updatable
             };
-            if call.claim.entries(needs_replacing).is_empty() {
+            if !call.claim.listing().children.values().any(needs_replacing) {
                 rollout.limits.max_surge = 0;
             }
         }
@@ -325,7 +365,7 @@ impl<V: View<Resource: Serialize>> Run<'_, V> {
             .children
             .values()
             .filter_map(|entry| self.judge.revision_of(entry));
-        let in_use: HashSet<_> = of_children.chain(stored.shares.revisions()).collect();
+        let in_use: foldhash::HashSet<_> = of_children.chain(stored.shares.revisions()).collect();
         let template = |index: usize| {
             let id = &*rollout.revisions[index].id;
             let is_needed =

@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::SignedDuration};
 
-use super::{course::watch_deadline, target::Target};
+use super::target::Target;
 use crate::{
     Error, State, View,
     api::conditions::shorten,
@@ -33,7 +33,7 @@ pub(super) struct Position {
 }
 
 impl Position {
-    /// `None` if the rollout of the spec's revision, which has this `id`, is past its steps or has none to take.
+    /// `None` if the rollout of the revision with this `id` is past its steps or has none to take.
     fn of<V: View>(
         call: &Call<'_, V>,
         history: &History,
@@ -42,8 +42,7 @@ impl Position {
     ) -> Option<Self> {
         let wanted = call.wanted();
         let so_far = call.strategy.steps().get(..=course.steps_done)?;
-        let has_way_back = history.current().is_some_and(|current| current != id);
-        (has_way_back && course.back_to.is_none() && wanted > 0).then(|| Self {
+        (history.has_way_back_from(id) && course.back_to.is_none() && wanted > 0).then(|| Self {
             number: so_far.len(),
             replicas: so_far
                 .iter()
@@ -56,6 +55,31 @@ impl Position {
                 .and_then(|step| step.pause_seconds)
                 .map(|seconds| SignedDuration::from_secs(seconds.into())),
         })
+    }
+
+    /// Adds the step to the `report`, and moves on from it if it is over and the rollout `is_under_way`.
+    pub(super) async fn follow<V: View>(
+        &self,
+        call: &Call<'_, V>,
+        history: &History,
+        (id, course): &(String, Course),
+        is_under_way: bool,
+        report: &mut Rolled,
+    ) {
+        let available = report.updated_and_available;
+        report.status.step = Some(as_i32(self.number));
+        // Short of its step, a rollout is complete only as far as a partition or protection lets it be.
+        report.is_complete &= !self.is_reached_with(available);
+        if !is_under_way {
+            return;
+        }
+        match self.advance(call, history, id, course, available).await {
+            Ok(wait) => report.delivery.wait = wait,
+            Err(error) => {
+                let error = call.claim.writer.pass.fail(error);
+                report.error.get_or_insert(error);
+            }
+        }
     }
 
     /// How many of the `wanted` replicas it leaves outdated.
@@ -163,35 +187,37 @@ pub(super) fn hold_back<V: View>(
     call.is_rolling_back = spec
         .is_some_and(|(_, course)| course.back_to.is_some() && course.back_to == history.current());
     call.step = target.revision.as_ref().and_then(|wanted| match spec {
-        Some((id, course)) if *id == wanted.id => hold_on(call, history, id, course),
+        Some((id, course)) if *id == wanted.id => step_hold_of(call, history, id, course),
         // An undo or a rollback takes no steps.
         _ if target.is_the_specs() => None,
         // While the spec's revision cannot be had, the one in force stays at its own step.
-        _ => hold_on(call, history, &wanted.id, &history.course_of(&wanted.id)),
+        _ => step_hold_of(call, history, &wanted.id, &history.course_of(&wanted.id)),
     });
     spec.and_then(|(id, course)| Position::of(call, history, id, course))
 }
 
 /// What its `course` keeps from the revision of this `id`.
-fn hold_on<V: View>(
+fn step_hold_of<V: View>(
     call: &Call<'_, V>,
     history: &History,
     id: &String,
     course: &Course,
 ) -> Option<StepHold> {
-    history.current().filter(|current| current != id)?;
+    if !history.has_way_back_from(id) {
+        return None;
+    }
     let by_its_step = Position::of(call, history, id, course).map(|it| it.outdated(call.wanted()));
     // One that has failed at a step, or is to be undone, keeps the replicas that it has and gets no more.
     let is_stopped = (course.failure.is_some() && by_its_step.is_some())
         || course.back_to.as_ref().is_some_and(|other| other != id);
-    let as_it_is = is_stopped.then(|| {
+    let outdated_now = is_stopped.then(|| {
         call.wanted()
             .saturating_sub(count_wanted_replicas_of(call, id))
     });
     let partition = call.partition_in_force();
     Some(StepHold {
         partition,
-        outdated: by_its_step.max(as_it_is)?.max(partition),
+        outdated: by_its_step.max(outdated_now)?.max(partition),
     })
 }
 
@@ -213,54 +239,4 @@ fn count_wanted_replicas_of<V: View>(call: &Call<'_, V>, id: &String) -> usize {
             .filter(|key| keys.contains(&***key))
             .count()
     })
-}
-
-/// Moves on from the step if it is over, and adds the course to the `report`.
-pub(super) async fn follow_course<V: View>(
-    call: &Call<'_, V>,
-    history: &History,
-    target: &Target<V::Resource>,
-    position: Option<Position>,
-    report: &mut Rolled,
-) {
-    let Some((id, course)) = &target.spec else {
-        return;
-    };
-    match (&course.failure, &course.back_to) {
-        (Some(_), _) => report.status.failed_revision.clone_from(id),
-        (None, Some(_)) => report.status.undone_revision.clone_from(id),
-        (None, None) => {}
-    }
-    report.delivery.failure.clone_from(&course.failure);
-    let is_under_way = target.is_the_specs()
-        && target.obstacle.is_none()
-        && !call.paused
-        && !call.claim.writer.owner.deleting
-        && course.back_to.is_none()
-        && course.failure.is_none();
-    if is_under_way
-        && call.strategy.rolls_back()
-        && history.current().is_some_and(|current| current != *id)
-    {
-        watch_deadline(call, history, id, course, report);
-    } else {
-        history.remembered(|memory| memory.stopwatch = None);
-    }
-    if let Some(position) = position {
-        let available = report.updated_and_available;
-        report.status.step = Some(as_i32(position.number));
-        // Short of its step, a rollout is complete only as far as a partition or protection lets it be.
-        report.is_complete &= !position.is_reached_with(available);
-        if is_under_way {
-            match position.advance(call, history, id, course, available).await {
-                Ok(wait) => report.delivery.wait = wait,
-                Err(error) => {
-                    report.error = report
-                        .error
-                        .take()
-                        .or(Some(call.claim.writer.pass.fail(error)))
-                }
-            }
-        }
-    }
 }
