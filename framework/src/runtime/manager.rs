@@ -1,6 +1,9 @@
 //! The declaration of a program: its controllers, custom resources, leader tasks and permissions.
 
-use std::{fmt::Display, sync::Arc};
+use std::{
+    fmt::Display,
+    sync::{Arc, LazyLock},
+};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
@@ -56,7 +59,8 @@ pub struct Manager {
     pub(super) bound: watch::Sender<Option<Bound>>,
     pub(super) layers: Vec<ExtraLayer>,
     pub(super) clock: Clock,
-    pub(super) crds: Vec<fn() -> CustomResourceDefinition>,
+    /// A schema takes long to generate, and a running manager needs none.
+    pub(super) crds: Vec<LazyLock<CustomResourceDefinition>>,
     /// What is known of the CRDs without the cost of their schemas.
     pub(super) kinds: Vec<Kind>,
     pub(super) webhooks: Webhooks,
@@ -95,7 +99,7 @@ impl Manager {
     /// Versions of one kind become one CRD, and must have the same fields unless they are [converted](Self::converts). Objects
     /// are stored in the first version added that lacks `#[kube(storage = false)]`.
     pub fn crd<K: CustomResourceExt + JsonSchema>(mut self) -> Self {
-        self.crds.push(manifests::crd::<K>);
+        self.crds.push(LazyLock::new(manifests::crd::<K>));
         let resource = K::api_resource();
         match self.kinds.iter_mut().find(|kind| kind.crd == K::crd_name()) {
             Some(kind) if kind.versions.contains(&resource.version) => {}

@@ -48,7 +48,10 @@ impl Manager {
     }
 
     pub(super) fn crds(&self) -> Vec<CustomResourceDefinition> {
-        self.crds.iter().map(|crd| crd()).collect()
+        self.crds
+            .iter()
+            .map(|crd| CustomResourceDefinition::clone(crd))
+            .collect()
     }
 
     pub(super) fn converted_crds(&self) -> BTreeSet<String> {

@@ -103,6 +103,9 @@ impl Servers {
         let args = [
             &format!("--data-dir={ETCD_DATA}"),
             "--unsafe-no-fsync",
+            // A lone member needs no time to hear from others before it elects itself.
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
             "--listen-peer-urls=http://127.0.0.1:0",
             &format!("--listen-client-urls={url}"),
             &format!("--advertise-client-urls={url}"),

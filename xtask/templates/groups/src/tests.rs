@@ -33,6 +33,8 @@ fn faults_cause_no_surplus_and_each_group_is_whole() -> Result<(), BoxError> {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn sample_gets_its_groups_and_can_be_scaled() -> Result<(), BoxError> {
+    use std::time::Duration;
+
     use workload_sdk::{Options, manifests};
     use workload_sdk_testkit::{Cluster, eventually};
 
@@ -44,7 +46,9 @@ async fn sample_gets_its_groups_and_can_be_scaled() -> Result<(), BoxError> {
     let roles = manager().rbac_yaml(&namespace, &Options::default())?;
     cluster.kubectl(["apply", "-f", "-"]).stdin(roles).await?;
     let account = cluster.service_account(&namespace, "runnerpool").await?;
-    let running = manager().run(account.config(), Options::default(), std::future::pending());
+    // With the default period, it would wait 3 s for an earlier leader to show itself.
+    let options = Options::default().retry_period(Duration::from_millis(200));
+    let running = manager().run(account.config(), options, std::future::pending());
     tokio::spawn(async { running.await.expect("the controller has stopped") });
     let on_sample = |command: &str| {
         let words = command.split(' ').chain(["-f", "-", "-n", &namespace]);
