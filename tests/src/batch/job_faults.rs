@@ -37,6 +37,35 @@ async fn stale_pod_cache_counts_nothing_twice() -> Result<()> {
         .await
 }
 
+#[tokio::test]
+async fn finalizer_comes_off_while_the_next_pod_is_created() -> Result<()> {
+    for mode in MODES {
+        let spec = json!({ "completionMode": mode, "completions": 4, "parallelism": 2 });
+        let mut job = Job::started("MyJob", spec).await?;
+        let pods = job.running(2).await?;
+        let refusal = job.proxy.on(Verb::Patch, "pods").answer(403);
+        job.end(&pods[0], 0).await?;
+        refusal.fired().await?;
+        job.stop().await?;
+        refusal.discard();
+        job.end(&pods[1], 0).await?;
+
+        let create = job.proxy.on(Verb::Create, "pods").once().stall();
+        let removal = job.proxy.on(Verb::Patch, "pods").once().stall();
+        job.restart();
+        create.fired().await?;
+        removal.fired().await?;
+        create.release().await?;
+        removal.release().await?;
+        job.reports(json!({ "succeeded": 2, "active": 2 })).await?;
+        let events = job
+            .kubectl("get events --field-selector=reason=FailedCreate -o name")
+            .await?;
+        assert_eq!(events, "", "the create had to time out first");
+    }
+    Ok(())
+}
+
 /// #130103
 #[tokio::test]
 async fn stale_owner_cache_runs_nothing_twice() -> Result<()> {

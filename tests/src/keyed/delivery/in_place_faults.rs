@@ -1,6 +1,6 @@
 //! An update in place through lost replies, crashes, a lost node, protection and a disruption budget.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kube::{ResourceExt, api::Patch};
 use serde_json::json;
 use workload_sdk_testkit::{
@@ -20,6 +20,18 @@ use crate::{
 
 fn begins_an_update(request: &Request) -> bool {
     request.json()["metadata"]["labels"].is_object()
+}
+
+/// Protects the Pod that the last request of some sort was for, and returns its name.
+async fn protect_pod_of(set: &Workload, is_of_the_sort: fn(&Request) -> bool) -> Result<String> {
+    let request = set.proxy.requests().into_iter().rfind(is_of_the_sort);
+    let name = request.and_then(|it| it.name).context("no such request")?;
+    set.patch_pod(
+        &name,
+        json!({ "metadata": { "labels": { "busy": "yes" } } }),
+    )
+    .await?;
+    Ok(name)
 }
 
 #[tokio::test]
@@ -147,18 +159,8 @@ async fn pod_that_becomes_protected_gets_its_traffic_back_and_is_not_restarted()
         .forward_then_stall();
     set.set_image("v2").await?;
     withdrawal.fired().await?;
-    let requests = set.proxy.requests();
-    let name = requests
-        .iter()
-        .rfind(|it| it.is(Verb::Patch, "pods/status"))
-        .and_then(|it| it.name.clone())
-        .unwrap_or_default();
     set.has("v1 v1 v1 v1?").await?;
-    set.patch_pod(
-        &name,
-        json!({ "metadata": { "labels": { "busy": "yes" } } }),
-    )
-    .await?;
+    let name = protect_pod_of(&set, |it| it.is(Verb::Patch, "pods/status")).await?;
     withdrawal.release().await?;
     set.has("v1 v1 v1 v1").await?;
 
@@ -184,15 +186,9 @@ async fn refused_resize_of_a_protected_pod_is_not_repeated_and_the_pod_is_replac
     sized["spec"]["containers"][0]["resources"] = json!({ "requests": { "cpu": "1" } });
     set.edit(json!({ "template": sized })).await?;
     update.fired().await?;
-    let requests = set.proxy.requests();
-    let chosen = requests
-        .iter()
-        .find(|it| it.is(Verb::Patch, "pods") && begins_an_update(it));
-    let name = chosen.and_then(|it| it.name.clone()).unwrap_or_default();
-    set.patch_pod(
-        &name,
-        json!({ "metadata": { "labels": { "busy": "yes" } } }),
-    )
+    let name = protect_pod_of(&set, |it| {
+        it.is(Verb::Patch, "pods") && begins_an_update(it)
+    })
     .await?;
     update.release().await?;
     let refusals = || async {
