@@ -152,6 +152,9 @@ async fn run(
         }
     }
 
+    // The schemas are large, and are not read again.
+    manager.crds.clear();
+
     let keeper = servers.connect(&manager, &options, &clients, &metrics)?;
     let keeping = keeper
         .as_ref()

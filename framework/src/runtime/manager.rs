@@ -59,7 +59,7 @@ pub struct Manager {
     pub(super) bound: watch::Sender<Option<Bound>>,
     pub(super) layers: Vec<ExtraLayer>,
     pub(super) clock: Clock,
-    /// A schema takes long to generate, and a running manager needs none.
+    /// A schema takes long to generate, so that is done only when it is first needed.
     pub(super) crds: Vec<LazyLock<CustomResourceDefinition>>,
     /// What is known of the CRDs without the cost of their schemas.
     pub(super) kinds: Vec<Kind>,

@@ -1,11 +1,14 @@
 //! Each result is counted once, nothing runs twice, and no finalizer is left behind.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use kube::{ResourceExt, api::DeleteParams};
 use serde_json::json;
 use workload_sdk_testkit::{PodBehavior, eventually, proxy::Verb};
 
-use super::job::{Job, ending_by_itself};
+use super::job::{Job, ending_by_itself, manager};
+use crate::support::Running;
 
 const MODES: [&str; 2] = ["NonIndexed", "Indexed"];
 
@@ -52,16 +55,14 @@ async fn finalizer_comes_off_while_the_next_pod_is_created() -> Result<()> {
 
         let create = job.proxy.on(Verb::Create, "pods").once().stall();
         let removal = job.proxy.on(Verb::Patch, "pods").once().stall();
-        job.restart();
+        // Neither request can end by a time-out, and so make way for the other.
+        let options = job.options().request_timeout(Duration::from_secs(3600));
+        let _running = Running::start(manager(), job.proxy.config(), options);
         create.fired().await?;
         removal.fired().await?;
         create.release().await?;
         removal.release().await?;
         job.reports(json!({ "succeeded": 2, "active": 2 })).await?;
-        let events = job
-            .kubectl("get events --field-selector=reason=FailedCreate -o name")
-            .await?;
-        assert_eq!(events, "", "the create had to time out first");
     }
     Ok(())
 }

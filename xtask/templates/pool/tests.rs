@@ -45,7 +45,7 @@ async fn sample_gets_its_pods_and_can_be_scaled() -> Result<(), BoxError> {
     let roles = manager().rbac_yaml(&namespace, &Options::default())?;
     cluster.kubectl(["apply", "-f", "-"]).stdin(roles).await?;
     let account = cluster.service_account(&namespace, "runnerpool").await?;
-    // With the default period, it would wait 3 s for an earlier leader to show itself.
+    // With the default period, the manager would wait 3 s for an earlier leader to show itself.
     let options = Options::default().retry_period(Duration::from_millis(200));
     let running = manager().run(account.config(), options, std::future::pending());
     tokio::spawn(async { running.await.expect("the controller has stopped") });
