@@ -22,14 +22,16 @@ use tokio::{
 
 /// With fewer requests than this under way, the server might run out of work during a pause.
 const FEWEST_WAITING: u32 = 6;
-/// The part of the usual wait for a reply that a pause lasts, so that a quick server is not held back. With a longer
-/// one, the server was seen to sit idle.
-const PART_OF_A_WAIT: f64 = 0.4;
+/// A server that usually answers within this time is never held back.
+const QUICK_WAIT: Duration = Duration::from_millis(10);
+/// A pause lasts this part of the usual wait beyond that. With longer ones, the server was seen to sit idle.
+const PART_OF_A_WAIT: f64 = 0.6;
 /// The latest wait makes up this part of the usual one. Single waits differ too much to go by.
 const WEIGHT_OF_THE_LATEST: f64 = 0.25;
 /// The resolution of tokio's timers.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(60);
+/// A longer wait counts as this one. That limits a pause to 60 ms, and how long one request that hung has an effect.
+const LONGEST_WAIT: Duration = Duration::from_millis(110);
 
 /// Connections that share one of these end their pauses together.
 #[derive(Clone, Default)]
@@ -40,6 +42,8 @@ struct State {
     waiting: u32,
     usual_wait: Duration,
     pause_ends: Option<Instant>,
+    /// How many pauses have begun since the latest request did.
+    pauses_since_a_request: u32,
 }
 
 /// A request counts as waiting until this is dropped.
@@ -52,11 +56,7 @@ impl Drop for Waiting {
     fn drop(&mut self) {
         let mut state = self.pace.0.lock();
         state.waiting -= 1;
-        // One request that hangs must not slow those that follow it.
-        let wait = self
-            .since
-            .elapsed()
-            .min(LONGEST_PAUSE.div_f64(PART_OF_A_WAIT));
+        let wait = self.since.elapsed().min(LONGEST_WAIT);
         state.usual_wait = state.usual_wait.mul_f64(1.0 - WEIGHT_OF_THE_LATEST)
             + wait.mul_f64(WEIGHT_OF_THE_LATEST);
     }
@@ -69,7 +69,9 @@ impl Pace {
     }
 
     pub fn waiting(&self) -> Waiting {
-        self.0.lock().waiting += 1;
+        let mut state = self.0.lock();
+        state.waiting += 1;
+        state.pauses_since_a_request = 0;
         Waiting {
             pace: self.clone(),
             since: Instant::now(),
@@ -88,13 +90,21 @@ impl Pace {
     /// When a connection that has just been emptied is to be read again. `None` for as soon as it has data.
     fn next_read(&self) -> Option<Instant> {
         let mut state = self.0.lock();
-        let pause = state.usual_wait.mul_f64(PART_OF_A_WAIT);
-        if state.waiting < FEWEST_WAITING || pause < SHORTEST_PAUSE {
+        let now = Instant::now();
+        if state.waiting < FEWEST_WAITING {
             return None;
         }
-        let now = Instant::now();
-        state.pause_ends.take_if(|end| *end <= now);
-        Some(*state.pause_ends.get_or_insert(now + pause))
+        if state.pause_ends.is_none_or(|end| end <= now) {
+            let full = state
+                .usual_wait
+                .saturating_sub(QUICK_WAIT)
+                .mul_f64(PART_OF_A_WAIT);
+            // While no request follows, as at the end of a batch, the server is running out of work.
+            let pause = full / 2_u32.saturating_pow(state.pauses_since_a_request);
+            state.pause_ends = (pause >= SHORTEST_PAUSE).then(|| now + pause);
+            state.pauses_since_a_request += u32::from(state.pause_ends.is_some());
+        }
+        state.pause_ends
     }
 }
 
@@ -199,29 +209,53 @@ mod tests {
         sleep(Duration::from_millis(millis)).await;
     }
 
+    /// Lets the next pause pass, and returns its length in milliseconds.
+    async fn next_pause(pace: &Pace) -> Option<f64> {
+        let pause = pace.next_read()? - Instant::now();
+        sleep(pause).await;
+        Some((pause.as_secs_f64() * 1e3).round())
+    }
+
     #[tokio::test(start_paused = true)]
-    async fn pause_follows_the_servers_speed_and_needs_many_waiting_requests() {
+    async fn pause_follows_the_servers_usual_speed_and_needs_many_waiting_requests() {
         let pace = Pace::default();
         let mut waiting = Vec::from_iter((0..FEWEST_WAITING).map(|_| pace.waiting()));
-        let pause = || {
-            let left = pace.next_read()? - Instant::now();
-            Some((left.as_secs_f64() * 1e3).round())
-        };
-        for (wait, expected) in [(2, None), (20, Some(8.0)), (9000, Some(60.0))] {
-            for _ in 0..40 {
+        for (replies, wait, expected) in [
+            (40, 10, None),
+            (40, 30, Some(12.0)),
+            (1, 9000, Some(24.0)),
+            (40, 9000, Some(60.0)),
+        ] {
+            for _ in 0..replies {
                 answer_after(&pace, wait).await;
             }
-            assert_eq!(pause(), expected);
+            assert_eq!(next_pause(&pace).await, expected, "after {wait} ms");
         }
         waiting.pop();
-        assert_eq!(pace.next_read(), None);
+        assert_eq!(next_pause(&pace).await, None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn pauses_fade_until_another_request_is_sent() {
+        let pace = Pace::default();
+        for _ in 0..40 {
+            answer_after(&pace, 30).await;
+        }
+        let _waiting = Vec::from_iter((0..FEWEST_WAITING).map(|_| pace.waiting()));
+        for expected in [12.0, 6.0, 3.0] {
+            assert_eq!(next_pause(&pace).await, Some(expected));
+        }
+        next_pause(&pace).await;
+        assert_eq!(next_pause(&pace).await, None);
+        let _another = pace.waiting();
+        assert_eq!(next_pause(&pace).await, Some(12.0));
     }
 
     #[tokio::test]
     async fn more_than_the_buffers_hold_passes_both_ways_across_pauses() -> io::Result<()> {
         let pace = Pace::default();
-        let _waiting = Vec::from_iter((0..FEWEST_WAITING).map(|_| pace.waiting()));
-        answer_after(&pace, 20).await;
+        let mut waiting = Vec::from_iter((0..FEWEST_WAITING).map(|_| pace.waiting()));
+        answer_after(&pace, 100).await;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let client = pace.apply_to(TcpStream::connect(listener.local_addr()?).await?)?;
         let (mut server, _) = listener.accept().await?;
@@ -232,11 +266,15 @@ mod tests {
         let (sent, mut received) = (b"0123456789a".repeat(2 << 20), Vec::new());
         let (mut reader, mut writer) = split(client);
         let send = async {
-            writer.write_all(&sent).await?;
+            for part in sent.chunks(4 << 20) {
+                // Pauses would fade without new requests.
+                waiting.push(pace.waiting());
+                writer.write_all(part).await?;
+            }
             writer.shutdown().await
         };
         tokio::try_join!(send, echo, reader.read_to_end(&mut received))?;
-        assert!(sent == received && pace.0.lock().pause_ends.is_some());
+        assert!(sent == received && pace.0.lock().pauses_since_a_request > 0);
         Ok(())
     }
 }
