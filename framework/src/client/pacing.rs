@@ -28,6 +28,8 @@ const QUICK_WAIT: Duration = Duration::from_millis(10);
 const PART_OF_A_WAIT: f64 = 0.6;
 /// The latest wait makes up this part of the usual one. Single waits differ too much to go by.
 const WEIGHT_OF_THE_LATEST: f64 = 0.25;
+/// After a request is sent, this many pauses have the full length. Each further one is half as long as the one before.
+const FULL_PAUSES: u32 = 2;
 /// The resolution of tokio's timers.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 /// A longer wait counts as this one. That limits a pause to 60 ms, and how long one request that hung has an effect.
@@ -43,7 +45,7 @@ struct State {
     usual_wait: Duration,
     pause_ends: Option<Instant>,
     /// How many pauses have begun since the latest request did.
-    pauses_since_a_request: u32,
+    pauses_since_latest_request: u32,
 }
 
 /// A request counts as waiting until this is dropped.
@@ -71,7 +73,7 @@ impl Pace {
     pub fn waiting(&self) -> Waiting {
         let mut state = self.0.lock();
         state.waiting += 1;
-        state.pauses_since_a_request = 0;
+        state.pauses_since_latest_request = 0;
         Waiting {
             pace: self.clone(),
             since: Instant::now(),
@@ -90,19 +92,22 @@ impl Pace {
     /// When a connection that has just been emptied is to be read again. `None` for as soon as it has data.
     fn next_read(&self) -> Option<Instant> {
         let mut state = self.0.lock();
-        let now = Instant::now();
         if state.waiting < FEWEST_WAITING {
             return None;
         }
+        let now = Instant::now();
         if state.pause_ends.is_none_or(|end| end <= now) {
             let full = state
                 .usual_wait
                 .saturating_sub(QUICK_WAIT)
                 .mul_f64(PART_OF_A_WAIT);
             // While no request follows, as at the end of a batch, the server is running out of work.
-            let pause = full / 2_u32.saturating_pow(state.pauses_since_a_request);
+            let halvings = state
+                .pauses_since_latest_request
+                .saturating_sub(FULL_PAUSES - 1);
+            let pause = full / 2_u32.saturating_pow(halvings);
             state.pause_ends = (pause >= SHORTEST_PAUSE).then(|| now + pause);
-            state.pauses_since_a_request += u32::from(state.pause_ends.is_some());
+            state.pauses_since_latest_request += u32::from(state.pause_ends.is_some());
         }
         state.pause_ends
     }
@@ -242,7 +247,7 @@ mod tests {
             answer_after(&pace, 30).await;
         }
         let _waiting = Vec::from_iter((0..FEWEST_WAITING).map(|_| pace.waiting()));
-        for expected in [12.0, 6.0, 3.0] {
+        for expected in [12.0, 12.0, 6.0, 3.0] {
             assert_eq!(next_pause(&pace).await, Some(expected));
         }
         next_pause(&pace).await;
@@ -274,7 +279,7 @@ mod tests {
             writer.shutdown().await
         };
         tokio::try_join!(send, echo, reader.read_to_end(&mut received))?;
-        assert!(sent == received && pace.0.lock().pauses_since_a_request > 0);
+        assert!(sent == received && pace.0.lock().pauses_since_latest_request > 0);
         Ok(())
     }
 }
