@@ -54,15 +54,22 @@ pub(crate) fn plan<V: View>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress
         // Replicas that are missing must not wait for the removals that are left over.
         Some(Step::Requeue) => create().unwrap_or(Step::Requeue),
         Some(step) => step,
-        None => create().unwrap_or_else(|| Step::Done(standing_of(&*needs, seen, progress))),
+        None => {
+            create().unwrap_or_else(|| Step::Done(standing_after_drains(&*needs, seen, progress)))
+        }
     }
 }
 
 pub(crate) fn standing<V>(goal: &Goal, seen: &Snapshot<V>, progress: &Progress<V>) -> Standing {
-    standing_of(&*needs(goal, seen, progress), seen, progress)
+    standing_after_drains(&*needs(goal, seen, progress), seen, progress)
 }
 
-fn standing_of<V>(needs: &dyn Needs<V>, seen: &Snapshot<V>, progress: &Progress<V>) -> Standing {
+/// The standing that the `needs` give, unless a replica is still draining.
+fn standing_after_drains<V>(
+    needs: &dyn Needs<V>,
+    seen: &Snapshot<V>,
+    progress: &Progress<V>,
+) -> Standing {
     let mut standing = needs.standing();
     standing.is_reached &= progress.draining_count(seen) == 0;
     standing

@@ -44,8 +44,8 @@ impl<'a, V> Situation<'a, V> {
                 continue;
             };
             let is_stored = stored.is_going(key, &group.incarnation);
-            let is_undecided =
-                self.progress.outcomes.contains_key(replica.name()) || self.is_at_risk(replica);
+            let is_undecided = self.progress.outcomes.contains_key(replica.name())
+                || self.seen.is_at_risk(replica);
             restarts = restarts.saturating_add((replica.is_finished && !is_stored).into());
             if replica.is_finished
                 || victims.contains(replica.name())

@@ -122,8 +122,11 @@ impl<'a, V> Situation<'a, V> {
             // A surge gives nothing up.
             let is_getting_a_child =
                 self.has_unconfirmed_create(key) && (is_given_up || !holders.active.is_empty());
-            let is_losing_one =
-                is_given_up && holders.active.iter().any(|child| self.is_at_risk(child));
+            let is_losing_one = is_given_up
+                && holders
+                    .active
+                    .iter()
+                    .any(|child| self.seen.is_at_risk(child));
             (
                 is_updated(holders),
                 is_getting_a_child || is_losing_one,
@@ -282,7 +285,7 @@ impl<'a, V> Situation<'a, V> {
                 (
                     !self.is_available(child),
                     !self.is_ready(child),
-                    self.is_at_risk(child),
+                    self.seen.is_at_risk(child),
                     !self.stays(child),
                     !self.rollout.is_known_to_work(child.traits.revision),
                     child.entry.meta().created(),
@@ -310,11 +313,6 @@ impl<'a, V> Situation<'a, V> {
 
     pub fn has_unconfirmed_create(&self, key: &Name) -> bool {
         self.seen.keys.unconfirmed.contains(key)
-    }
-
-    /// Whether it has an unconfirmed removal.
-    pub fn is_at_risk(&self, replica: &Replica<V>) -> bool {
-        self.seen.is_at_risk(replica)
     }
 
     pub fn is_available(&self, replica: &Replica<V>) -> bool {

@@ -25,7 +25,7 @@ impl<'a, V> Situation<'a, V> {
             let is_undecided = || {
                 removal.is_some()
                     || self.progress.outcomes.contains_key(old.name())
-                    || self.is_at_risk(old)
+                    || self.seen.is_at_risk(old)
             };
             victims.contains(old.name()) || (place.stored_revision.is_none() && is_undecided())
         };

@@ -63,7 +63,7 @@ impl<'a, V> Situation<'a, V> {
                 any_later_is_available: last_available > Some(position),
                 is_its_turn: last_unavailable.max(last_due) <= Some(position),
             };
-            let is_safe = |old| !self.is_at_risk(old);
+            let is_safe = |old| !self.seen.is_at_risk(old);
             if place.old.is_some_and(is_safe)
                 && place.stored_revision.is_none()
                 && self.is_due(place)
@@ -130,7 +130,7 @@ impl<'a, V> Situation<'a, V> {
 
     fn is_on_trial(&self, place: &Place<'a, V>, neighbours: Neighbours) -> bool {
         let is_given_up =
-            place.revision.is_none() || place.old.is_some_and(|it| self.is_at_risk(it));
+            place.revision.is_none() || place.old.is_some_and(|it| self.seen.is_at_risk(it));
         // A key that has yet to be started must not keep the one that it waits for from being repaired.
         let is_waiting = self.keyed.ordered
             && place.holders.active.is_empty()
@@ -156,7 +156,7 @@ impl<'a, V> Situation<'a, V> {
         if self.rollout.mode == Mode::Recreate {
             return Some(Ground::Hopeless);
         }
-        if place.old.is_some_and(|old| self.is_at_risk(old)) {
+        if place.old.is_some_and(|old| self.seen.is_at_risk(old)) {
             return Some(Ground::AtRisk);
         }
         // One that is ready does serve, so it waits until it is available and has its turn.

@@ -288,7 +288,7 @@ impl History {
         Some(id_of(&self.last_rolled_out()?).to_owned())
     }
 
-    /// Whether `currentRevision` is another than the revision with this `id`, so that a rollout could return to it.
+    /// Whether a rollout of the revision with this `id` could be rolled back. That needs a different `currentRevision`.
     pub fn has_way_back_from(&self, id: &str) -> bool {
         self.current().is_some_and(|current| current != id)
     }

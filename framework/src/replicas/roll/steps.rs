@@ -233,10 +233,8 @@ fn count_wanted_replicas_of<V: View>(call: &Call<'_, V>, id: &String) -> usize {
         .filter_map(|entry| call.key_of(entry))
         .collect();
     call.keyed().map_or(replicas.len(), |keyed| {
-        keyed
-            .wanted
-            .iter()
-            .filter(|key| keys.contains(&***key))
+        keys.into_iter()
+            .filter(|key| keyed.wanted.contains(*key))
             .count()
     })
 }
