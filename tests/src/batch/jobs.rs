@@ -228,12 +228,25 @@ async fn job_of_another_controller_is_left_alone() -> Result<()> {
 async fn lower_parallelism_keeps_the_indexes_that_the_ranker_spares() -> Result<()> {
     let job = Job::started(
         "MyJob",
-        json!({ "completionMode": "Indexed", "completions": 5, "parallelism": 3 }),
+        json!({ "completionMode": "Indexed", "completions": 4, "parallelism": 4 }),
     )
     .await?;
-    let dear = job.running(3).await?.remove(2);
-    job.patch_pod(&dear.name_any(), json!({ "metadata": { "annotations": { "controller.kubernetes.io/pod-deletion-cost": "9" } } })).await?;
+    let pods = job.running(4).await?;
+    let set_cost = async |cost: &str| {
+        let annotations = json!({ "controller.kubernetes.io/pod-deletion-cost": cost });
+        let patch = json!({ "metadata": { "annotations": annotations } });
+        job.patch_pod(&pods[2].name_any(), patch).await
+    };
+    set_cost("-9").await?;
+    // The watch has shown that cost once this later change is counted.
+    job.end(&pods[3], 0).await?;
+    job.reports(json!({ "succeeded": 1 })).await?;
+
+    // In the cache, index 2 stays the first to go.
+    job.proxy.hold_watches("pods");
+    set_cost("9").await?;
     job.edit(&json!({ "parallelism": 1 })).await?;
+
     job.reports(json!({ "active": 1, "terminating": 2, "failed": 0 }))
         .await?;
     assert_eq!(index(&job.running(1).await?[0]), Some(2));

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result};
 use serde_json::json;
-use workload_sdk::{Child, Controller, Error, Manager, PodView, State, children::Retire};
+use workload_sdk::{Child, Controller, Error, Manager, PodView, State, children::Retire, ranking};
 use workload_sdk_testkit::{eventually, proxy::Verb};
 
 use super::{by_name, idle_pods, label, lend, run, unnamed_pod};
@@ -27,6 +27,40 @@ async fn retire_is_asked_about_the_live_child() -> Result<()> {
         .retire(retire)
         .await?;
     assert_eq!(scene.active("web").await?, ["a"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn victim_whose_cost_has_risen_unseen_is_ranked_again_before_it_is_retired() -> Result<()> {
+    // The first is the victim's live read, and the second gives it the draining label.
+    for overtaken in [Verb::Get, Verb::Patch] {
+        let scene = Scene::new("dearer").await?;
+        idle_pods(&scene, &["a", "b"]).await?;
+        let set_cost = async |cost: &str| {
+            let annotations = json!({ "controller.kubernetes.io/pod-deletion-cost": cost });
+            let patch = json!({ "metadata": { "annotations": annotations } });
+            scene.patch_pod("a", patch).await
+        };
+        set_cost("-9").await?;
+        let (_controller, set, cx) = lend(&scene, claims::<PodView>).await?;
+        let (mut pods, ranker) = (cx.claim::<PodView>().await?, ranking::stock());
+        scene.proxy.hold_watches("pods");
+        let request = scene.proxy.on(overtaken, "pods").name("a").once().stall();
+
+        let scale = async {
+            let scale = pods.scale_to(1, &set.spec.template, &ranker);
+            let retire = |_, _| async { Ok::<_, Error>(Retire::Delete) };
+            anyhow::Ok(scale.retire(retire).await?)
+        };
+        let overtake = async {
+            request.fired().await?;
+            set_cost("9").await?;
+            request.release().await?;
+            Ok(())
+        };
+        tokio::try_join!(scale, overtake)?;
+        assert_eq!(scene.active("web").await?, ["a"], "{overtaken:?}");
+    }
     Ok(())
 }
 

@@ -40,9 +40,12 @@ impl<V: View> Executor<'_, V> {
                 return Ok(None);
             };
             let group = self.call.group.clone();
-            writer.remember(|retiring: &mut Retiring<V>| {
-                retiring.mark(planned, rule, group, Instant::now())
-            });
+            let is_new_victim = writer.remember(|retiring: &mut Retiring<V>| {
+                let is_new = retiring.mark_of(planned).is_none();
+                retiring.mark(planned, rule, group, Instant::now());
+                is_new
+            }) == Some(true);
+
             // A child that goes on refusing would otherwise gain and lose the label every minute.
             let has_refused = writer
                 .remember(|retiring: &mut Retiring<V>| retiring.has_refused_lately(planned))
@@ -52,7 +55,13 @@ impl<V: View> Executor<'_, V> {
             } else {
                 self.label_as_draining(child).await?
             };
-            let Some(child) = child else { return Ok(None) };
+            let Some(child) = child else {
+                // It has changed before anything was done to it, so the choice is open again.
+                if is_new_victim {
+                    writer.remember(|retiring: &mut Retiring<V>| retiring.unmark(planned));
+                }
+                return Ok(None);
+            };
             let answer = retire
                 .call((child.clone(), self.reason_for(&child)))
                 .await
@@ -189,12 +198,13 @@ impl<V: View> Executor<'_, V> {
             return Ok(None);
         };
         writer.pass.ensure_caches_valid()?;
-        // A marked child stays a victim in any state. Any other must be in the state for which it
-        // was chosen, or further on its way out, and must cost a rollout what was planned.
+        // A marked child stays a victim in any state. Any other must be as the ranker saw it, in the state
+        // for which it was chosen or further on its way out, and must cost a rollout what was planned.
         let mark =
             writer.remember(|retiring: &mut Retiring<V>| retiring.mark_of(planned.identity()));
         let planned = Entry::Decoded(planned.clone());
-        let is_as_chosen = [claim.state(&planned), State::Draining].contains(&claim.state(&live))
+        let is_as_chosen = live.looks_like(&planned)
+            && [claim.state(&planned), State::Draining].contains(&claim.state(&live))
             && traits(&live) == traits(&planned);
         let has_ended = live.state().has_ended();
         let is_victim = (mark.flatten().is_some() || is_as_chosen) && !has_ended;
