@@ -136,8 +136,8 @@ pub(crate) struct Snapshot<V> {
     counts: BTreeMap<Class, usize>,
     /// The names of the replicas that are draining.
     draining: BTreeSet<Name>,
-    /// Deletes, evictions and updates in place that got no answer and may still commit, each with the rule that chose
-    /// the child.
+    /// Deletes, evictions, draining labels and updates in place that got no answer and may still commit, each with
+    /// the rule that chose the child.
     pub unconfirmed_deletes: BTreeMap<Name, &'static str>,
     /// The names that a pool's next creates must use, in order.
     pub reserved_names: Vec<Name>,

@@ -1,6 +1,7 @@
 //! The calls beyond plain `scale_to` keep the guarantees on a stale cache and after lost replies.
 
 use anyhow::{Context as _, Result};
+use kube::api::ListParams;
 use serde_json::json;
 use workload_sdk::{Child, Controller, Error, Manager, PodView, State, children::Retire, ranking};
 use workload_sdk_testkit::{eventually, proxy::Verb};
@@ -61,6 +62,39 @@ async fn victim_whose_cost_has_risen_unseen_is_ranked_again_before_it_is_retired
         tokio::try_join!(scale, overtake)?;
         assert_eq!(scene.active("web").await?, ["a"], "{overtaken:?}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn victim_whose_label_got_no_answer_stays_if_it_is_wanted_again() -> Result<()> {
+    static ASKED: Log<String> = Log::new();
+    let scene = Scene::new("spared").await?;
+    idle_pods(&scene, &["a", "b"]).await?;
+    let (_controller, set, cx) = lend(&scene, claims::<PodView>).await?;
+    let (mut pods, ranker) = (cx.claim::<PodView>().await?, by_name());
+    let retire = |pod: Child<PodView>, _| async move {
+        ASKED.push(pod.name().to_owned());
+        Ok::<_, Error>(Retire::Delete)
+    };
+    let late = scene
+        .proxy
+        .on(Verb::Patch, "pods")
+        .once()
+        .answer_then_forward(504);
+    let template = &set.spec.template;
+    assert!(
+        pods.scale_to(1, template, &ranker)
+            .retire(retire)
+            .await
+            .is_err()
+    );
+
+    pods.scale_to(2, template, &ranker).retire(retire).await?;
+    late.release().await?;
+    assert_eq!(scene.active("web").await?, ["a", "b"]);
+    assert_eq!(ASKED.all(), [""; 0]);
+    let labelled = ListParams::default().labels("workload-sdk/draining");
+    assert_eq!(scene.pods.list(&labelled).await?.items.len(), 0);
     Ok(())
 }
 

@@ -39,13 +39,6 @@ impl<V: View> Executor<'_, V> {
             let Some(child) = self.read_if_still_victim(victim.child()).await? else {
                 return Ok(None);
             };
-            let group = self.call.group.clone();
-            let is_new_victim = writer.remember(|retiring: &mut Retiring<V>| {
-                let is_new = retiring.mark_of(planned).is_none();
-                retiring.mark(planned, rule, group, Instant::now());
-                is_new
-            }) == Some(true);
-
             // A child that goes on refusing would otherwise gain and lose the label every minute.
             let has_refused = writer
                 .remember(|retiring: &mut Retiring<V>| retiring.has_refused_lately(planned))
@@ -53,15 +46,13 @@ impl<V: View> Executor<'_, V> {
             let child = if has_refused {
                 Some(child)
             } else {
-                self.label_as_draining(child).await?
+                self.label_as_draining(child, rule).await?
             };
-            let Some(child) = child else {
-                // It has changed before anything was done to it, so the choice is open again.
-                if is_new_victim {
-                    writer.remember(|retiring: &mut Retiring<V>| retiring.unmark(planned));
-                }
-                return Ok(None);
-            };
+            let Some(child) = child else { return Ok(None) };
+            let group = self.call.group.clone();
+            writer.remember(|retiring: &mut Retiring<V>| {
+                retiring.mark(planned, rule, group, Instant::now())
+            });
             let answer = retire
                 .call((child.clone(), self.reason_for(&child)))
                 .await
@@ -73,7 +64,7 @@ impl<V: View> Executor<'_, V> {
                 return Ok(Some((child, answer)));
             }
             Ok(self
-                .label_as_draining(child)
+                .label_as_draining(child, rule)
                 .await?
                 .map(|child| (child, answer)))
         };
@@ -102,7 +93,7 @@ impl<V: View> Executor<'_, V> {
                 // If the child has changed since it answered, it is asked again, and loses the label then.
                 if self.call.is_labelled_as_draining(child.identity())
                     && let Attempt::Applied(Some(Entry::Decoded(unlabelled))) =
-                        self.set_draining_label(&child, false).await?
+                        self.set_draining_label(&child, None).await?
                 {
                     child = unlabelled;
                 }
@@ -115,12 +106,16 @@ impl<V: View> Executor<'_, V> {
     }
 
     /// Returns the victim with its label, or `None` if it has changed in a way that its view shows.
-    async fn label_as_draining(&self, mut victim: Child<V>) -> Result<Option<Child<V>>, Error> {
+    async fn label_as_draining(
+        &self,
+        mut victim: Child<V>,
+        rule: &'static str,
+    ) -> Result<Option<Child<V>>, Error> {
         for _ in 0..=CONFLICT_RETRIES {
             if self.call.is_labelled_as_draining(victim.identity()) {
                 return Ok(Some(victim));
             }
-            match self.set_draining_label(&victim, true).await? {
+            match self.set_draining_label(&victim, Some(rule)).await? {
                 Attempt::Applied(labelled) => {
                     return Ok(labelled.and_then(|it| it.child().cloned()));
                 }
@@ -143,22 +138,23 @@ impl<V: View> Executor<'_, V> {
             is_labelled && (call.retire.is_none() || call.protects(entry))
         });
         for child in spared.iter().filter_map(Entry::child).take(MAX_PER_CALL) {
-            self.set_draining_label(child, false).await?;
+            self.set_draining_label(child, None).await?;
         }
         Ok(())
     }
 
+    /// `chosen_by` is the rule that has made it a victim. `None` takes the label off.
     async fn set_draining_label(
         &self,
         child: &Child<V>,
-        is_draining: bool,
+        chosen_by: Option<&'static str>,
     ) -> Result<Attempt<V>, Error> {
-        let labels = json!({ DRAINING: is_draining.then(|| self.call.draining_value()) });
+        let labels = json!({ DRAINING: chosen_by.map(|_| self.call.draining_value()) });
         let edit = Edit::metadata("labels", labels);
         self.writer
             .send(Write::Patch {
                 target: child.identity(),
-                intent: Intent::Patch,
+                intent: chosen_by.map_or(Intent::Patch, Intent::Drain),
                 edit,
             })
             .await

@@ -33,7 +33,10 @@ pub(crate) enum Intent {
     Apply,
     /// The expansion of a volume claim.
     Grow,
-    /// These three take a child away from its revision, and have the name of the rule that chose it.
+    /// This and the next three take a child away from its revision, and have the name of the rule that chose it.
+    /// This one labels a victim of `retire`, which then stays a victim.
+    Drain(&'static str),
+
     Update(&'static str),
     Delete(&'static str),
     Evict(&'static str),
@@ -45,7 +48,7 @@ impl Intent {
         match self {
             Self::Adopt => "FailedAdopt",
             Self::Release => "FailedRelease",
-            Self::Patch => "FailedPatch",
+            Self::Patch | Self::Drain(_) => "FailedPatch",
             Self::Apply => "FailedApply",
             Self::Grow => "FailedGrow",
             Self::Update(_) => "FailedUpdate",
@@ -62,17 +65,21 @@ impl Intent {
             Self::Patch => "patch",
             Self::Apply | Self::Update(_) => "update",
             Self::Grow => "grow",
+            Self::Drain(_) => "label",
+
             Self::Delete(_) => "delete",
             Self::Evict(_) => "evict",
         }
     }
 
-    /// For a delete, an eviction or an update in place: its rule, and what it has done once it has happened.
-    fn removal(self) -> Option<(&'static str, ConfirmedWrite)> {
+    /// For a write that takes a child away: its rule, and what is to be reported once it has happened.
+    fn removal(self) -> Option<(&'static str, Option<ConfirmedWrite>)> {
         match self {
-            Self::Delete(rule) => Some((rule, ConfirmedWrite::Deleted(rule))),
-            Self::Evict(rule) => Some((rule, ConfirmedWrite::Evicted(rule))),
-            Self::Update(rule) => Some((rule, ConfirmedWrite::Updated)),
+            Self::Drain(rule) => Some((rule, None)),
+            Self::Delete(rule) => Some((rule, Some(ConfirmedWrite::Deleted(rule)))),
+            Self::Evict(rule) => Some((rule, Some(ConfirmedWrite::Evicted(rule)))),
+            Self::Update(rule) => Some((rule, Some(ConfirmedWrite::Updated))),
+
             Self::Adopt | Self::Release | Self::Patch | Self::Apply | Self::Grow => None,
         }
     }
@@ -94,8 +101,8 @@ pub(crate) enum ConfirmedWrite {
 struct Unconfirmed {
     /// The child at the version that the precondition names. `None` for a create.
     target: Option<Meta>,
-    /// The first of the writes that is a delete, an eviction or an update in place.
-    removal: Option<(&'static str, ConfirmedWrite)>,
+    /// The first of the writes that takes the child away.
+    removal: Option<(&'static str, Option<ConfirmedWrite>)>,
     /// How many of the writes may still commit. A rejection rules out only the write that got it.
     open_writes: u32,
     /// When the present series of live reads began.
@@ -183,7 +190,7 @@ impl UnconfirmedWrites {
         if self.is_aimed_at(target) {
             self.by_name.remove(target.name());
             let confirmed = match intent.removal() {
-                Some((_, removed)) => Some(removed),
+                Some((_, removed)) => removed,
                 None => after
                     .and_then(|after| ownership_change(owner, target, after))
                     .or(matches!(intent, Intent::Apply | Intent::Grow)
@@ -230,10 +237,10 @@ impl UnconfirmedWrites {
             let Some(target) = write.target else { continue };
             let alive = current(&name).filter(|it| it.uid == target.uid && !it.is_deleting());
             let confirmed = match (alive, write.removal) {
-                (alive, Some((_, ConfirmedWrite::Updated))) => alive
+                (alive, Some((_, Some(ConfirmedWrite::Updated)))) => alive
                     .filter(|alive| alive.labels != target.labels)
                     .map(|_| ConfirmedWrite::Updated),
-                (None, removal) => removal.map(|(_, removed)| removed),
+                (None, removal) => removal.and_then(|(_, removed)| removed),
                 (Some(alive), None) => ownership_change(owner, &target, alive),
                 // The child survived, so no delete is reported.
                 (Some(_), Some(_)) => None,
@@ -242,7 +249,7 @@ impl UnconfirmedWrites {
         }
     }
 
-    /// The children with an unconfirmed delete, eviction or update in place, each with the rule that chose it.
+    /// The children with an unconfirmed delete, eviction, draining label or update in place, each with the rule that chose it.
     pub(super) fn deletes(&self) -> BTreeMap<Name, &'static str> {
         let all = self.by_name.iter();
         all.filter_map(|(name, write)| Some((name.clone(), write.removal?.0)))
