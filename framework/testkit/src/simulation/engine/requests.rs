@@ -211,7 +211,9 @@ impl Engine {
     }
 
     /// Whether this create would bring back a name whose object is gone. A generated name is never
-    /// meant to come back. An exact name is, unless the create was sent while the object existed.
+    /// meant to come back. An exact name is, unless the create was sent while the object existed,
+    /// or is a further copy of the one that made it.
+
     fn is_duplicate(&self, call: &Call) -> bool {
         let (request, store) = (&call.request, &self.world.server.store);
         if request.verb != Verb::Create || call.write.is_none() || store.get(&request.key).is_some()
@@ -222,6 +224,22 @@ impl Engine {
         let mut last_versions = store.histories(&request.kind).filter_map(<[_]>::last);
         last_versions
             .any(|it| *it.key() == request.key && (is_generated || it.stored_at() >= call.sent_at))
+            || self.repeats_an_unseen_create(call)
+    }
+
+    /// Whether it gets no answer, and was sent again because no watch had shown that an earlier copy had committed.
+    fn repeats_an_unseen_create(&self, call: &Call) -> bool {
+        let Some(index) = call.write.filter(|_| call.client.is_none()) else {
+            return false;
+        };
+        let writes = self.world.writes();
+        let copies = writes[..index]
+            .iter()
+            .filter(|earlier| writes[index].repeats(earlier));
+        copies.filter_map(Write::after).any(|made| {
+            let shown_at = self.world.shown_at(made);
+            shown_at.is_none_or(|time| time > call.sent_at)
+        })
     }
 }
 
