@@ -5,6 +5,7 @@ pub(crate) mod callback;
 pub(crate) mod conditions;
 pub(crate) mod error;
 pub(crate) mod indexes;
+pub(crate) mod labels;
 pub(crate) mod object;
 pub(crate) mod quantity;
 pub(crate) mod requests;

@@ -133,7 +133,7 @@ impl Claimant {
     }
 
     pub(crate) fn decide_on(&self, meta: &Meta, state: State) -> Decision {
-        let is_dependent = meta.sdk_label(MANAGED_BY).is_some();
+        let is_dependent = meta.label(MANAGED_BY).is_some();
         if meta.key.namespace != self.key.namespace || (is_dependent && !self.is_for_dependents) {
             return Decision::Ignore;
         }

@@ -1,6 +1,8 @@
 //! What one call of `scale_to`, `roll_to` or `keep_each` has done so far. It lasts only as long as that call.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
+
+use foldhash::{HashMap, HashSet};
 
 use super::{
     goal::RevisionIndex,
@@ -60,6 +62,8 @@ pub(super) struct RemovalProgress<V> {
     planned: usize,
     /// The last outcome of each victim, unless that was `Changed`.
     pub outcomes: HashMap<Name, Outcome>,
+    /// Whether any victim has refused. Until then, no replica's name needs to be looked up for that.
+    has_any_refused: bool,
     /// How often each victim's outcome has been `Changed` since the latest ranking.
     pub conflicts: HashMap<Uid, usize>,
     /// Victims that changed after an earlier ranking. If one is chosen again, further changes do
@@ -131,6 +135,7 @@ impl<V: View> Progress<V> {
             return;
         }
         removal.outcomes.insert(meta.key.name.clone(), outcome);
+        removal.has_any_refused |= outcome == Outcome::Refused;
         let is_it = |pending: &Victim<V>| pending.child().uid() == victim.uid();
         if let Some(at) = removal.pending_victims.iter().position(is_it) {
             removal.pending_victims.remove(at);
@@ -242,7 +247,7 @@ impl<V> RemovalProgress<V> {
     }
 
     pub fn has_refused(&self, replica: &Replica<V>) -> bool {
-        self.outcomes.get(replica.name()) == Some(&Outcome::Refused)
+        self.has_any_refused && self.outcomes.get(replica.name()) == Some(&Outcome::Refused)
     }
 
     /// Whether this call may still send something for `child`.

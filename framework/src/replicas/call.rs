@@ -313,7 +313,7 @@ impl<'a, V: View> Call<'a, V> {
 
     pub fn is_labelled_as_draining(&self, child: &Meta) -> bool {
         child
-            .sdk_label(DRAINING)
+            .label(DRAINING)
             .is_some_and(|value| value == self.draining_value())
     }
 

@@ -128,11 +128,7 @@ impl<'a, V: View> Judge<'a, V> {
     }
 
     pub fn revision_of<'e>(&self, entry: &'e Entry<V>) -> Option<&'e str> {
-        entry
-            .meta()
-            .labels()
-            .get(&self.call.revision_label)
-            .map(String::as_str)
+        entry.meta().label(&self.call.revision_label)
     }
 
     fn is_updated(&self, entry: &Entry<V>) -> bool {

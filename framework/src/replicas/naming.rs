@@ -41,9 +41,9 @@ impl<V: View> Naming<V> {
         match self {
             Self::Ordinal => owner.ordinal_of(meta.name()),
             Self::Suffix => owner.suffix_of(meta.name()),
-            Self::Label(label) => meta.labels().get(label).map(String::as_str),
+            Self::Label(label) => meta.label(label),
             Self::Read(read) => read(entry.child()?),
-            Self::Index => Some(meta.labels().get(INDEX).map_or("", String::as_str)),
+            Self::Index => Some(meta.label(INDEX).unwrap_or_default()),
             Self::Member => Some(key_and_number(owner, meta.name())?.0),
         }
     }

@@ -170,7 +170,7 @@ fn runs<V: View>(call: &Call<'_, V>, now: Timestamp) -> Vec<Run> {
                 .entry(meta.uid.clone())
                 .or_insert(first_seen.get(&meta.uid).copied().unwrap_or(now)),
         };
-        let number = |label| plain_number(meta.labels().get::<str>(label)?);
+        let number = |label| plain_number(meta.label(label)?);
         runs.push(Run {
             uid: meta.uid.clone(),
             index: number(INDEX),

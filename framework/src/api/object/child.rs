@@ -66,7 +66,7 @@ impl<V> Child<V> {
 
     /// The value of one label.
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels().get(key).map(String::as_str)
+        self.identity().label(key)
     }
 
     /// `metadata.creationTimestamp`.

@@ -1,6 +1,8 @@
 //! The part of an object's metadata that ownership and preconditions rest on.
 
 use super::in_place::InPlace;
+use crate::api::labels;
+
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
@@ -126,14 +128,8 @@ impl Meta {
             .is_some_and(|state| state.pending.is_some())
     }
 
-    /// One of the labels that begin with `workload-sdk/`. Every pass asks this of every child. Such keys usually
-    /// sort last, and then a search from the end touches far less memory than `get` does.
-    pub(crate) fn sdk_label(&self, key: &str) -> Option<&str> {
-        let (found, value) = self
-            .labels
-            .iter()
-            .rfind(|(found, _)| found.as_str() <= key)?;
-        (found == key).then_some(value)
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        labels::value_of(&self.labels, key)
     }
 
     pub(crate) fn has_finalizer(&self, name: &str) -> bool {

@@ -9,6 +9,7 @@ use super::{
     error::{Cause, SelectorError, quoted},
     syntax,
 };
+use crate::api::labels::value_of;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Requirement {
@@ -42,7 +43,7 @@ impl Requirement {
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        let label = labels.get(&self.key);
+        let label = value_of(labels, &self.key);
         let among = |values: &BTreeSet<String>| label.is_some_and(|label| values.contains(label));
         let number = || label.and_then(|label| label.parse::<i64>().ok());
         match &self.test {

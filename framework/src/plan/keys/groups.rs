@@ -1,9 +1,8 @@
 //! What only groups need: a count of their restarts, and their missing members.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashSet},
-};
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use foldhash::HashSet;
 
 use super::place::{Place, Situation};
 use crate::plan::{

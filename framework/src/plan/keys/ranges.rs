@@ -1,6 +1,6 @@
 //! Which revision each key is on, in the form that is stored.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::place::{Place, Situation};
 use crate::plan::{
@@ -18,7 +18,7 @@ impl<'a, V> Situation<'a, V> {
     pub fn shares_before(&self, places: &[Place<'a, V>], removal: Option<&Step<V>>) -> Shares {
         let victims: HashSet<_> = match removal {
             Some(Step::Remove(victims)) => victims.iter().map(|it| it.child().name()).collect(),
-            _ => HashSet::new(),
+            _ => HashSet::default(),
         };
         // A key whose removal was called off is stored again, but only once no other is due.
         let is_given_up = |place: &Place<'a, V>, old: &Replica<V>| {

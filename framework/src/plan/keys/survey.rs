@@ -1,6 +1,8 @@
 //! Looks at the children of each key, and says which should go and which keys should get a new one.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+
+use foldhash::HashSet;
 
 use super::{
     place::{Holders, Place, Situation},

@@ -222,11 +222,11 @@ fn step_hold_of<V: View>(
 }
 
 /// How many active replicas the revision of this `id` has. With keys, each wanted one counts once.
-fn count_wanted_replicas_of<V: View>(call: &Call<'_, V>, id: &String) -> usize {
+fn count_wanted_replicas_of<V: View>(call: &Call<'_, V>, id: &str) -> usize {
     let replicas = call.entries(|entry| {
         call.covers(entry)
             && call.state(entry) == State::Active
-            && entry.meta().labels().get(&call.revision_label) == Some(id)
+            && entry.meta().label(&call.revision_label) == Some(id)
     });
     let keys: HashSet<_> = replicas
         .iter()

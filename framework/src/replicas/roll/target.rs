@@ -205,7 +205,7 @@ fn is_in_doubt<V: View>(
     let has_active = !active.is_empty();
     let mut ids = active
         .iter()
-        .filter_map(|entry| entry.meta().labels().get(&call.revision_label));
+        .filter_map(|entry| entry.meta().label(&call.revision_label));
     let has_own = ids.any(|other| other == id);
     let has_worked = history.current().as_deref() == Some(id);
     !has_own && (has_active || (history.ids().len() > 1 && !has_worked))
