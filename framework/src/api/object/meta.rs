@@ -1,11 +1,11 @@
 //! The part of an object's metadata that ownership and preconditions rest on.
 
-use super::in_place::InPlace;
-use crate::api::labels;
-
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
+
+use super::in_place::InPlace;
+use crate::api::labels;
 
 pub(crate) type Name = Arc<str>;
 pub(crate) type Uid = Arc<str>;

@@ -36,7 +36,6 @@ pub(crate) enum Intent {
     /// This and the next three take a child away from its revision, and have the name of the rule that chose it.
     /// This one labels a victim of `retire`, which then stays a victim.
     Drain(&'static str),
-
     Update(&'static str),
     Delete(&'static str),
     Evict(&'static str),
@@ -66,7 +65,6 @@ impl Intent {
             Self::Apply | Self::Update(_) => "update",
             Self::Grow => "grow",
             Self::Drain(_) => "label",
-
             Self::Delete(_) => "delete",
             Self::Evict(_) => "evict",
         }
@@ -79,7 +77,6 @@ impl Intent {
             Self::Delete(rule) => Some((rule, Some(ConfirmedWrite::Deleted(rule)))),
             Self::Evict(rule) => Some((rule, Some(ConfirmedWrite::Evicted(rule)))),
             Self::Update(rule) => Some((rule, Some(ConfirmedWrite::Updated))),
-
             Self::Adopt | Self::Release | Self::Patch | Self::Apply | Self::Grow => None,
         }
     }

@@ -213,7 +213,6 @@ impl Engine {
     /// Whether this create would bring back a name whose object is gone. A generated name is never
     /// meant to come back. An exact name is, unless the create was sent while the object existed,
     /// or is a further copy of the one that made it.
-
     fn is_duplicate(&self, call: &Call) -> bool {
         let (request, store) = (&call.request, &self.world.server.store);
         if request.verb != Verb::Create || call.write.is_none() || store.get(&request.key).is_some()
