@@ -232,19 +232,14 @@ async fn lower_parallelism_keeps_the_indexes_that_the_ranker_spares() -> Result<
     )
     .await?;
     let pods = job.running(4).await?;
-    let set_cost = async |cost: &str| {
-        let annotations = json!({ "controller.kubernetes.io/pod-deletion-cost": cost });
-        let patch = json!({ "metadata": { "annotations": annotations } });
-        job.patch_pod(&pods[2].name_any(), patch).await
-    };
-    set_cost("-9").await?;
+    job.set_deletion_cost(&pods[2].name_any(), "-9").await?;
     // The watch has shown that cost once this later change is counted.
     job.end(&pods[3], 0).await?;
     job.reports(json!({ "succeeded": 1 })).await?;
 
     // In the cache, index 2 stays the first to go.
     job.proxy.hold_watches("pods");
-    set_cost("9").await?;
+    job.set_deletion_cost(&pods[2].name_any(), "9").await?;
     job.edit(&json!({ "parallelism": 1 })).await?;
 
     job.reports(json!({ "active": 1, "terminating": 2, "failed": 0 }))

@@ -69,14 +69,6 @@ fn nodes_of(pods: &[String]) -> Vec<&str> {
         .collect()
 }
 
-async fn set_cost(scene: &Scene, pod: &str, cost: &str) -> Result<()> {
-    let annotations = json!({ "controller.kubernetes.io/pod-deletion-cost": cost });
-    scene
-        .patch_pod(pod, json!({ "metadata": { "annotations": annotations } }))
-        .await
-        .map(drop)
-}
-
 // Upstream: TestPodDeletionCost.
 #[tokio::test]
 async fn cost_outranks_restarts_and_restarts_decide_between_equal_costs() -> Result<()> {
@@ -95,7 +87,7 @@ async fn cost_outranks_restarts_and_restarts_decide_between_equal_costs() -> Res
         )
         .await?;
         for (pod, cost) in ["a-steady", "b-restarted"].into_iter().zip(costs) {
-            set_cost(&scene, pod, cost).await?;
+            scene.set_deletion_cost(pod, cost).await?;
         }
         let (left, rules) = scale_down(&scene, json!({}), 1).await?;
         assert_eq!((&*left[0], &*rules[0]), (survivor, rule), "costs {costs:?}");
@@ -107,7 +99,7 @@ async fn cost_outranks_restarts_and_restarts_decide_between_equal_costs() -> Res
 async fn pods_that_serve_nothing_go_before_a_cheap_one_that_does() -> Result<()> {
     let scene = Scene::new("idle-first").await?;
     lay_out(&scene, "a-cheap").await?;
-    set_cost(&scene, "a-cheap", "-100").await?;
+    scene.set_deletion_cost("a-cheap", "-100").await?;
     let mut unscheduled = pod_on("", "unscheduled");
     unscheduled["spec"]["schedulerName"] = json!("absent");
     for pod in [

@@ -37,12 +37,7 @@ async fn victim_whose_cost_has_risen_unseen_is_ranked_again_before_it_is_retired
     for overtaken in [Verb::Get, Verb::Patch] {
         let scene = Scene::new("dearer").await?;
         idle_pods(&scene, &["a", "b"]).await?;
-        let set_cost = async |cost: &str| {
-            let annotations = json!({ "controller.kubernetes.io/pod-deletion-cost": cost });
-            let patch = json!({ "metadata": { "annotations": annotations } });
-            scene.patch_pod("a", patch).await
-        };
-        set_cost("-9").await?;
+        scene.set_deletion_cost("a", "-9").await?;
         let (_controller, set, cx) = lend(&scene, claims::<PodView>).await?;
         let (mut pods, ranker) = (cx.claim::<PodView>().await?, ranking::stock());
         scene.proxy.hold_watches("pods");
@@ -55,7 +50,7 @@ async fn victim_whose_cost_has_risen_unseen_is_ranked_again_before_it_is_retired
         };
         let overtake = async {
             request.fired().await?;
-            set_cost("9").await?;
+            scene.set_deletion_cost("a", "9").await?;
             request.release().await?;
             Ok(())
         };

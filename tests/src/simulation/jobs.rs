@@ -11,7 +11,7 @@ use workload_sdk_testkit::{
     simulation::{Object, Simulation, Step, World, Write},
 };
 
-use super::{BEYOND_COUNTING, bare_crd, play_mixes};
+use super::{BEYOND_COUNTING, bare_crd, is_withdrawn, play_mixes};
 
 const KIND: &str = "MyJob";
 
@@ -105,11 +105,6 @@ fn has_succeeded(pod: &Object) -> bool {
 
 fn is_held(pod: &Object) -> bool {
     !pod.is_gone() && pod.metadata().finalizers.is_some()
-}
-
-/// The controller has chosen to remove it, so how it ends need not count.
-fn is_withdrawn(pod: &Object) -> bool {
-    pod.label("workload-sdk/draining").is_some()
 }
 
 fn holds(job: &Object, type_: &str) -> bool {

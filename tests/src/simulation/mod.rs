@@ -8,7 +8,7 @@ mod rollouts;
 mod runs;
 mod schedules;
 
-use workload_sdk_testkit::simulation::{Fault, Simulation};
+use workload_sdk_testkit::simulation::{Fault, Object, Simulation};
 
 pub fn timeline_lines() -> anyhow::Result<usize> {
     Ok(std::env::var("WORKLOAD_TIMELINE_LINES").map_or(Ok(60), |it| it.parse())?)
@@ -47,6 +47,12 @@ const BEYOND_COUNTING: [Fault; 4] = [
     Fault::DuplicateCreate,
     Fault::AlteredCreate,
 ];
+
+/// The controller has chosen to remove it. The label says so even if `retire` has not been called yet, and
+/// how a job's Pod ends need not count then.
+fn is_withdrawn(pod: &Object) -> bool {
+    pod.label("workload-sdk/draining").is_some()
+}
 
 /// Gives each seed to one of the `mixes`, so that it replays by itself. `soak` is the run's name in `cargo xtask soak`.
 fn play_mixes(soak: &str, mixes: Vec<Simulation>) -> anyhow::Result<()> {

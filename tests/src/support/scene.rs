@@ -156,6 +156,12 @@ impl Scene {
             .await?)
     }
 
+    pub async fn set_deletion_cost(&self, pod: &str, cost: &str) -> Result<()> {
+        let annotations = json!({ "controller.kubernetes.io/pod-deletion-cost": cost });
+        let patch = json!({ "metadata": { "annotations": annotations } });
+        self.patch_pod(pod, patch).await.map(drop)
+    }
+
     pub async fn scale(&self, name: &str, replicas: i32) -> Result<MyReplicaSet> {
         self.patch_set(name, json!({ "spec": { "replicas": replicas } }))
             .await

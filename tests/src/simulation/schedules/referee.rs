@@ -14,6 +14,7 @@ use super::{
     diary::{self, Effect},
     shape::{Group, SET, STUBBORN, Shape, is_in, selects, share},
 };
+use crate::simulation::is_withdrawn;
 
 /// What the controller knew of an owner when it decided on a write.
 struct Basis<'a> {
@@ -136,7 +137,7 @@ pub fn judge_create(shape: Shape, world: &World, write: &Write) -> Result<()> {
     present.retain(|pod| {
         is_known(shape, world, &basis, group, pod)
             && retirements.iter().all(|it| it.pod != pod.uid())
-            && !world.history(pod).iter().any(is_labelled_as_victim)
+            && !world.history(pod).iter().any(is_withdrawn)
     });
     let most = basis.wanted(group).max().unwrap_or(0);
     let present: Vec<_> = present.iter().map(Object::name).collect();
@@ -217,14 +218,13 @@ pub fn judge_retirement(world: &World, owner: &str, uid: &str) -> Result<()> {
 
     let calls = &diary::of(world).retirements;
     let has_drained = history.iter().any(|it| it.is_active() && !shape.counts(it));
-
     let earlier = world
         .writes()
         .iter()
         .filter(|it| it.sent_at() < basis.since);
     let was_labelled = earlier
         .filter_map(Write::after)
-        .any(|it| it.uid() == uid && is_labelled_as_victim(it));
+        .any(|it| it.uid() == uid && is_withdrawn(it));
     if has_drained || was_labelled || calls.iter().any(|it| it.pod == uid) {
         return Ok(());
     }
@@ -238,11 +238,6 @@ pub fn judge_retirement(world: &World, owner: &str, uid: &str) -> Result<()> {
         !(is_leaving && world.versions_since_settled(pod).iter().all(is_plain))
     });
     enough_survive(survivors, pod, &basis, None)
-}
-
-/// The label outlasts a restart, and so makes a victim even if the reconcile that sent it never got to call `retire`.
-fn is_labelled_as_victim(pod: &Object) -> bool {
-    pod.label("workload-sdk/draining").is_some()
 }
 
 fn enough_survive(
