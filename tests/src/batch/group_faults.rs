@@ -145,6 +145,23 @@ async fn member_whose_create_commits_late_joins_no_later_group() -> Result<()> {
     Ok(())
 }
 
+/// The test stands in for a network that holds up the second copy of a create until its Pod has gone.
+#[tokio::test]
+async fn second_copy_of_an_old_members_create_is_removed_from_the_new_group() -> Result<()> {
+    let server = Server::started(1, 3).await?;
+    let mut copy = server.pods.get("llm-0-2").await?;
+    copy.metadata.resource_version = None;
+    server
+        .edit(json!({ "size": 2, "template": template("v2") }))
+        .await?;
+    server.runs("0-0:v2 0-1:v2").await?;
+    server.pods.create(&Default::default(), &copy).await?;
+    server
+        .reports(|status| (status.group_restarts, status.available_replicas) == (Some(1), 1))
+        .await?;
+    server.runs("0-0:v2 0-1:v2").await
+}
+
 #[tokio::test]
 async fn unconfirmed_create_that_a_quota_then_refuses_does_not_keep_a_smaller_group_out()
 -> Result<()> {
