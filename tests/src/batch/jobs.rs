@@ -5,7 +5,7 @@ use k8s_openapi::{
     api::core::v1::Pod,
     jiff::{SignedDuration, Timestamp},
 };
-use kube::ResourceExt;
+use kube::{ResourceExt, api::DeleteParams};
 use serde_json::json;
 use workload_sdk::{Action, Controller, Error, Manager, PodView, Selector, ranking, work::Work};
 use workload_sdk_testkit::{PodBehavior, eventually, proxy::Verb};
@@ -133,6 +133,37 @@ async fn work_queue_that_has_a_success_is_completed_by_a_suspension() -> Result<
         job.kill_terminating().await?;
         job.reports(json!({ "Complete": "CompletionsReached", "Suspended": null, "failed": 0 }))
             .await?;
+    }
+    Ok(())
+}
+
+/// Its node is dead, so the Pod never reports an end.
+#[tokio::test]
+async fn pod_that_still_terminates_after_the_success_can_be_deleted_by_force() -> Result<()> {
+    let queue = json!({ "parallelism": 2, "podReplacementPolicy": "Failed" });
+    let mut indexed = queue.clone();
+    json_patch::merge(
+        &mut indexed,
+        &json!({ "completionMode": "Indexed", "completions": 2, "successPolicy": { "rules": [{ "succeededCount": 1 }] } }),
+    );
+    for (spec, reason) in [(queue, "CompletionsReached"), (indexed, "SuccessPolicy")] {
+        for kind in KINDS {
+            let job = Job::started(kind, spec.clone()).await?;
+            let pods = job.running(2).await?;
+            job.disrupt(&pods[1]).await?;
+            job.reports(json!({ "active": 1, "terminating": 1 }))
+                .await?;
+            job.end(&pods[0], 0).await?;
+            job.reports(
+                json!({ "SuccessCriteriaMet": reason, "Complete": null, "terminating": 1 }),
+            )
+            .await?;
+
+            let by_force = DeleteParams::default().grace_period(0);
+            job.pods.delete(&pods[1].name_any(), &by_force).await?;
+            job.reports(json!({ "Complete": reason, "succeeded": 1, "failed": 0 }))
+                .await?;
+        }
     }
     Ok(())
 }

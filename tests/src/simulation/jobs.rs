@@ -150,6 +150,21 @@ fn judge_end(world: &World) -> Result<()> {
     }
 }
 
+/// A job that has met its success criteria no longer waits for the result of a terminating Pod.
+fn terminated_past_the_success(world: &World, job: &Object, pod: &Object) -> bool {
+    let mut versions = world.history(job).iter();
+    let Some(success) = versions.find(|job| holds(job, "SuccessCriteriaMet")) else {
+        return false;
+    };
+    let history = world.history(pod);
+    let release = history.iter().find(|pod| !is_held(pod));
+    job["spec"]["podReplacementPolicy"] == "Failed"
+        && release.is_some_and(|release| release.stored_at() >= success.stored_at())
+        && history
+            .iter()
+            .any(|pod| pod.metadata().deletion_timestamp.is_some() && !has_ended(pod))
+}
+
 fn judge_counts(world: &World) -> Result<()> {
     let Some(job) = world.get(KIND, "work") else {
         return Ok(());
@@ -185,7 +200,7 @@ fn judge_counts(world: &World) -> Result<()> {
             .iter()
             .copied()
             .filter(was_seen)
-            .filter(|pod| !is_withdrawn(pod));
+            .filter(|pod| !is_withdrawn(pod) && !terminated_past_the_success(world, &job, pod));
         let (successes, failures): (Vec<_>, Vec<_>) = due.partition(|pod| has_succeeded(pod));
         let (successes, failures) = (successes.len(), failures.len());
         ensure!(

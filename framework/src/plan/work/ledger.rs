@@ -114,6 +114,12 @@ impl<'a> Ledger<'a> {
                     self.record_failure(run);
                 }
             }
+            // No result can change a stored success. A child on a dead node would never report one.
+            Some(Verdict::Success) if self.is_ending => {
+                let terminating = that_are(None).into_iter().filter(|run| run.is_deleting);
+                self.to_release
+                    .extend(terminating.map(|run| run.uid.clone()));
+            }
             Some(Verdict::Success) => {}
         }
         for run in failures {
