@@ -274,7 +274,7 @@ pub fn has_ended(pod: &Pod) -> bool {
     matches!(phase(pod), "Succeeded" | "Failed")
 }
 
-fn restarts(pod: &Pod) -> i64 {
+pub fn restarts(pod: &Pod) -> i64 {
     json!(pod.status)["containerStatuses"][0]["restartCount"]
         .as_i64()
         .unwrap_or(0)

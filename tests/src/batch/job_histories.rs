@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use workload_sdk_testkit::eventually;
 
-use super::job::{Job, has_ended, index, phase, summary};
+use super::job::{Job, has_ended, index, phase, restarts, summary};
 use crate::generated::{outcomes, remove_pods};
 
 const STEPS: usize = 10;
@@ -73,7 +73,7 @@ fn random_spec(rng: &mut Rng) -> Value {
 
 fn random_step(rng: &mut Rng, spec: &Value, running: usize) -> Step {
     let is_indexed = spec["completionMode"] == "Indexed";
-    let restarts = spec["template"]["spec"]["restartPolicy"] == "OnFailure";
+    let restarts_in_place = spec["template"]["spec"]["restartPolicy"] == "OnFailure";
     let parallelism = spec["parallelism"].as_i64().unwrap_or(1);
     let position = rng.usize(..running.max(1));
     match rng.u8(..16) {
@@ -86,11 +86,13 @@ fn random_step(rng: &mut Rng, spec: &Value, running: usize) -> Step {
             Step::Edit(json!({ "completions": size, "parallelism": size }))
         }
         // Of Pods that rank alike, either may be removed. That shows in their indexes and their restarts.
-        4 if is_indexed || restarts => Step::Edit(json!({ "parallelism": parallelism + 1 })),
+        4 if is_indexed || restarts_in_place => {
+            Step::Edit(json!({ "parallelism": parallelism + 1 }))
+        }
         4 => Step::Edit(json!({ "parallelism": rng.i32(1..=3) })),
         _ if running == 0 => Step::DeleteFinished,
         5 | 6 => Step::Disrupt(position),
-        7 | 8 if restarts => Step::RestartContainer(position),
+        7 | 8 if restarts_in_place => Step::RestartContainer(position),
         7 | 8 => Step::End(position, 1),
         9 | 10 => Step::End(position, SPECIAL_CODE),
         _ => Step::End(position, 0),
@@ -148,6 +150,13 @@ async fn look_at(job: &Job) -> Result<Value> {
             })
             .count()
     };
+    // A restart shows in the status only once the limit is reached, and not at all if the Pod ends first.
+    let restarts_of_running: i64 = pods
+        .iter()
+        .filter(|pod| !has_ended(pod) && pod.metadata.deletion_timestamp.is_none())
+        .map(restarts)
+        .sum();
+    let limit = object.data["spec"]["backoffLimit"].as_i64();
     let generation = object.data["status"]["observedGeneration"].as_i64();
     let is_at_rest = object.data["status"].is_object()
         && generation.is_none_or(|generation| Some(generation) == object.metadata.generation)
@@ -155,7 +164,8 @@ async fn look_at(job: &Job) -> Result<Value> {
             || status["Failed"].is_string()
             || status["active"] == unfinished(false))
         && status["terminating"] == unfinished(true)
-        && status["uncounted"] == 0;
+        && status["uncounted"] == 0
+        && limit.is_none_or(|limit| restarts_of_running < limit.max(1));
     Ok(json!({ "status": status, "pods": words, "is_at_rest": is_at_rest }))
 }
 
