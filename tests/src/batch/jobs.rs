@@ -169,6 +169,51 @@ async fn pod_that_still_terminates_after_the_success_can_be_deleted_by_force() -
 }
 
 #[tokio::test]
+async fn pods_above_the_size_that_fails_a_job_are_no_failures() -> Result<()> {
+    for kind in KINDS {
+        let spec = json!({ "completionMode": "Indexed", "completions": 3, "parallelism": 3, "backoffLimitPerIndex": 0, "podReplacementPolicy": "Failed" });
+        let job = Job::started(kind, spec).await?;
+        let pods = job.running(3).await?;
+        job.end(&pods[0], 1).await?;
+        job.disrupt(&pods[1]).await?;
+        job.reports(json!({ "failed": 1, "active": 1, "terminating": 1 }))
+            .await?;
+        job.edit(&json!({ "completions": 1, "parallelism": 1 }))
+            .await?;
+        job.reports(json!({ "FailureTarget": "FailedIndexes", "terminating": 2 }))
+            .await?;
+        job.no_finalizer_is_left().await?;
+        job.kill_terminating().await?;
+        job.reports(json!({ "Failed": "FailedIndexes", "failed": 1 }))
+            .await?;
+    }
+    Ok(())
+}
+
+/// The two differ here, as the manual says: a `PodView` has no conditions to judge until its Pod has failed.
+#[tokio::test]
+async fn failure_policy_is_not_asked_about_a_pod_that_outlasts_its_job() -> Result<()> {
+    for (kind, failed) in [("MyJob", 3), ("Job", 2)] {
+        let rule =
+            json!({ "action": "Ignore", "onPodConditions": [{ "type": "DisruptionTarget" }] });
+        let spec = json!({ "completions": 3, "parallelism": 3, "backoffLimit": 0, "podFailurePolicy": { "rules": [rule] } });
+        let job = Job::started(kind, spec).await?;
+        let pods = job.running(3).await?;
+        job.disrupt(&pods[0]).await?;
+        job.reports(json!({ "active": 2, "terminating": 1 }))
+            .await?;
+        job.end(&pods[1], 1).await?;
+        job.reports(json!({ "FailureTarget": "BackoffLimitExceeded", "terminating": 2 }))
+            .await?;
+        job.no_finalizer_is_left().await?;
+        job.kill_terminating().await?;
+        job.reports(json!({ "Failed": "BackoffLimitExceeded", "failed": failed }))
+            .await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn backoff_runs_from_the_pods_own_end_and_outlasts_a_restart() -> Result<()> {
     let mut job = Job::started("MyJob", json!({})).await?;
     let first = job.running(1).await?.remove(0);

@@ -107,20 +107,7 @@ impl<'a> Ledger<'a> {
 
         match Verdict::of(&self.status) {
             None => self.find_last_failures(),
-            // As in a Job, a child that is still running when its work fails has failed too.
-            Some(Verdict::Failure) => {
-                for run in that_are(None).into_iter().filter(|run| !run.is_withdrawn) {
-                    self.is_ending = false;
-                    self.record_failure(run);
-                }
-            }
-            // No result can change a stored success. A child on a dead node would never report one.
-            Some(Verdict::Success) if self.is_ending => {
-                let terminating = that_are(None).into_iter().filter(|run| run.is_deleting);
-                self.to_release
-                    .extend(terminating.map(|run| run.uid.clone()));
-            }
-            Some(Verdict::Success) => {}
+            Some(verdict) => self.settle_unfinished(verdict, &that_are(None)),
         }
         for run in failures {
             let has_the_count = run
@@ -134,6 +121,21 @@ impl<'a> Ledger<'a> {
                 self.to_release.insert(run.uid.clone());
             } else {
                 self.record_failure(run);
+            }
+        }
+    }
+
+    /// Stops waiting for the children that have no result at the verdict. One on a dead node would never report any.
+    fn settle_unfinished(&mut self, verdict: Verdict, unfinished: &[&Run]) {
+        let is_verdict_stored = self.is_ending;
+        for run in unfinished {
+            // As in a Job, a child that is still at its work when that fails has failed too.
+            if verdict == Verdict::Failure && !run.is_withdrawn && !run.is_out_of_range(self.terms)
+            {
+                self.is_ending = false;
+                self.record_failure(run);
+            } else if is_verdict_stored && run.is_deleting {
+                self.to_release.insert(run.uid.clone());
             }
         }
     }

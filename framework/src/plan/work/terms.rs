@@ -111,9 +111,6 @@ pub(super) enum Outcome {
 impl Run {
     /// `None` while it may still end either way.
     pub(super) fn outcome(&self, terms: &Terms) -> Option<Outcome> {
-        let is_out_of_range = terms
-            .indexes()
-            .is_some_and(|end| self.index.is_none_or(|index| index >= end));
         let outcome = match self.state {
             _ if self.is_withdrawn && self.is_deleting => Outcome::Void,
             State::Succeeded => Outcome::Success,
@@ -122,11 +119,18 @@ impl Run {
             _ if self.is_deleting && !terms.waits_for_termination => Outcome::Failure,
             _ => return None,
         };
-        Some(if is_out_of_range {
+        Some(if self.is_out_of_range(terms) {
             Outcome::Void
         } else {
             outcome
         })
+    }
+
+    /// Whether the work is indexed, and this child has none of its indexes.
+    pub(super) fn is_out_of_range(&self, terms: &Terms) -> bool {
+        terms
+            .indexes()
+            .is_some_and(|end| self.index.is_none_or(|index| index >= end))
     }
 
     pub(super) fn is_running(&self) -> bool {
