@@ -143,7 +143,7 @@ impl Job {
 
     pub async fn running_now(&self) -> Result<Vec<Pod>> {
         let mut pods = self.all_pods().await?;
-        pods.retain(|pod| !has_ended(pod) && pod.metadata.deletion_timestamp.is_none());
+        pods.retain(is_running);
         pods.sort_by_key(|pod| (index(pod), restarts(pod)));
         Ok(pods)
     }
@@ -272,6 +272,10 @@ pub fn phase(pod: &Pod) -> &str {
 
 pub fn has_ended(pod: &Pod) -> bool {
     matches!(phase(pod), "Succeeded" | "Failed")
+}
+
+pub fn is_running(pod: &Pod) -> bool {
+    !has_ended(pod) && pod.metadata.deletion_timestamp.is_none()
 }
 
 pub fn restarts(pod: &Pod) -> i64 {

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use workload_sdk_testkit::eventually;
 
-use super::job::{Job, has_ended, index, phase, restarts, summary};
+use super::job::{Job, has_ended, index, is_running, phase, restarts, summary};
 use crate::generated::{outcomes, remove_pods};
 
 const STEPS: usize = 10;
@@ -153,7 +153,7 @@ async fn look_at(job: &Job) -> Result<Value> {
     // A restart shows in the status only once the limit is reached, and not at all if the Pod ends first.
     let restarts_of_running: i64 = pods
         .iter()
-        .filter(|pod| !has_ended(pod) && pod.metadata.deletion_timestamp.is_none())
+        .filter(|pod| is_running(pod))
         .map(restarts)
         .sum();
     let limit = object.data["spec"]["backoffLimit"].as_i64();

@@ -169,7 +169,7 @@ async fn pod_that_still_terminates_after_the_success_can_be_deleted_by_force() -
 }
 
 #[tokio::test]
-async fn pods_above_the_size_that_fails_a_job_are_no_failures() -> Result<()> {
+async fn job_that_fails_by_shrinking_counts_no_failure_for_the_removed_indexes() -> Result<()> {
     for kind in KINDS {
         let spec = json!({ "completionMode": "Indexed", "completions": 3, "parallelism": 3, "backoffLimitPerIndex": 0, "podReplacementPolicy": "Failed" });
         let job = Job::started(kind, spec).await?;

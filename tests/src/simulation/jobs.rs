@@ -162,7 +162,7 @@ fn terminated_past_the_success(world: &World, job: &Object, pod: &Object) -> boo
         && release.is_some_and(|release| release.stored_at() >= success.stored_at())
         && history
             .iter()
-            .any(|pod| pod.metadata().deletion_timestamp.is_some() && !has_ended(pod))
+            .any(|pod| pod.is_deleting() && !has_ended(pod))
 }
 
 fn judge_counts(world: &World) -> Result<()> {

@@ -129,7 +129,7 @@ impl<'a> Ledger<'a> {
     fn settle_unfinished(&mut self, verdict: Verdict, unfinished: &[&Run]) {
         let is_verdict_stored = self.is_ending;
         for run in unfinished {
-            // As in a Job, a child that is still at its work when that fails has failed too.
+            // As in a Job, an unfinished child of failed work counts as a failure, unless it was no longer wanted.
             if verdict == Verdict::Failure && !run.is_withdrawn && !run.is_out_of_range(self.terms)
             {
                 self.is_ending = false;
