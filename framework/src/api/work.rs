@@ -12,6 +12,9 @@ use super::{
 /// The label and the annotation in which each child of [indexed](Work::indexed) work has its index.
 pub const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
+/// What follows the owner's kind and group in the finalizer of a child whose result is not counted yet.
+pub(crate) const RESULT_FINALIZER_SUFFIX: &str = "/uncounted-result";
+
 pub(crate) const COMPLETE: &str = "Complete";
 pub(crate) const FAILED: &str = "Failed";
 

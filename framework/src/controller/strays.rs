@@ -15,6 +15,7 @@ use crate::{
     api::{
         error::Error,
         object::{Entry, Key, Meta, View, is_namespaced},
+        work::RESULT_FINALIZER_SUFFIX,
     },
     delay::{doubling, jittered},
     informer::Change,
@@ -26,7 +27,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// The finalizer of the children that owners of kind `O` count the results of. It is stored, so it must not change.
 pub(super) fn result_finalizer<O: Resource<DynamicType = ()>>() -> Arc<str> {
     let kind = format!("{}.{}", O::kind(&()).to_lowercase(), O::group(&()));
-    format!("{}/uncounted-result", kind.trim_end_matches('.')).into()
+    format!("{}{RESULT_FINALIZER_SUFFIX}", kind.trim_end_matches('.')).into()
 }
 
 struct Strays<V> {

@@ -101,6 +101,23 @@ fn readiness_and_its_time_change_the_view_but_a_first_false_condition_does_not()
     assert!(!unready(NOON).same_as(&view(json!({"status": ready_at(NOON)}))));
 }
 
+#[test]
+fn conditions_of_a_running_pod_are_kept_only_while_its_result_is_awaited_and_are_no_news() {
+    let running = |finalizer: &str, status: &str| {
+        let conditions = json!([{"type": "DisruptionTarget", "status": status}]);
+        view(json!({
+            "metadata": {"finalizers": [finalizer]},
+            "status": {"phase": "Running", "conditions": conditions},
+        }))
+    };
+    let of_a_job = |status| running("myjob.apps.example.com/uncounted-result", status);
+    let disrupted = of_a_job("True");
+    assert_eq!(disrupted.last_condition("DisruptionTarget"), Some("True"));
+    assert!(disrupted.same_as(&of_a_job("False")));
+    let other = running("example.com/other", "True");
+    assert_eq!(other.last_condition("DisruptionTarget"), None);
+}
+
 fn child(mut metadata: Value, status: Value) -> Child<PodView> {
     metadata["name"] = "pod".into();
     let json = json!({"metadata": metadata, "status": status}).to_string();

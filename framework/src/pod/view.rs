@@ -35,10 +35,11 @@ pub struct PodView {
     ip: Option<IpAddr>,
     /// Of all containers together, unless the Pod is never to restart.
     restart_count: u32,
+    /// Present once the Pod has ended, or while `run_to` waits for its result.
     ending: Option<Box<Ending>>,
 }
 
-/// How a Pod has ended. The two lists are empty unless it has failed.
+/// How a Pod has ended, or how far it has got. The two lists are empty if it has succeeded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Ending {
     at: Option<Timestamp>,
@@ -53,6 +54,7 @@ impl Ending {
             .container_statuses
             .iter()
             .chain(&status.init_container_statuses);
+        let may_count_as_failed = phase != Phase::Succeeded;
         let mut ending = Self::default();
         for (name, ended) in
             containers.filter_map(|container| Some((&container.name, container.terminated()?)))
@@ -62,12 +64,12 @@ impl Ending {
                 .max(ended.finished_at.as_ref().and_then(|time| time.timestamp()));
             let code = ended
                 .exit_code
-                .filter(|code| *code != 0 && phase == Phase::Failed);
+                .filter(|code| *code != 0 && may_count_as_failed);
             ending
                 .exit_codes
                 .extend(code.map(|code| (text(name).into(), code)));
         }
-        let conditions = status.conditions.iter().filter(|_| phase == Phase::Failed);
+        let conditions = status.conditions.iter().filter(|_| may_count_as_failed);
         ending.conditions.extend(
             conditions
                 .map(|condition| (text(&condition.kind).into(), text(&condition.status).into())),
@@ -118,13 +120,17 @@ impl PodView {
         self.deletion_cost
     }
 
-    /// Once the Pod has failed: the name and the exit code of each container whose code is not 0.
+    /// The name and the exit code of each container whose code is not 0.
+    ///
+    /// They are kept once the Pod has failed. For [`on_failure`](crate::rollout::Replicas::on_failure), they are also
+    /// kept while a Pod of `run_to` has not ended, but a change to them then wakes no reconciler.
     pub fn exit_codes(&self) -> impl Iterator<Item = (&str, i32)> {
         let codes = self.ending.iter().flat_map(|ending| &ending.exit_codes);
         codes.map(|(container, code)| (&**container, *code))
     }
 
-    /// Once the Pod has failed: the status of its condition of this type, such as `DisruptionTarget`.
+    /// The status of the Pod's condition of this type, such as `DisruptionTarget`. Conditions are kept whenever
+    /// [exit codes](Self::exit_codes) are.
     pub fn last_condition(&self, type_: &str) -> Option<&str> {
         let mut conditions = self.ending.as_ref()?.conditions.iter();
         conditions
@@ -136,11 +142,18 @@ impl PodView {
     pub fn ip(&self) -> Option<IpAddr> {
         self.ip
     }
+
+    fn final_ending(&self) -> Option<&Ending> {
+        self.ending
+            .as_deref()
+            .filter(|_| self.phase.state().has_ended())
+    }
 }
 
 impl From<wire::Pod> for PodView {
     fn from(pod: wire::Pod) -> Self {
         let deletion_cost = pod.deletion_cost().map(|it| parse_deletion_cost(&text(it)));
+        let is_result_awaited = pod.is_result_awaited();
         let spec = pod.spec.unwrap_or_default();
         let status = pod.status.unwrap_or_default();
         let bound_to = Some(&spec.node_name).filter(|name| !name.is_empty());
@@ -157,9 +170,7 @@ impl From<wire::Pod> for PodView {
             restart_count: restarts
                 .filter(|_| spec.restart_policy != "Never")
                 .fold(0, u32::saturating_add),
-            ending: phase
-                .state()
-                .has_ended()
+            ending: (phase.state().has_ended() || is_result_awaited)
                 .then(|| Box::new(Ending::of(&status, phase))),
             is_bound: bound_to.is_some(),
             target_node: bound_to
@@ -199,7 +210,7 @@ impl View for PodView {
     }
 
     fn ended_at(&self) -> Option<Timestamp> {
-        self.ending.as_ref()?.at.or(self.ready_changed)
+        self.final_ending()?.at.or(self.ready_changed)
     }
 
     fn restart_count(&self) -> u32 {
@@ -207,15 +218,32 @@ impl View for PodView {
     }
 
     fn same_as(&self, earlier: &Self) -> bool {
-        if self.ready || self.ready_changed.is_none() || earlier.ready_changed.is_some() {
-            return self == earlier;
-        }
+        let Self {
+            target_node,
+            is_bound,
+            phase,
+            ready,
+            ready_changed,
+            restarts,
+            sidecar_restarts,
+            deletion_cost,
+            ip,
+            restart_count,
+            ending: _,
+        } = earlier;
         // A starting Pod that gets its `Ready` condition, as false, is no news to any reconciler.
-        let at_the_earlier_time = Self {
-            ready_changed: earlier.ready_changed,
-            ..self.clone()
-        };
-        at_the_earlier_time == *earlier
+        let is_starting = !self.ready && ready_changed.is_none();
+        (is_starting || self.ready_changed == *ready_changed)
+            && self.final_ending() == earlier.final_ending()
+            && self.target_node == *target_node
+            && self.is_bound == *is_bound
+            && self.phase == *phase
+            && self.ready == *ready
+            && self.restarts == *restarts
+            && self.sidecar_restarts == *sidecar_restarts
+            && self.deletion_cost == *deletion_cost
+            && self.ip == *ip
+            && self.restart_count == *restart_count
     }
 
     fn state(&self) -> State {

@@ -8,7 +8,10 @@ use prost::Message;
 use serde::{Deserialize, Deserializer};
 
 use super::facts::DELETION_COST;
-use crate::api::object::protobuf::{MapEntry, Time, json_text, list};
+use crate::api::{
+    object::protobuf::{MapEntry, Time, json_text, list},
+    work::RESULT_FINALIZER_SUFFIX,
+};
 
 #[derive(Message, Deserialize)]
 #[serde(default)]
@@ -26,6 +29,12 @@ impl Pod {
         let mut annotations = self.metadata.as_ref()?.annotations.iter();
         Some(&annotations.find(|it| it.key == DELETION_COST)?.value)
     }
+
+    /// Whether `run_to`, for an owner of any kind, has yet to count this Pod.
+    pub fn is_result_awaited(&self) -> bool {
+        let mut finalizers = self.metadata.iter().flat_map(|it| &it.finalizers);
+        finalizers.any(|it| it.ends_with(RESULT_FINALIZER_SUFFIX.as_bytes()))
+    }
 }
 
 #[derive(Message, Deserialize)]
@@ -34,6 +43,9 @@ struct Metadata {
     #[prost(message, repeated, tag = "12")]
     #[serde(deserialize_with = "only_deletion_cost")]
     annotations: Vec<MapEntry>,
+    #[prost(bytes = "bytes", repeated, tag = "14")]
+    #[serde(deserialize_with = "texts")]
+    finalizers: Vec<Bytes>,
 }
 
 #[derive(Message, Deserialize)]

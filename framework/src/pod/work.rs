@@ -13,7 +13,7 @@ use crate::api::{
 
 const INDEX_VARIABLE: &str = "JOB_COMPLETION_INDEX";
 
-/// What the first rule of a Job's `podFailurePolicy` that matches says about a failed Pod. It is for
+/// What the first rule of a Job's `podFailurePolicy` that matches says about a Pod's failure. It is for
 /// [`on_failure`](crate::rollout::Replicas::on_failure).
 pub fn apply_failure_policy(policy: Option<&PodFailurePolicy>, pod: &Child<PodView>) -> OnFailure {
     let rules = policy.into_iter().flat_map(|policy| &policy.rules);

@@ -185,7 +185,7 @@ fn runs<V: View>(call: &Call<'_, V>, now: Timestamp) -> Vec<Run> {
             },
             ended_at,
             on_failure: child
-                .filter(|_| state == State::Failed)
+                .filter(|_| state != State::Succeeded)
                 .map_or(OnFailure::Count, &call.on_failure),
         });
     }

@@ -60,6 +60,9 @@ impl<'a, O, V: View> Replicas<'a, O, V, RunTo> {
 
     /// Says what a child's failure means, as [`pod::apply_failure_policy`](crate::pod::apply_failure_policy) does.
     /// By default each counts.
+    ///
+    /// `judge` is asked about every uncounted child that has not succeeded, and its answer applies only if that child
+    /// fails. As in a Job, a child that is still unfinished when the work fails has failed too.
     pub fn on_failure(mut self, judge: impl Fn(&Child<V>) -> OnFailure + Send + Sync + 'a) -> Self {
         self.call.on_failure = Box::new(judge);
         self
@@ -81,7 +84,7 @@ impl<'a, O, V: View> Replicas<'a, O, V, RunTo> {
     }
 
     /// Has a child that is being deleted keep its place until it has stopped, and count by how it ends. By default it
-    /// has failed at once, and [`on_failure`](Self::on_failure) is not asked about it.
+    /// has failed at once, and [`on_failure`](Self::on_failure) judges it as it is then.
     pub fn count_terminating(mut self, count: bool) -> Self {
         self.call.count_terminating = count;
         self

@@ -212,7 +212,7 @@ impl Job {
         Ok(())
     }
 
-    async fn write_status(&self, pod: &Pod, status: Value) -> Result<()> {
+    pub async fn write_status(&self, pod: &Pod, status: Value) -> Result<()> {
         self.pods
             .patch_status(
                 &pod.name_any(),
@@ -284,7 +284,7 @@ pub fn restarts(pod: &Pod) -> i64 {
         .unwrap_or(0)
 }
 
-fn container(state: Value, restarts: i64) -> Value {
+pub fn container(state: Value, restarts: i64) -> Value {
     json!({ "name": "main", "image": "busybox", "imageID": "", "ready": false, "restartCount": restarts, "state": state })
 }
 

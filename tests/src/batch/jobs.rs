@@ -11,7 +11,7 @@ use workload_sdk::{Action, Controller, Error, Manager, PodView, Selector, rankin
 use workload_sdk_testkit::{PodBehavior, eventually, proxy::Verb};
 use workloads::MyJob;
 
-use super::job::{Job, ending_by_itself, index, manager};
+use super::job::{Job, container, ending_by_itself, index, manager};
 
 const KINDS: [&str; 2] = ["MyJob", "Job"];
 
@@ -190,24 +190,35 @@ async fn job_that_fails_by_shrinking_counts_no_failure_for_the_removed_indexes()
     Ok(())
 }
 
-/// The two differ here, as the manual says: a `PodView` has no conditions to judge until its Pod has failed.
 #[tokio::test]
-async fn failure_policy_is_not_asked_about_a_pod_that_outlasts_its_job() -> Result<()> {
-    for (kind, failed) in [("MyJob", 3), ("Job", 2)] {
-        let rule =
-            json!({ "action": "Ignore", "onPodConditions": [{ "type": "DisruptionTarget" }] });
-        let spec = json!({ "completions": 3, "parallelism": 3, "backoffLimit": 0, "podFailurePolicy": { "rules": [rule] } });
+async fn failure_policy_judges_the_pods_that_outlast_their_job() -> Result<()> {
+    for kind in KINDS {
+        let rules = json!([
+            { "action": "Ignore", "onPodConditions": [{ "type": "DisruptionTarget" }] },
+            { "action": "Ignore", "onExitCodes": { "operator": "In", "values": [42] } },
+        ]);
+        let spec = json!({ "completions": 6, "parallelism": 6, "backoffLimit": 0, "podFailurePolicy": { "rules": rules } });
         let job = Job::started(kind, spec).await?;
-        let pods = job.running(3).await?;
-        job.disrupt(&pods[0]).await?;
-        job.reports(json!({ "active": 2, "terminating": 1 }))
+        let pods = job.running(6).await?;
+        job.end(&pods[5], 0).await?;
+        job.reports(json!({ "succeeded": 1 })).await?;
+        let about_to_be_evicted =
+            json!({ "conditions": [{ "type": "DisruptionTarget", "status": "True" }] });
+        job.write_status(&pods[0], about_to_be_evicted).await?;
+        let exited = container(json!({ "terminated": { "exitCode": 42 } }), 0);
+        let not_yet_failed = json!({ "phase": "Running", "containerStatuses": [exited] });
+        job.write_status(&pods[1], not_yet_failed).await?;
+        job.disrupt(&pods[2]).await?;
+        job.reports(json!({ "active": 4, "terminating": 1 }))
             .await?;
-        job.end(&pods[1], 1).await?;
-        job.reports(json!({ "FailureTarget": "BackoffLimitExceeded", "terminating": 2 }))
+
+        // Only this Pod counts, and the running one that no rule matches.
+        job.end(&pods[3], 1).await?;
+        job.reports(json!({ "FailureTarget": "BackoffLimitExceeded", "terminating": 4 }))
             .await?;
         job.no_finalizer_is_left().await?;
         job.kill_terminating().await?;
-        job.reports(json!({ "Failed": "BackoffLimitExceeded", "failed": failed }))
+        job.reports(json!({ "Failed": "BackoffLimitExceeded", "failed": 2 }))
             .await?;
     }
     Ok(())

@@ -130,11 +130,13 @@ impl<'a> Ledger<'a> {
         let is_verdict_stored = self.is_ending;
         for run in unfinished {
             // As in a Job, an unfinished child of failed work counts as a failure, unless it was no longer wanted.
-            if verdict == Verdict::Failure && !run.is_withdrawn && !run.is_out_of_range(self.terms)
-            {
+            let has_failed = verdict == Verdict::Failure
+                && !run.is_withdrawn
+                && !run.is_out_of_range(self.terms);
+            if has_failed && run.on_failure != OnFailure::Ignore {
                 self.is_ending = false;
                 self.record_failure(run);
-            } else if is_verdict_stored && run.is_deleting {
+            } else if is_verdict_stored && (has_failed || run.is_deleting) {
                 self.to_release.insert(run.uid.clone());
             }
         }

@@ -97,6 +97,7 @@ pub(crate) struct Run {
     pub earlier_failures: Failures,
     /// In whole seconds. It means nothing while the child is running.
     pub ended_at: Timestamp,
+    /// What it would mean if the child failed as it is now.
     pub on_failure: OnFailure,
 }
 
