@@ -143,6 +143,7 @@ impl PodView {
         self.ip
     }
 
+    /// `None` until the Pod has ended. Before that, `ending` may still change and is only for `on_failure` to judge.
     fn final_ending(&self) -> Option<&Ending> {
         self.ending
             .as_deref()
